@@ -1,0 +1,1 @@
+"""Durable workflows for Python: YAML graphs over NATS JetStream."""

@@ -1,0 +1,1 @@
+"""The values of a flow: literals, references, pipes, expressions and maps."""

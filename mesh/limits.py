@@ -1,0 +1,12 @@
+"""Limits on data and jobs. Limits on flow files and expressions stand beside their parsers."""
+
+MAX_VALUE_BYTES = 64 * 1024 * 1024
+MAX_DATA_DEPTH = 100
+MAX_ID_CHARACTERS = 4096
+MAX_TOPIC_BYTES = 200
+MAX_EACH_ITEMS = 1_000_000
+MAX_OPEN_BRANCHES = 250_000
+MAX_CHILD_DEPTH = 1000
+MAX_DURATION_MS = 100 * 365 * 86_400_000
+MIN_INTEGER = -(2**63)
+MAX_INTEGER = 2**64 - 1

@@ -1,0 +1,34 @@
+"""What may be a name. Names enter NATS subjects as they are, so the rules are strict."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from mesh.limits import MAX_TOPIC_BYTES
+
+APP_RULE = "an app id is 1 to 64 letters, digits, '-' or '_', and starts with a letter or digit"
+TOPIC_RULE = (
+    "a topic is words of letters, digits, '-' or '_', joined by dots, "
+    f"of at most {MAX_TOPIC_BYTES} bytes"
+)
+PRIORITIES = ("high", "normal", "low")
+
+_APP = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_TOPIC = re.compile(r"[\w-]+(\.[\w-]+)*")
+
+
+def is_app_id(value: object) -> bool:
+    return isinstance(value, str) and _APP.fullmatch(value) is not None
+
+
+def is_topic(value: object) -> bool:
+    return (
+        isinstance(value, str)
+        and _TOPIC.fullmatch(value) is not None
+        and len(value.encode()) <= MAX_TOPIC_BYTES
+    )
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was most likely meant."""
+    return next(iter(get_close_matches(name, list(known), n=1)), None)
