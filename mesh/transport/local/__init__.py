@@ -1,0 +1,1 @@
+"""A real nats-server on this machine, for when no URL names one."""

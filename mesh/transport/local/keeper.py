@@ -1,0 +1,73 @@
+"""The keeper: a small detached process that does what a killed process cannot.
+
+It stops the server when the last member has died, and starts it again when it dies under living
+members. It owns nothing, so a member can replace it at any time.
+"""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .folder import Folder
+
+_WATCH_SECONDS = 0.1
+_RESTART_PAUSE_SECONDS = 0.5
+
+# Loads this folder as a package of its own, since importing `mesh` would load all its libraries.
+_BOOTSTRAP = (
+    "import sys, types; "
+    "sys.modules['mesh_local'] = package = types.ModuleType('mesh_local'); "
+    "package.__path__ = sys.argv[1:]; "
+    "from mesh_local.keeper import main; main()"
+)
+
+
+def command() -> list[str]:
+    """The command that keeps the folder it is run in."""
+    return [sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).absolute().parent)]
+
+
+def main() -> None:
+    # A SIGTERM to every Python process must not strand the server. We end when the members have.
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    _log("Watching")
+    folder = Folder(Path.cwd())
+    server_pid = folder.server.pid()
+    while _is_ours(folder):
+        with folder.gate():
+            if not folder.server.log.exists():
+                break
+            if not folder.has_members():
+                folder.stop_server()
+                return
+            died = not folder.server.is_running()
+            if died:
+                _restart(folder)
+            server_pid = folder.server.pid()
+        time.sleep(_RESTART_PAUSE_SECONDS if died else _WATCH_SECONDS)
+    # The folder was deleted, and the server's lock with it. It held this id a moment ago.
+    if server_pid is not None:
+        with suppress(ProcessLookupError):
+            os.kill(server_pid, signal.SIGTERM)
+
+
+def _is_ours(folder: Folder) -> bool:
+    try:
+        return os.path.samestat(folder.keeper.log.stat(), os.fstat(sys.stderr.fileno()))
+    except FileNotFoundError:
+        return False
+
+
+def _restart(folder: Folder) -> None:
+    _log("The server died; starting it again")
+    try:
+        folder.start_server()
+    except OSError as error:
+        _log(f"Cannot start the server: {error}")
+
+
+def _log(message: str) -> None:
+    print(f"[{os.getpid()}] {time.strftime('%Y/%m/%d %H:%M:%S')} {message}", file=sys.stderr)
