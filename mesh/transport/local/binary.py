@@ -40,7 +40,7 @@ def server_binary() -> Path:
             if not _is_usable(cached):  # Another process may have fetched it while we waited.
                 _fetch(cached)
     except OSError as error:
-        raise ServerError(f"Cannot keep nats-server in the cache: {error}\n{_ADVICE}") from error
+        raise ServerError(f"Cannot fetch nats-server into the cache: {error}\n{_ADVICE}") from error
     return cached
 
 

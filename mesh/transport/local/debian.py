@@ -4,6 +4,7 @@ Debian 12's own package is too old. The one in `testing` needs only libc 2.34, s
 """
 
 import platform
+import signal
 import subprocess
 from pathlib import Path
 
@@ -81,6 +82,9 @@ def _run(command: list[str | Path], scratch: Path) -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ServerError(f"{command[0]} failed: {error}") from error
+    if answer.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
+        # Ctrl-C reaches apt but not this thread, which would go on to the next source.
+        raise InterruptedError("the fetch was interrupted")
     if answer.returncode != 0:
         raise ServerError(f"{command[0]} failed: {answer.stderr.strip()}")
     return answer.stdout

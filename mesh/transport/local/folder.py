@@ -46,11 +46,11 @@ class Folder:
         self.members = path / "members"
         self.server = Daemon(path / "server.log")
         self.keeper = Daemon(path / "keeper.log")
-        self._gate = FileLock(path / "gate.lock", timeout=_GATE_TIMEOUT_SECONDS)
+        self._gate = FileLock(path / "gate.lock")
 
     @contextmanager
-    def gate(self) -> Iterator[None]:
-        with self._gate.acquire(poll_interval=POLL_SECONDS):
+    def gate(self, timeout_seconds: float = _GATE_TIMEOUT_SECONDS) -> Iterator[None]:
+        with self._gate.acquire(timeout_seconds, poll_interval=POLL_SECONDS):
             yield
 
     def has_members(self) -> bool:

@@ -33,11 +33,10 @@ def command() -> list[str]:
 def main() -> None:
     # A SIGTERM to every Python process must not strand the server. We end when the members have.
     signal.signal(signal.SIGTERM, lambda number, frame: None)
-    _log("Watching")
     folder = Folder(Path.cwd())
-    server_pid = folder.server.pid()
+    server_pid = None
     while _is_ours(folder):
-        with folder.gate():
+        with folder.gate(timeout_seconds=-1):
             if not folder.server.log.exists():
                 break
             if not folder.has_members():
@@ -46,7 +45,9 @@ def main() -> None:
             died = not folder.server.is_running()
             if died:
                 _restart(folder)
-            server_pid = folder.server.pid()
+            if (pid := folder.server.pid()) != server_pid:
+                server_pid = pid
+                _log(f"Watching server {pid}")
         time.sleep(_RESTART_PAUSE_SECONDS if died else _WATCH_SECONDS)
     # The folder was deleted, and the server's lock with it. It held this id a moment ago.
     if server_pid is not None:

@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+ORDER := yaml-flows/order
+
+.PHONY: demo test setup
+
+demo: setup
+	@$(BIN)/mesh run $(ORDER)/flow.yaml --workers $(ORDER)/workers.py --data @$(ORDER)/order.json
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 3
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@echo "Installing mesh and its libraries into .venv" >&2
+	@test -x $(BIN)/pip || sh scripts/create-venv.sh "$(PYTHON)"
+	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
