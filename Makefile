@@ -16,6 +16,7 @@ test: setup
 	$(BIN)/pytest -n 3
 
 setup: $(INSTALLED)
+	@:
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing mesh and its libraries into .venv" >&2
