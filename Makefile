@@ -21,5 +21,6 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing mesh and its libraries into .venv" >&2
 	@test -x $(BIN)/pip || sh scripts/create-venv.sh "$(PYTHON)"
-	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@$(BIN)/pip install -c constraints.txt -e '.[dev]' >.venv/install.log 2>&1 \
+		|| { tail -n 30 .venv/install.log >&2; exit 1; }
 	@touch $@
