@@ -1,0 +1,53 @@
+"""The `Value` and `Maps` objects that compiling gives."""
+
+from collections.abc import Sequence
+
+from mesh.errors import Position
+from mesh.flow.values.base import MISSING, Maps, MissingValue, Scope, Value
+from mesh.flow.values.run import MAX_COST, Run, Step
+from mesh.flow.values.source import Term
+from mesh.jsondata import Json
+
+Leaf = tuple[tuple[str, ...], Step]
+
+
+class Computed(Value):
+    __slots__ = ("_cost", "_step", "plain_read", "position", "references")
+
+    def __init__(self, term: Term, position: Position) -> None:
+        self._step, self._cost, self.plain_read = term.step, term.cost, term.plain_read
+        self.position, self.references = position, term.references
+
+    def evaluate(self, scope: Scope) -> Json:
+        run = Run(scope)
+        try:
+            return self._step(run)
+        finally:
+            scope.work += self._cost + MAX_COST - run.left
+
+
+class ComputedMaps(Computed, Maps):
+    __slots__ = ("_leaves",)
+
+    def __init__(self, term: Term, position: Position, leaves: Sequence[Leaf] | None) -> None:
+        """Without `leaves` the block is one value, and each key of its result is a leaf."""
+        super().__init__(term, position)
+        self._leaves = leaves
+
+    def leaves(self, scope: Scope, *, skip_missing: bool) -> list[tuple[tuple[str, ...], Json]]:
+        run, found = Run(scope), []
+        try:
+            for path, step in [((), self._step)] if self._leaves is None else self._leaves:
+                try:
+                    value = step(run)
+                except MissingValue:
+                    if skip_missing:
+                        continue
+                    raise
+                if not path:
+                    return [((key,), item) for key, item in value.items()]
+                if value is not MISSING:
+                    found.append((path, value))
+            return found
+        finally:
+            scope.work += self._cost + MAX_COST - run.left

@@ -1,0 +1,268 @@
+"""Compile Jinja's tree of one expression into a step.
+
+A step is strict unless it was compiled as lenient: only then may it give `MISSING`, for `default`
+or `is defined` to see. Leniency reaches down a path, and no further.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from jinja2 import nodes
+
+from mesh.flow.values.base import MISSING, Reference
+from mesh.flow.values.expressions import names
+from mesh.flow.values.expressions.calls import check_filter, check_function
+from mesh.flow.values.expressions.operators import BINARY, member, number, show, sliced
+from mesh.flow.values.expressions.parser import parse, unspellable_activity
+from mesh.flow.values.expressions.template import concatenation
+from mesh.flow.values.functions.calls import call_step, function_arguments
+from mesh.flow.values.results import settle
+from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected
+from mesh.flow.values.scalars import NUMBERS, Date, normal
+from mesh.flow.values.source import Mistake, Source, Term, ValueContext
+from mesh.jsondata import Json
+
+_NOTHING = constant(MISSING)
+
+
+def compile_expression(text: str, source: Source, context: ValueContext) -> Term:
+    compiler = _Compiler(source, context)
+    try:
+        tree = parse(text)
+    except Mistake as mistake:
+        return source.refuse(context, unspellable_activity(text, context.activities) or mistake)
+    step = compiler.optional(tree)
+    references = tuple(compiler.references)
+    if compiler.mistakes:
+        if cause := unspellable_activity(text, context.activities):
+            return source.refuse(context, cause)
+        refusals = [source.refuse(context, mistake) for mistake in compiler.mistakes.values()]
+        return refusals[0]._replace(references=references)
+    return Term(step, references, compiler.cost, compiler.builds, step is compiler.plain_read)
+
+
+class _Compiler:
+    def __init__(self, source: Source, context: ValueContext) -> None:
+        self.source, self.context = source, context
+        self.references: list[Reference] = []
+        self.mistakes: dict[str, Mistake] = {}
+        self.guards: list[Reference] = []
+        self.cost, self.builds = 0, False
+        self.plain_read: Step | None = None
+
+    def optional(self, node: nodes.Node) -> Step:
+        """Strict, except that `x if test` with no `else` may give nothing."""
+        if isinstance(node, nodes.CondExpr):
+            return self._choice(node, self.optional)
+        return self.compile(node)
+
+    def compile(self, node: nodes.Node, lenient: bool = False) -> Step:
+        self.cost += 2
+        try:
+            return self._compile(node, lenient)
+        except Mistake as mistake:
+            self.mistakes.setdefault(mistake.message, mistake)
+            return _NOTHING
+
+    def _compile(self, node: nodes.Node, lenient: bool) -> Step:
+        if path := names.static_path(node):
+            return self._read(*path, lenient)
+        match node:
+            case nodes.Const():
+                return constant(_literal(node.value))
+            case nodes.Getattr() | nodes.Getitem():
+                return self._member(node, lenient)
+            case nodes.And() | nodes.Or():
+                return self._logic(node)
+            case nodes.CondExpr():
+                step = self._choice(node, lambda branch: self.compile(branch, lenient))
+                return step if lenient else _required(step, "the 'if' has no 'else'")
+            case nodes.Not():
+                operand = self.compile(node.node)
+                return lambda run: not operand(run)
+            case nodes.Neg() | nodes.Pos():
+                operand, sign = self.compile(node.node), -1 if node.operator == "-" else 1
+                return lambda run: normal(sign * number(operand(run)))
+            case nodes.Compare():
+                return self._compare(node)
+            case nodes.Filter() | nodes.Test():
+                return self._filter(node, lenient)
+        self.builds = True
+        match node:
+            case nodes.BinExpr():
+                apply = BINARY[node.operator]
+                left, right = self.compile(node.left), self.compile(node.right)
+                return lambda run: apply(run, left(run), right(run))
+            case nodes.Concat():
+                return concatenation([self.optional(part) for part in node.nodes])
+            case nodes.List() | nodes.Tuple():
+                items = [self.compile(item) for item in node.items]
+                return lambda run: [item(run) for item in items]
+            case nodes.Dict():
+                pairs = [(self.compile(pair.key), self.compile(pair.value)) for pair in node.items]
+                return lambda run: {_key(run, key(run)): value(run) for key, value in pairs}
+            case nodes.Call():
+                return self._call(node, lenient)
+        raise Mistake("a slice cannot be one of several subscripts", "write rows[1:2][0]")
+
+    def _read(self, name: str, keys: list[names.Key], lenient: bool) -> Step:
+        read = names.resolve(name, keys, self.source.position, self.context.activities)
+        for reference in read.references:
+            guarded = lenient or any(names.covers(guard, reference) for guard in self.guards)
+            self.references.append(replace(reference, guarded=guarded))
+        self.cost += len(keys) // 2
+        step = names.read_step(read, self.source, lenient=lenient)
+        if read.plain:
+            self.plain_read = step
+        return step
+
+    def _member(self, node: nodes.Getattr | nodes.Getitem, lenient: bool) -> Step:
+        holder = self.compile(node.node, lenient)
+        if isinstance(node, nodes.Getattr):
+            key = constant(node.attr)
+        elif isinstance(node.arg, nodes.Slice):
+            return self._slice(holder, node.arg)
+        else:
+            key = self.compile(node.arg)
+
+        def get(run: Run) -> Json:
+            value, name = holder(run), key(run)
+            run.spend_text(len(name) if type(name) is str else 0)
+            found = member(value, name)
+            if found is MISSING and not lenient:
+                raise Absent(f"{describe(value)} has nothing under {describe(name)}")
+            return found
+
+        return get
+
+    def _slice(self, holder: Step, node: nodes.Slice) -> Step:
+        self.builds = True
+        self.cost += 10
+        parts = (node.start, node.stop, node.step)
+        bounds = [constant(None) if part is None else self.compile(part) for part in parts]
+
+        def cut(run: Run) -> Json:
+            value = holder(run)
+            return value if value is MISSING else sliced(run, value, *[b(run) for b in bounds])
+
+        return cut
+
+    def _logic(self, node: nodes.And | nodes.Or) -> Step:
+        both = isinstance(node, nodes.And)
+        left = self.compile(node.left)
+        right = self._after(node.left, both, self.compile, node.right)
+        if both:
+            return lambda run: left(run) and right(run)
+        return lambda run: left(run) or right(run)
+
+    def _choice(self, node: nodes.CondExpr, branch: Callable[[nodes.Node], Step]) -> Step:
+        test = self.compile(node.test)
+        yes = self._after(node.test, True, branch, node.expr1)
+        no = self._after(node.test, False, branch, node.expr2) if node.expr2 else _NOTHING
+        return lambda run: yes(run) if test(run) else no(run)
+
+    def _after(
+        self, test: nodes.Node, outcome: bool, build: Callable[[nodes.Node], Step], node: nodes.Node
+    ) -> Step:
+        """Compile what runs only once `test` has had this outcome."""
+        outer = self.guards
+        self.guards = [*outer]
+        for path in filter(None, map(names.static_path, names.proven(test, outcome))):
+            # A wrong name was reported when the test itself was compiled.
+            with suppress(Mistake):
+                read = names.resolve(*path, self.source.position, self.context.activities)
+                self.guards += read.references
+        step = build(node)
+        self.guards = outer
+        return step
+
+    def _compare(self, node: nodes.Compare) -> Step:
+        first = self.compile(node.expr)
+        links = [(BINARY[operand.op], self.compile(operand.expr)) for operand in node.ops]
+
+        def compare(run: Run) -> bool:
+            left = first(run)
+            for holds, step in links:
+                if not holds(run, left, right := step(run)):
+                    return False
+                left = right
+            return True
+
+        return compare
+
+    def _filter(self, node: nodes.Filter | nodes.Test, lenient: bool) -> Step:
+        assert node.node is not None
+        is_test = isinstance(node, nodes.Test)
+        sees_missing = node.name in (("defined", "undefined") if is_test else ("default", "d"))
+        subject = self.compile(node.node, sees_missing)
+        if sees_missing and not is_test:
+            return self._default(node, subject, lenient)
+        positional = [self.compile(argument) for argument in node.args]
+        named = {str(pair.key): self.compile(pair.value) for pair in node.kwargs}
+        entry = check_filter(node)
+        call, name = entry.call, node.name
+        self.cost += entry.cost + 4
+        self.builds |= not entry.selects
+
+        def apply(run: Run) -> Json:
+            value, arguments = subject(run), [step(run) for step in positional]
+            keywords = {key: step(run) for key, step in named.items()} if named else {}
+            try:
+                return call(run, value, *arguments, **keywords)
+            except Fault as fault:
+                raise type(fault)(f"{name}: {fault}") from None
+
+        return apply if lenient or is_test else _required(apply, f"{name} found no item")
+
+    def _default(self, node: nodes.Filter | nodes.Test, subject: Step, lenient: bool) -> Step:
+        """Apart from other filters, because the fallback is read only when it is needed."""
+        check_filter(node)
+        given: dict[str, nodes.Node] = {str(pair.key): pair.value for pair in node.kwargs}
+        given.update(zip(("default_value", "boolean"), node.args, strict=False))
+        fallback = self.compile(given.get("default_value", nodes.Const("")), lenient)
+        if_false = self.compile(given.get("boolean", nodes.Const(False)))
+
+        def default(run: Run) -> Json:
+            value = subject(run)
+            return fallback(run) if value is MISSING or (not value and if_false(run)) else value
+
+        return default
+
+    def _call(self, node: nodes.Call, lenient: bool) -> Step:
+        given: Sequence[Step] = [self.compile(argument) for argument in node.args]
+        function = check_function(node)
+        self.cost += function.cost
+        call = call_step(function, function_arguments(function, given, _NOTHING))
+
+        def undated(run: Run) -> Json:
+            value = call(run)
+            return settle(run, value) if type(value) is Date else value
+
+        return undated if lenient else _required(undated, f"{function.name} gave no value")
+
+
+def _required(step: Step, cause: str) -> Step:
+    def required(run: Run) -> Json:
+        if (value := step(run)) is MISSING:
+            raise Absent(f"the value is missing: {cause}")
+        return value
+
+    return required
+
+
+def _literal(value: Json) -> Json:
+    if type(value) is str and any("\ud800" <= letter <= "\udfff" for letter in value):
+        try:
+            return value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise Mistake("the text holds half of a surrogate pair", "write \\U0001F600") from None
+    return normal(value) if type(value) in NUMBERS else value
+
+
+def _key(run: Run, key: Json) -> str:
+    if type(key) not in (str, int, float):
+        raise expected("text as a key", key)
+    text = show(run, key)
+    run.spend_text(len(text))
+    return text

@@ -1,0 +1,43 @@
+"""Calling a function, from a pipe or from an expression."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from mesh.flow.values.functions.registry import Function
+from mesh.flow.values.run import Fault, Run, Step
+from mesh.jsondata import Json
+
+Argument = TypeVar("Argument")
+
+
+def function_arguments(
+    function: Function, given: Sequence[Argument], missing: Argument
+) -> list[Argument]:
+    """Omitted arguments are missing, and extra ones are dropped."""
+    count = len(function.parameters)
+    padded = [*given, *[missing] * (count - len(given))]
+    return padded if function.rest else padded[:count]
+
+
+def call_step(function: Function, steps: Sequence[Step]) -> Step:
+    call, name = function.call, function.name
+
+    def call_any(run: Run) -> Json:
+        arguments = [step(run) for step in steps]
+        try:
+            return call(run, *arguments)
+        except Fault as fault:
+            raise Fault(f"{name}: {fault}") from None
+
+    if len(steps) != 2:
+        return call_any
+    first, second = steps
+
+    def call_two(run: Run) -> Json:
+        left, right = first(run), second(run)
+        try:
+            return call(run, left, right)
+        except Fault as fault:
+            raise Fault(f"{name}: {fault}") from None
+
+    return call_two

@@ -1,0 +1,227 @@
+"""The `date` and `cron` domains, and `now`. Every date is in UTC."""
+
+import calendar
+import math
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+
+from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms, iso_text
+from mesh.flow.values.base import MISSING
+from mesh.flow.values.functions.coercion import to_number, truthy
+from mesh.flow.values.functions.registry import function
+from mesh.flow.values.run import Fault, Run, describe, expected
+from mesh.flow.values.scalars import NUMBERS, Date
+from mesh.jsondata import Json
+
+_FIRST_MS, _LAST_MS = instant_ms("0001-01-01"), instant_ms("9999-12-31T23:59:59.999")
+_MAX_CHARACTERS = 200
+_COST = 25
+_FIELDS = ("year", "month", "day", "hours", "minutes", "seconds", "ms")
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_EPOCH_DIGITS = re.compile(r"-?[0-9]{1,16}")
+_PARTIAL = re.compile(r"[0-9]{4}(-[0-9]{2})?")
+_CALENDAR_TERM = re.compile(r" *([0-9]{1,6}) *(years?|y|months?|mo)(?![a-z])")
+
+
+def _ms(value: Json) -> int:
+    """A date argument: epoch milliseconds, a date, or ISO 8601 text."""
+    if type(value) is Date:
+        return value.ms
+    if type(value) in NUMBERS:
+        return _in_range(value)
+    if type(value) is str and _EPOCH_DIGITS.fullmatch(value):
+        return _in_range(int(value))
+    try:
+        return instant_ms(value)
+    except ValueError:
+        raise expected("epoch milliseconds or an ISO 8601 date", value) from None
+
+
+def _in_range(ms: float) -> int:
+    if not _FIRST_MS <= ms <= _LAST_MS:
+        raise Fault("the date is not in the years 1 to 9999")
+    return int(ms)
+
+
+def _moment(value: Json) -> datetime:
+    return EPOCH + _ms(value) * MILLISECOND
+
+
+def _fields(value: Json) -> list[float]:
+    at = _moment(value)
+    return [at.year, at.month - 1, at.day, at.hour, at.minute, at.second, at.microsecond // 1000]
+
+
+def _compose(fields: list[float]) -> float:
+    """Epoch milliseconds. A field past its range rolls over into the one before."""
+    if not all(map(math.isfinite, fields)):
+        return math.nan
+    year, month, day, hours, minutes, seconds, ms = map(int, fields)
+    year, month = year + month // 12, month % 12
+    if not 1 <= year <= 9999:
+        return _in_range(math.inf)
+    days = date(year, month + 1, 1).toordinal() - EPOCH.toordinal() + day - 1
+    return _in_range((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000 + ms)
+
+
+function("now", "The current time as ISO text.", cost=_COST)(lambda run: iso_text(run.scope.now_ms))
+function("date.now", "The current time in epoch milliseconds.")(lambda run: run.scope.now_ms)
+
+
+@function("date.yyyymmdd", "Today, as `2024-02-29`.", cost=_COST)
+def _today(run: Run) -> str:
+    return iso_text(run.scope.now_ms)[:10]
+
+
+@function("date.parse", "ISO 8601 or email-style text as epoch milliseconds, or NaN.", cost=_COST)
+def _parse(run: Run, text: Json) -> float:
+    if type(text) is Date:
+        return text.ms
+    if type(text) is not str or len(text) > _MAX_CHARACTERS:
+        return math.nan
+    try:
+        return instant_ms(f"{text}-01-01"[:10] if _PARTIAL.fullmatch(text) else text)
+    except ValueError:
+        run.spend(100)
+    from email.utils import parsedate_to_datetime
+
+    written = text.replace("GMT+", "+").replace("GMT-", "-").partition("(")[0]
+    try:
+        moment = parsedate_to_datetime(written if ":" in written else f"{written} 00:00")
+        return instant_ms(moment.isoformat())
+    except (ValueError, OverflowError, IndexError):
+        return math.nan
+
+
+@function("date.fromISOString", "A date, which results show as ISO text.", cost=_COST)
+def _from_text(run: Run, text: Json) -> Date:
+    ms = _parse(run, text)
+    return Date(_ms(text if math.isnan(ms) else ms))
+
+
+@function("date.UTC", "Epoch milliseconds. January is 0; the years 0 to 99 mean 19xx.", cost=_COST)
+def _utc(
+    run: Run,
+    year: Json,
+    month: Json,
+    day: Json,
+    hours: Json,
+    minutes: Json,
+    seconds: Json,
+    ms: Json,
+) -> float:
+    given = (year, month, day, hours, minutes, seconds, ms)
+    fields = _overlay(run, [math.nan, 0, 1, 0, 0, 0, 0], 0, given)
+    fields[0] += 1900 * (0 <= fields[0] < 100)
+    return _compose(fields)
+
+
+@function(
+    "date.add",
+    "ISO text for a duration later, or earlier with `-`. It also takes months and years, "
+    "and then stops at the month's end.",
+    cost=80,
+)
+def _add(run: Run, d: Json, amount: Json) -> str:
+    sign, months, ms = _amount(amount)
+    fields = _fields(d)
+    year, month = divmod(int(fields[0] * 12 + fields[1]) + sign * months, 12)
+    last_day = calendar.monthrange(year, month + 1)[1] if 1 <= year <= 9999 else 1
+    fields[:3] = year, month, min(fields[2], last_day)
+    return iso_text(_in_range(_compose(fields) + sign * ms))
+
+
+def _amount(amount: Json) -> tuple[int, int, int]:
+    """The sign, the months and the milliseconds."""
+    try:
+        if type(amount) in NUMBERS:
+            return -1 if amount < 0 else 1, 0, duration_ms(abs(amount))
+        if type(amount) is not str or len(amount) > _MAX_CHARACTERS:
+            raise expected("a duration", amount)
+        text = amount.strip().lower()
+        rest, months = text[text.startswith(("-", "+")) :], None
+        while term := _CALENDAR_TERM.match(rest):
+            months = (months or 0) + int(term[1]) * (12 if term[2][0] == "y" else 1)
+            rest = rest[term.end() :]
+        ms = duration_ms(rest) if rest or months is None else 0
+        return -1 if text.startswith("-") else 1, months or 0, ms
+    except ValueError as error:
+        raise Fault(str(error)) from None
+
+
+def _overlay(run: Run, fields: list[float], first: int, given: tuple[Json, ...]) -> list[float]:
+    for place, value in enumerate(given, first):
+        if value is not MISSING:
+            fields[place] = to_number(run, value)
+    return fields
+
+
+def _reader(names: str, summary: str, read: Callable[[Json], Json]) -> None:
+    function(names, summary, cost=_COST)(lambda run, d: read(d))
+
+
+def _accessors(name: str, summary: str, first: int, end: int) -> None:
+    _reader(f"date.get{name} date.getUTC{name}", summary, lambda d: _fields(d)[first])
+    function(
+        f"date.set{name} date.setUTC{name}",
+        "Epoch milliseconds with these fields changed. Omitted ones stay; overflow rolls on.",
+        cost=2 * _COST,
+        parameters=("d", *_FIELDS[first:end]),
+    )(lambda run, d, *given: _compose(_overlay(run, _fields(d), first, given)))
+
+
+def _day_text(value: Json) -> str:
+    at = _moment(value)
+    return f"{_DAYS[at.weekday()]} {_MONTHS[at.month - 1]} {at.day:02} {at.year:04}"
+
+
+def _long_text(value: Json) -> str:
+    return f"{_day_text(value)} {iso_text(_ms(value))[11:19]} GMT+0000 (Coordinated Universal Time)"
+
+
+_accessors("FullYear", "The year.", 0, 3)
+_accessors("Month", "The month; January is 0.", 1, 3)
+_accessors("Date", "The day of the month.", 2, 3)
+_accessors("Hours", "The hour.", 3, 7)
+_accessors("Minutes", "The minute.", 4, 7)
+_accessors("Seconds", "The second.", 5, 7)
+_accessors("Milliseconds", "The millisecond.", 6, 7)
+_reader(
+    "date.getDay date.getUTCDay", "The weekday; Sunday is 0.", lambda d: _moment(d).isoweekday() % 7
+)
+_reader("date.getTime date.valueOf", "Epoch milliseconds.", _ms)
+_reader("date.getTimezoneOffset", "0, since every date is in UTC.", lambda d: 0 * _ms(d))
+_reader("date.toISOString date.toJSON", "`2024-02-29T13:45:30.250Z`.", lambda d: iso_text(_ms(d)))
+_reader("date.toDateString", "`Thu Feb 29 2024`.", _day_text)
+_reader("date.toString", "`Thu Feb 29 2024 13:45:30 GMT+0000 (…)`.", _long_text)
+
+
+@function("date.setTime", "The epoch milliseconds `ms`.", cost=_COST)
+def _set_time(run: Run, d: Json, ms: Json) -> float:
+    return _compose(_overlay(run, [1970, 0, 1, 0, 0, 0, _ms(d)], 6, (ms,)))
+
+
+@function("date.toISOXString", "`20240229134530.250`; without a date, now.", cost=2 * _COST)
+def _compact_text(run: Run, d: Json) -> str:
+    return re.sub("[-:TZ]", "", iso_text(_ms(d) if truthy(d) else run.scope.now_ms))
+
+
+@function("cron.nextDelay", "Seconds to the next match in UTC, rounded up; -1 if not given text.")
+def _next_delay(run: Run, expression: Json) -> int:
+    if type(expression) is not str:
+        return -1
+    from cronsim import CronSim, CronSimError
+
+    if len(expression) > _MAX_CHARACTERS:
+        raise expected("a cron expression", expression)
+    now = _moment(run.scope.now_ms)
+    try:
+        delay = next(CronSim(expression, now)) - now
+    except CronSimError as error:
+        raise Fault(f"{describe(expression)} is not a cron expression: {error}") from None
+    except StopIteration:
+        raise Fault(f"{describe(expression)} never matches") from None
+    run.spend(2000 + 30 * delay.days)
+    return math.ceil(delay.total_seconds())
