@@ -1,0 +1,189 @@
+"""What is known, before a job runs, about the fields of the data that a reference reads."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from mesh.flow.checks.activities import has_stray_rule
+from mesh.flow.checks.topics import fixed_topic
+from mesh.flow.compiler import Compiled
+from mesh.flow.model import Activity, Schema
+from mesh.flow.node import Node
+from mesh.flow.schema import applying, properties
+from mesh.flow.shapes import is_computed
+from mesh.flow.tree import entries, get, holds_broken, is_broken
+from mesh.flow.values.base import Constant
+from mesh.jsondata import Json, Object
+
+_BRANCHES = ("allOf", "anyOf", "oneOf", "then", "else")
+_WIDENERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
+
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fields:
+    """The shapes that some data may have, as schemas. Those made from maps are schemas too."""
+
+    schemas: list[Json]
+    root: Json = None
+    """The document in which `$ref`s are looked up."""
+    declared: bool = False
+    """The user wrote the schema, so a field that it lacks is a mistake even where it is guarded."""
+
+    def child(self, step: str | int) -> "Fields | list[str]":
+        """What is under this key or position; or, if it cannot be there, the keys that can."""
+        found = applying(self.schemas, self.root, _BRANCHES)
+        parts = [part for part in found if isinstance(part, dict)]
+        if any(part is True for part in found):
+            return UNKNOWN
+        listed = properties(parts)
+        if str(step) in listed:
+            return replace(self, schemas=listed[str(step)])
+        held = [part["items"] for part in parts if isinstance(part.get("items"), dict)]
+        if held and str(step).lstrip("-").isdigit():
+            return replace(self, schemas=held)
+        required = [each["required"] for each in parts if isinstance(each.get("required"), list)]
+        is_open = any(part.get(key, False) is not False for part in parts for key in _WIDENERS)
+        is_listed = listed or any(part.get("additionalProperties") is False for part in parts)
+        if held or is_open or not is_listed or any(step in names for names in required):
+            return UNKNOWN
+        return list(listed)
+
+    def under(self, path: Path) -> "Fields":
+        fields = self
+        for step in path:
+            child = fields.child(step)
+            fields = child if isinstance(child, Fields) else UNKNOWN
+        return fields
+
+    def lacking(self, path: Path) -> tuple[int, list[str]] | None:
+        """The position of the first step that cannot be there, and the keys that can."""
+        fields = self
+        for position, step in enumerate(path):
+            child = fields.child(step)
+            if not isinstance(child, Fields):
+                return position, child
+            fields = child
+        return None
+
+    def widened(self, schemas: list[Json]) -> "Fields":
+        """The fields of data that may also have one of these shapes."""
+        if not self.schemas:
+            return Fields(schemas)
+        schemas = [schema for schema in schemas if schema != _exactly()]
+        if schemas and isinstance(self.child(""), Fields):
+            return UNKNOWN
+        return replace(self, schemas=[*self.schemas, *schemas])
+
+
+def _closed(fields: Mapping[str, Json]) -> Object:
+    return {"properties": dict(fields), "additionalProperties": False}
+
+
+def _exactly(*names: str) -> Object:
+    return _closed(dict.fromkeys(names, True))
+
+
+UNKNOWN = Fields([True])
+ERROR = Fields([_exactly("code", "message")])
+JOB_METADATA = Fields(
+    [
+        _exactly(
+            *("jid", "gid", "app", "vrs", "tpc", "aid", "jc", "ju", "js", "err", "key", "ts"),
+            *("pj", "pg", "pd", "pa", "px", "ngn", "trc", "tick", "status"),
+        )
+    ]
+)
+ACTIVITY_METADATA = Fields([_exactly("aid", "atp", "stp", "dad", "ac", "au", "err", "$error")])
+_TIMER = _exactly("timestamp")
+
+
+def from_schema(schema: Schema | None) -> Fields:
+    return Fields([schema.document], schema.document, True) if schema else UNKNOWN
+
+
+def from_maps(activity: Node, block: str) -> Json:
+    """The schema of what one `maps` block of an activity makes."""
+    maps = get(activity, block, "maps")
+    if maps is None:
+        return True if holds_broken(activity) else _exactly()
+    return _made_by(maps, block == "job")
+
+
+def _made_by(node: Node, job: bool) -> Json:
+    if is_computed(node) or is_broken(node) or not entries(node):
+        return _exactly() if node.value == {} else True
+    fields = {}
+    for key, child in entries(node).items():
+        name = re.sub(r"\[.*\]$", "", key) if job else key
+        fields[name] = _made_by(child, job) if name == key else True
+    return _closed(fields)
+
+
+class Knowledge:
+    """The fields of each part of one graph."""
+
+    def __init__(self, compiled: Compiled, graphs: Mapping[str, Compiled]) -> None:
+        self._compiled, self._graphs = compiled, graphs
+        self.start = from_schema(compiled.graph.input_schema)
+        self.job = _job_data(compiled)
+        self._rules_in_doubt = has_stray_rule(compiled)
+        self.cycles: dict[str, list[Activity]] = {}
+        for activity in compiled.graph.activities.values():
+            if activity.ancestor:
+                self.cycles.setdefault(activity.ancestor, []).append(activity)
+
+    def payload(self, hook: Activity) -> Fields:
+        fields = from_schema(hook.hook_schema) if self.may_listen(hook) else Fields([])
+        return fields.widened([_TIMER]) if hook.sleep or hook.until else fields
+
+    def may_listen(self, hook: Activity) -> bool:
+        doubtful = self._rules_in_doubt or holds_broken(self._compiled.source(hook.id))
+        return bool(hook.signals or hook.hook_schema or doubtful)
+
+    def output(self, activity: Activity, *, one_item: bool = False) -> Fields:
+        fields = self._first_output(activity)
+        if activity.each and not one_item:
+            error = _exactly("index", "code", "message")
+            lists = {"results": {"items": {"anyOf": fields.schemas}}, "errors": {"items": error}}
+            fields = replace(fields, schemas=[_closed(lists)])
+        return fields.widened([self.input(cycle) for cycle in self.cycles.get(activity.id, ())])
+
+    def input(self, activity: Activity) -> Json:
+        return from_maps(self._compiled.source(activity.id), "input")
+
+    def _first_output(self, activity: Activity) -> Fields:
+        source = self._compiled.source(activity.id)
+        if activity.type == "trigger":
+            return self.start
+        if holds_broken(source) and not (activity.output_schema or activity.output):
+            return UNKNOWN
+        if activity.type == "await":
+            return self._child_output(activity)
+        if activity.type == "worker":
+            # The schema describes the final reply; progress reports may hold other fields.
+            reports = any(transition.on_pending for transition in activity.transitions)
+            return UNKNOWN if reports else from_schema(activity.output_schema)
+        mapped = from_maps(source, "output")
+        if activity.type == "hook":
+            return self.payload(activity).widened([mapped])
+        return Fields([mapped])
+
+    def _child_output(self, activity: Activity) -> Fields:
+        awaited = activity.awaited
+        if awaited and not isinstance(awaited, Constant):
+            return UNKNOWN
+        if isinstance(awaited, Constant) and awaited.value is False:
+            return Fields([_exactly("job_id", "jc", "ju")])
+        child = self._graphs.get(fixed_topic(activity) or "")
+        schema = activity.output_schema or (child and child.graph.output_schema)
+        if schema:
+            return from_schema(schema)
+        return _job_data(child) if child else UNKNOWN
+
+
+def _job_data(compiled: Compiled) -> Fields:
+    sources = entries(get(compiled.node, "activities")).values()
+    written = [from_maps(source, "job") for source in sources]
+    return Fields([_exactly(), *(schema for schema in written if schema != _exactly())])

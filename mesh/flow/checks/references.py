@@ -1,0 +1,226 @@
+"""References to data that cannot be there, or may not be."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from mesh.errors import Problem
+from mesh.flow.checks.certainty import surely_before
+from mesh.flow.checks.fields import (
+    ACTIVITY_METADATA,
+    ERROR,
+    JOB_METADATA,
+    UNKNOWN,
+    Fields,
+    Knowledge,
+)
+from mesh.flow.checks.sites import Site, sites
+from mesh.flow.compiler import Compiled
+from mesh.flow.model import Activity
+from mesh.flow.tree import holds_broken, is_broken, literal, suggest
+from mesh.flow.values.base import Reference
+from mesh.flow.wiring import NOWHERE
+
+_BUILT_IN = ("input", "job.data", "job.metadata", "item", "index", "round")
+_PAYLOAD = ("hook.data", "output.data")
+_PLAIN_READ = re.compile(r"\s*\{\{?\s*[\w.$-]+\s*\}\}?\s*")
+
+
+def check_references(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterator[Problem]:
+    checker = _Checker(compiled, graphs)
+    for site in sites(compiled.graph):
+        for reference in site.value.references:
+            if problem := checker.check(site, reference):
+                yield problem
+
+
+def _problem(
+    reference: Reference,
+    message: str,
+    fix: str | None,
+    severity: Literal["error", "warning"] = "error",
+) -> Problem:
+    return Problem(reference.position, message, fix, severity)
+
+
+class _Checker:
+    def __init__(self, compiled: Compiled, graphs: Mapping[str, Compiled]) -> None:
+        self._compiled, self._graph = compiled, compiled.graph
+        self._known = Knowledge(compiled, graphs)
+        self._sure = surely_before(compiled.graph)
+        self._in_doubt = any(
+            activity.place is NOWHERE or (activity.type == "cycle" and not self._loops(activity))
+            for activity in self._graph.activities.values()
+        ) or any(is_broken(compiled.source(name)) for name in self._graph.activities)
+
+    def check(self, site: Site, reference: Reference) -> Problem | None:
+        """The most basic thing that is wrong with the reference."""
+        if reference.part in _BUILT_IN:
+            return (
+                self._too_early(site, reference, None)
+                or self._out_of_scope(site, reference)
+                or self._unknown_field(site, reference, None)
+            )
+        read = self._graph.activities.get(reference.activity or site.reader.id)
+        if read is None or is_broken(self._compiled.source(read.id)):
+            return None
+        return (
+            self._too_early(site, reference, read)
+            or self._out_of_order(site, reference, read)
+            or self._absent_part(site, reference, read)
+            or self._unknown_field(site, reference, read)
+            or self._unsure(site, reference, read)
+            or self._dropped_by_cycle(reference, read)
+        )
+
+    @staticmethod
+    def _loops(cycle: Activity) -> bool:
+        return cycle.ancestor in cycle.place.always_before
+
+    def _too_early(self, site: Site, reference: Reference, read: Activity | None) -> Problem | None:
+        own = read is site.reader
+        if site.moment == "start":
+            if reference.part == "input" or (
+                own and reference.part in ("input.data", "output.data")
+            ):
+                return None
+            message = f"'{site.key}' is worked out before the job exists"
+            return _problem(reference, message, "Read only the start data: '{{ input.name }}'.")
+        if site.moment == "signal" and not (own and reference.part in _PAYLOAD):
+            fix = "Write '{$self.hook.data.name}' here, and the job's own value in 'expected'."
+            return _problem(reference, "'actual' may read only the signal's payload", fix)
+        return None
+
+    def _out_of_scope(self, site: Site, reference: Reference) -> Problem | None:
+        reader, name = site.reader, reference.part
+        if name in ("item", "index") and not (reader.each and site.per_item):
+            if reader.each:
+                fix = "Afterwards, the replies are in `output.results`."
+                return _problem(reference, f"'{site.key}' runs once, so it has no `{name}`", fix)
+            if not holds_broken(self._compiled.source(reader.id)):
+                fix = "Add `each` to a worker or an await, and read it in 'input.maps'."
+                return _problem(reference, f"`{name}` exists only inside 'each'", fix)
+        in_loop = reader.place.loop or reader.place.is_loop
+        if name == "round" and not in_loop and not self._in_doubt:
+            fix = "It counts the rounds of a cycle whose ancestor is on every path to here."
+            return _problem(reference, f"`round` is used in '{reader.id}', outside any cycle", fix)
+        return None
+
+    def _out_of_order(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
+        reader = site.reader
+        if read is reader:
+            waits = reader.type == "hook" and (
+                self._known.may_listen(reader) or reader.sleep or reader.until
+            )
+            early = site.moment == "before" or (site.moment == "waking" and not waits)
+            if early and reference.part in (*_PAYLOAD, "error"):
+                message = f"'{site.key}' is worked out before '{reader.id}' has a result"
+                return _problem(reference, message, self._earlier_output(reader))
+        elif site.moment != "end" and reader.place is not NOWHERE:
+            if read.id in reader.place.before or read.place is NOWHERE:
+                return None
+            if reader.id in read.place.before:
+                fix = (
+                    f"'{read.id}' runs later. Only a cycle's input or job data carries values back."
+                )
+            else:
+                fix = "They are on separate branches. Join them with a transition."
+            return _problem(reference, f"'{read.id}' cannot have run before '{reader.id}'", fix)
+        return None
+
+    def _earlier_output(self, reader: Activity) -> str:
+        earlier = [
+            each
+            for each in self._graph.activities.values()
+            if any(transition.to == reader.id for transition in each.transitions)
+        ]
+        if not earlier or earlier[0].type == "trigger":
+            return "The start data is `input`."
+        return f"Name the activity that you mean, as in `{earlier[0].id}.output.data`."
+
+    def _absent_part(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
+        if reference.part == "input.data" and read.type != "trigger":
+            fix = f"The start data is '{{{self._graph.trigger}.output.data.name}}' or `input`."
+            return _problem(reference, f"only a trigger has 'input.data', not '{read.id}'", fix)
+        if reference.part == "hook.data":
+            waits = read.sleep or read.until or self._known.may_listen(read)
+            if read.type != "hook" or not waits:
+                message = f"'{read.id}' waits for no signal, so it has no 'hook.data'"
+                return _problem(reference, message, "Did you mean 'output.data'?")
+        return None
+
+    def _fields(
+        self, site: Site, reference: Reference, read: Activity | None
+    ) -> tuple[Fields, str]:
+        known, part = self._known, reference.part
+        if part in ("input", "input.data") or (
+            read and read.type == "trigger" and part in _PAYLOAD
+        ):
+            return known.output(
+                read
+            ) if read and part != "input.data" else known.start, "the start data"
+        if part == "job.data":
+            return known.job, "the job's data"
+        if part == "job.metadata":
+            return JOB_METADATA, "the job's metadata"
+        if part == "item":
+            return self._item(site.reader), "`item`"
+        if read is None or part is None:
+            return UNKNOWN, ""
+        if part == "error":
+            return ERROR, "an error"
+        if part == "output.metadata":
+            return ACTIVITY_METADATA, "an activity's metadata"
+        if part == "hook.data" or site.moment == "signal":
+            return known.payload(read), f"the payload of '{read.id}'"
+        one_item = read is site.reader and site.per_item
+        return known.output(read, one_item=one_item), f"the output of '{read.id}'"
+
+    def _item(self, reader: Activity) -> Fields:
+        written = literal(self._compiled.source(reader.id), "each")
+        if not (reader.each and isinstance(written, str) and _PLAIN_READ.fullmatch(written)):
+            return UNKNOWN
+        for reference in reader.each.items.references:
+            read = self._graph.activities.get(reference.activity or "")
+            if reference.part != "item":
+                site = Site(reader.each.items, "each", reader, "before")
+                return self._fields(site, reference, read)[0].under((*reference.path, 0))
+        return UNKNOWN
+
+    def _unknown_field(
+        self, site: Site, reference: Reference, read: Activity | None
+    ) -> Problem | None:
+        fields, what = self._fields(site, reference, read)
+        lacking = fields.lacking(reference.path)
+        if lacking is None:
+            return None
+        position, known = lacking
+        name = str(reference.path[position])
+        where = f" in '{'.'.join(map(str, reference.path[:position]))}'" if position else ""
+        fix = suggest(name, known, "fields") or "Nothing writes to it."
+        if fields.declared and not fix.startswith("Did"):
+            fix += " Add the field to the schema if it does exist."
+        certain = fields.declared or not reference.guarded
+        message = f"{what} has no field '{name}'{where}"
+        return _problem(reference, message, fix, "error" if certain else "warning")
+
+    def _unsure(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
+        reader = site.reader
+        if reference.guarded or self._in_doubt or read.id not in reader.place.before:
+            return None
+        if read.id in self._sure[reader.id] or read.id in reader.place.always_before:
+            return None
+        message = f"'{read.id}' runs on only some of the paths to '{reader.id}'"
+        fix = "Add `| default(...)`, or test it with `is defined`."
+        return _problem(reference, message, fix, "warning")
+
+    def _dropped_by_cycle(self, reference: Reference, read: Activity) -> Problem | None:
+        if reference.guarded or reference.part != "output.data" or read.signals:
+            return None
+        for cycle in self._known.cycles.get(read.id, ()):
+            if Fields([self._known.input(cycle)]).lacking(reference.path[:1]):
+                name = reference.path[0]
+                message = f"'{name}' is gone from '{read.id}' once the cycle '{cycle.id}' has run"
+                fix = f"A cycle's input replaces its ancestor's output: add '{name}' to it."
+                return _problem(reference, message, fix, "warning")
+        return None

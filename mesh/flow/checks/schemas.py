@@ -1,0 +1,122 @@
+"""Schemas themselves, and the data that is known not to fit them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from mesh.errors import Problem
+from mesh.flow.checks.topics import fixed_topic
+from mesh.flow.compiler import Compiled, payload_schema
+from mesh.flow.model import Activity, Schema
+from mesh.flow.node import Node
+from mesh.flow.schema import JsonSchema, applying, properties, subschemas
+from mesh.flow.shapes import is_computed
+from mesh.flow.tree import entries, get, holds_broken, items, key_position, likely, suggest
+from mesh.names import closest
+
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_TYPE_NAMES = {"str": "string", "text": "string", "int": "integer", "float": "number"}
+_TYPE_NAMES |= {"bool": "boolean", "list": "array", "dict": "object", "map": "object"}
+_OFTEN_MISSPELT = (
+    *("type", "properties", "required", "items", "default", "enum", "pattern", "minimum"),
+    *("maximum", "minLength", "maxLength", "minItems", "maxItems", "additionalProperties"),
+)
+_ALSO_KNOWN = {"minProperties", "maxProperties", "patternProperties", "prefixItems", "title"}
+_ALSO_KNOWN |= {"exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "additionalItems"}
+_ALSO_KNOWN |= {"propertyNames", "dependentRequired", "unevaluatedProperties", "deprecated"}
+_ALSO_KNOWN |= {"minContains", "maxContains", "unevaluatedItems", "$defs"}
+
+
+def check_schemas(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterator[Problem]:
+    holders = [compiled.node, *entries(get(compiled.node, "activities")).values()]
+    found = [get(holder, block, "schema") for holder in holders for block in ("input", "output")]
+    sound = True
+    for node in [*found, *map(payload_schema, holders)]:
+        if node and holds_broken(node):
+            sound = False
+        elif node:
+            yield from _misspelt_keywords(node)
+            if problem := _defect(node):
+                sound = False
+                yield problem
+    for activity in compiled.graph.activities.values():
+        if activity.type in ("worker", "await"):
+            child = graphs.get(fixed_topic(activity) or "") if activity.type == "await" else None
+            schema = activity.input_schema or (child and child.graph.input_schema)
+            if schema:
+                yield from _unfit_input(activity, compiled.source(activity.id), schema)
+    schedule, schema = compiled.graph.schedule, compiled.graph.input_schema
+    node = get(compiled.node, "schedule")
+    if sound and schedule and schema and node and not holds_broken(node):
+        cause = schema.problem(schema.with_defaults(schedule.data))
+        if cause:
+            position = key_position(get(node, "data") or node)
+            yield Problem(position, f"the schedule's data does not fit the input schema: {cause}")
+
+
+def _at(node: Node, path: Sequence[str | int]) -> Node:
+    for step in path:
+        members = entries(node) or {str(n): item for n, item in enumerate(items(node))}
+        if str(step) not in members:
+            break
+        node = members[str(step)]
+    return node
+
+
+def _defect(node: Node) -> Problem | None:
+    defect = JsonSchema(node.plain()).defect()
+    if defect is None:
+        return None
+    path, cause = defect
+    found, fix = _at(node, path), None
+    if path and path[-1] == "type" and isinstance(found.value, str):
+        cause = f"there is no type '{found.value}'"
+        fix = suggest(_TYPE_NAMES.get(found.value, found.value), _TYPES, "types")
+    elif "regex" in cause:
+        fix = "Patterns run in linear time, so they have no look-around or back-references."
+    return Problem(found.position, f"this is not a valid schema: {cause}", fix)
+
+
+def _misspelt_keywords(node: Node) -> Iterator[Problem]:
+    for path, part in subschemas(node.plain()):
+        for keyword in part.keys() - _ALSO_KNOWN - {*_OFTEN_MISSPELT}:
+            meant = closest(keyword[:40], _OFTEN_MISSPELT)
+            if meant and abs(len(meant) - len(keyword)) <= 2 and meant[0] == keyword[0]:
+                yield Problem(
+                    key_position(_at(node, (*path, keyword))),
+                    f"JSON Schema has no keyword '{keyword}', so it checks nothing",
+                    f"Did you mean '{meant}'?",
+                    "warning",
+                )
+
+
+def _unfit_input(activity: Activity, node: Node, schema: Schema) -> Iterator[Problem]:
+    maps = get(node, "input", "maps")
+    if is_computed(maps) if maps else holds_broken(node):
+        return
+    root = JsonSchema(schema.document).normalised
+    parts = [part for part in applying([root], root) if isinstance(part, dict)]
+    listed = properties(parts)
+    given = entries(maps)
+    extra = [name for name in given if name not in listed]
+    required = [
+        name
+        for part in parts
+        if isinstance(part.get("required"), list)
+        for name in part["required"]
+        if isinstance(name, str) and name not in given
+    ]
+    for name in dict.fromkeys(required):
+        inner = applying(listed.get(name, []), root)
+        if any(isinstance(part, dict) and "default" in part for part in inner):
+            continue
+        written = likely(name, extra)
+        message = f"the input of '{activity.id}' lacks '{name}', which its schema requires"
+        if written:
+            extra.remove(written)
+            yield Problem(key_position(given[written]), message, f"Did you mean '{name}'?")
+        else:
+            position = key_position(maps) if maps else activity.position
+            yield Problem(position, message, f"Add '{name}' to 'input.maps'.")
+    closed = root.get("additionalProperties") is False if isinstance(root, dict) else False
+    for name in extra if closed and "patternProperties" not in root else ():
+        message = f"the input schema of '{activity.id}' does not allow '{name}'"
+        yield Problem(key_position(given[name]), message, suggest(name, listed, "fields"))

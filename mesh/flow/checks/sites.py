@@ -1,0 +1,78 @@
+"""Every place in a graph where a value is worked out, and what exists at that moment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mesh.flow.model import Activity, Graph
+from mesh.flow.values.base import Value
+
+Moment = Literal["start", "signal", "before", "waking", "after", "end"]
+"""`start`: no job exists yet. `signal`: a payload is sorted, apart from any job. `before` and
+`after`: the activity's result. `waking`: a hook has its payload, but no output. `end`: expiry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    value: Value
+    key: str
+    reader: Activity
+    moment: Moment
+    per_item: bool = False
+
+
+def sites(graph: Graph) -> Iterator[Site]:
+    if trigger := graph.activities.get(graph.trigger):
+        limit = graph.concurrency.key if graph.concurrency else None
+        keys = {"stats.id": graph.stats.id, "stats.key": graph.stats.key, "concurrency.key": limit}
+        yield from _each(keys, trigger, "start")
+        for _, _, target in graph.stats.measures:
+            yield Site(target, "target", trigger, "start")
+        yield from _each({"timeout": graph.timeout}, trigger, "after")
+        yield from _each({"expire": graph.expire}, trigger, "end")
+    for activity in graph.activities.values():
+        yield from _before_result(activity)
+        yield from _after_result(activity)
+
+
+def _each(
+    values: dict[str, Value | None], reader: Activity, moment: Moment, per_item: bool = False
+) -> Iterator[Site]:
+    return (Site(value, key, reader, moment, per_item) for key, value in values.items() if value)
+
+
+def _before_result(activity: Activity) -> Iterator[Site]:
+    request = {
+        "topic": activity.topic,
+        "input.maps": activity.input,
+        "timeout": activity.timeout,
+        "await": activity.awaited,
+    }
+    yield from _each(request, activity, "before", per_item=True)
+    entry = {
+        "each": activity.each.items if activity.each else None,
+        "statusThreshold": activity.status_threshold,
+        "sleep": activity.sleep,
+        "until": activity.until,
+    }
+    if send := activity.send:
+        entry |= {"signal.maps": send.payload, "resolver.maps": send.resolver}
+        entry |= {"key_name": send.key_name, "key_value": send.key_value, "scrub": send.scrub}
+        entry |= {"status": send.status, "code": send.code}
+    yield from _each(entry, activity, "before")
+    yield from _each({"output.maps": activity.output}, activity, "waking")
+    for rule in activity.signals:
+        yield from (Site(value, "match", activity, "before") for value in rule.expected)
+        yield from (Site(value, "actual", activity, "signal") for value in rule.actual)
+
+
+def _after_result(activity: Activity) -> Iterator[Site]:
+    values = {"job.maps": activity.job, "emit": activity.emit, "persist": activity.persist}
+    yield from _each({**values, **activity.options}, activity, "after")
+    yield from _each({"telemetry": activity.telemetry}, activity, "after")
+    if undo := activity.undo:
+        task = {"undo.topic": undo.topic, "undo.input": undo.input, "undo.timeout": undo.timeout}
+        yield from _each(task, activity, "after", per_item=True)
+    for transition in activity.transitions:
+        yield from _each({"when": transition.when}, activity, "after")
+        yield from (Site(value, "actual", activity, "after") for _, value in transition.match)

@@ -1,0 +1,91 @@
+"""Topics that one graph uses and another must provide."""
+
+from collections.abc import Iterator
+
+from mesh.errors import Problem
+from mesh.flow.compiler import Compiled
+from mesh.flow.model import Activity
+from mesh.flow.node import Node
+from mesh.flow.tree import entries, get, is_broken, items, literal, suggest
+from mesh.flow.values.base import Constant
+
+
+def fixed_topic(activity: Activity) -> str | None:
+    topic = activity.topic
+    return topic.value if isinstance(topic, Constant) and isinstance(topic.value, str) else None
+
+
+def check_topics(app: Node, graphs: list[Compiled]) -> Iterator[Problem]:
+    subscribed: dict[str, Node] = {}
+    for compiled in graphs:
+        if node := get(compiled.node, "subscribes"):
+            if first := subscribed.get(compiled.graph.topic):
+                yield Problem(
+                    node.position,
+                    f"two graphs subscribe to '{node.value}'",
+                    f"The first is at {first.position}. Give this one another topic.",
+                )
+            subscribed.setdefault(compiled.graph.topic, node)
+    # A topic that seems unknown may be in a part that was refused.
+    if not any(map(_hides_topics, items(get(app, "graphs")))):
+        yield from _unknown_children(graphs, set(subscribed))
+        yield from _unknown_signals(graphs)
+        yield from _unknown_events(graphs)
+
+
+def _hides_topics(graph: Node) -> bool:
+    activities = entries(get(graph, "activities")).values()
+    waits = [node for each in activities if (node := entries(each).get("signal"))]
+    nodes = [
+        graph,
+        *(entries(graph).get(key) for key in ("subscribes", "publishes", "activities", "hooks")),
+        *waits,
+        *(entries(wait).get("topic") for wait in waits),
+    ]
+    return any(node and is_broken(node) for node in nodes)
+
+
+def _senders(graphs: list[Compiled], kind: str) -> Iterator[tuple[str, Node]]:
+    for compiled in graphs:
+        for activity in compiled.graph.activities.values():
+            if activity.type == kind and (topic := fixed_topic(activity)):
+                yield topic, entries(compiled.source(activity.id))["topic"]
+
+
+def _unknown_children(graphs: list[Compiled], subscribed: set[str]) -> Iterator[Problem]:
+    for topic, node in _senders(graphs, "await"):
+        if topic not in subscribed:
+            fix = suggest(topic, subscribed, "graphs")
+            yield Problem(node.position, f"no graph subscribes to '{topic}'", fix)
+
+
+def _unknown_signals(graphs: list[Compiled]) -> Iterator[Problem]:
+    awaited: set[str] = set()
+    for compiled in graphs:
+        awaited.update(entries(get(compiled.node, "hooks")))
+        for node in entries(get(compiled.node, "activities")).values():
+            awaited.update(filter(None, [literal(node, "signal", "topic")]))
+    for topic, node in _senders(graphs, "signal"):
+        if topic not in awaited:
+            fix = suggest(topic, awaited, "signal topics")
+            fix = fix or f"Add a hook with `signal: {{topic: {topic}}}`."
+            yield Problem(node.position, f"no hook waits for the signal '{topic}'", fix)
+
+
+def _unknown_events(graphs: list[Compiled]) -> Iterator[Problem]:
+    published = {each.graph.publishes for each in graphs if each.graph.publishes}
+    publishers = {each.graph.topic: each.graph.publishes for each in graphs}
+    for compiled in graphs:
+        node = get(compiled.node, "after", "topic")
+        if node is None:
+            continue
+        topic = str(node.value)
+        if topic not in published:
+            fix = suggest(topic, published, "published topics")
+            if publishers.get(topic):
+                fix = f"The graph '{topic}' publishes '{publishers[topic]}'."
+            fix = fix or f"Add `publishes: {topic}` to the graph that comes first."
+            yield Problem(node.position, f"no graph publishes '{topic}'", fix)
+        elif topic == compiled.graph.publishes:
+            message = "this graph follows its own events, so each job may start another for ever"
+            yield Problem(node.position, message, "To repeat steps, use a cycle.", "warning")

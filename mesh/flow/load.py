@@ -1,0 +1,145 @@
+"""From a file, text or dict to a checked flow, and from a stored flow back to a compiled one."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from mesh.errors import FlowError, Position, Problem
+from mesh.flow.checks import check_graphs
+from mesh.flow.compiler import Compiled, compile_graphs
+from mesh.flow.files import Files
+from mesh.flow.grammar import APP, DOCUMENT
+from mesh.flow.includes import write_out
+from mesh.flow.model import Flow
+from mesh.flow.node import Node
+from mesh.flow.stored import digest_of, from_stored, to_stored
+from mesh.flow.tree import (
+    MAX_ACTIVITIES,
+    entries,
+    from_python,
+    get,
+    items,
+    key_position,
+    literal,
+    refuse,
+)
+from mesh.jsondata import Json, Object, kind_of
+
+Source = str | os.PathLike[str] | Mapping[str, Json]
+
+
+MAX_ERRORS = 500
+
+
+class _TooManyErrors(Exception):
+    pass
+
+
+class _Problems(list[Problem]):
+    """Ends a hopeless check early: finding a likely fix for each error takes time."""
+
+    _errors = 0
+
+    def append(self, problem: Problem) -> None:
+        super().append(problem)
+        self._errors += problem.severity == "error"
+        if self._errors >= MAX_ERRORS:
+            raise _TooManyErrors
+
+    def extend(self, problems: Iterable[Problem]) -> None:
+        for problem in problems:
+            self.append(problem)
+
+
+def load_flow(source: Source) -> Flow:
+    """Read, compile and check a flow.
+
+    `source` is the path of a YAML or JSON file, YAML text (any string with a line break), or a
+    dict. The top `app` key is optional. Raises `FlowError` with every error and warning, in file
+    order, if there is an error; warnings alone are in `Flow.warnings`.
+    """
+    problems: list[Problem] = _Problems()
+    files = Files(problems)
+    try:
+        document = write_out(_read(source, files, problems), files, problems)
+        app = _check_grammar(document, problems)
+        _check_size(app)
+        graphs = compile_graphs(app, problems)
+        check_graphs(app, graphs, problems)
+    except FlowError as error:
+        raise FlowError(_in_order([*problems, *error.problems], files)) from None
+    except _TooManyErrors:
+        found = _in_order(problems, files)
+        last = Problem(found[-1].position, f"the check stopped after {MAX_ERRORS} errors")
+        raise FlowError([*found, last]) from None
+    problems = _in_order(problems, files)
+    if any(problem.severity == "error" for problem in problems):
+        raise FlowError(problems)
+    stored = to_stored(app, files.sources, files.relative_names())
+    return replace(_flow(app, graphs, files.sources, stored), warnings=tuple(problems))
+
+
+def restore_flow(stored: Object) -> Flow:
+    """Compile `Flow.stored` again. Nothing is read or checked: a deployed version always runs."""
+    app, sources = from_stored(stored)
+    return _flow(app, compile_graphs(app, []), sources, stored)
+
+
+def _flow(app: Node, graphs: list[Compiled], sources: dict[str, str], stored: Object) -> Flow:
+    return Flow(
+        app=literal(app, "id"),
+        version=literal(app, "version"),
+        graphs={each.graph.topic: each.graph for each in graphs},
+        digest=digest_of(app),
+        sources=sources,
+        stored=stored,
+    )
+
+
+def _read(source: object, files: Files, problems: list[Problem]) -> Node:
+    if isinstance(source, Mapping):
+        return from_python(source, "" if "app" in source else "app", problems)
+    if isinstance(source, str) and "\n" in source:
+        return files.read_text(source)
+    if not isinstance(source, str | os.PathLike):
+        refuse(Position("flow"), f"a flow is a path, YAML text or a dict, not {kind_of(source)}")
+    return files.read_main(os.fsdecode(source))
+
+
+def _check_grammar(document: Node, problems: list[Problem]) -> Node:
+    keys = entries(document)
+    if "app" not in keys and keys.keys() & APP.keys:
+        return APP.check(_with_text_version(document), "the app", problems)
+    if "app" in keys:
+        document = replace(document, value=keys | {"app": _with_text_version(keys["app"])})
+    document = DOCUMENT.check(document, "a flow file", problems)
+    return entries(document).get("app", document)
+
+
+def _with_text_version(app: Node) -> Node:
+    version = get(app, "version")
+    if version is None or type(version.value) not in (int, float):
+        return app
+    version = Node(version.text or str(version.value), version.position, version.key_position)
+    return replace(app, value=entries(app) | {"version": version})
+
+
+def _check_size(app: Node) -> None:
+    for graph in items(get(app, "graphs")):
+        block = get(graph, "activities")
+        if block and len(entries(block)) > MAX_ACTIVITIES:
+            refuse(
+                key_position(block),
+                f"this graph has {len(entries(block)):,} activities; "
+                f"the limit is {MAX_ACTIVITIES:,}",
+                "Use `each` for repeated steps, or move some steps to a graph of their own.",
+            )
+
+
+def _in_order(problems: list[Problem], files: Files) -> list[Problem]:
+    """Without repeats: an anchor or a `$ref` brings one mistake to many places."""
+    rank = {name: number for number, name in enumerate(files.sources)}
+    return sorted(
+        dict.fromkeys(problems),
+        key=lambda each: (rank.get(each.position.file, len(rank)), *each.position[1:]),
+    )

@@ -1,0 +1,183 @@
+"""JSON Schemas of start data, replies and payloads.
+
+Validation never touches the network, and patterns run in linear time. OpenAPI's `nullable` and the
+older `required: true` on a property mean what their writers intend.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from mesh.jsondata import Json, Object
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+_MAX_MESSAGE_CHARACTERS = 300
+_HOLD_SCHEMAS = (
+    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+class JsonSchema:
+    def __init__(self, document: Json) -> None:
+        self.document = document
+
+    @cached_property
+    def normalised(self) -> Json:
+        """The document in standard JSON Schema."""
+        document = copy.deepcopy(self.document)
+        # Innermost last, so that a `required: true` is seen by its parent before it is dropped.
+        for _, part in list(subschemas(document)):
+            _normalise(part)
+        return document
+
+    @cached_property
+    def _validator(self) -> Validator:
+        import jsonschema_rs
+
+        return jsonschema_rs.validator_for(
+            self.normalised, offline=True, pattern_options=jsonschema_rs.RegexOptions()
+        )
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return any("default" in part for _, part in subschemas(self.document))
+
+    def defect(self) -> tuple[Sequence[str | int], str] | None:
+        """Where and why the schema itself is invalid."""
+        import jsonschema_rs
+
+        try:
+            _ = self._validator
+        except jsonschema_rs.ValidationError as error:
+            return error.instance_path, _shorten(error.message)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            return (), _shorten(str(error).partition("\n")[0])
+        return None
+
+    def problem(self, data: Json) -> str | None:
+        import jsonschema_rs
+
+        if self._validator.is_valid(data):
+            return None
+        try:
+            self._validator.validate(data)
+        except jsonschema_rs.ValidationError as error:
+            path = _shorten(".".join(map(str, error.instance_path)))
+            return f"{path}: {_shorten(error.message)}" if path else _shorten(error.message)
+        return None
+
+    def with_defaults(self, data: Object) -> Object:
+        filled: Object = self._fill(data, [self.document]) if self._has_defaults else data
+        return filled
+
+    def _fill(self, value: Json, schemas: list[Json]) -> Json:
+        if not schemas or not isinstance(value, dict | list):
+            return value
+        parts = [part for part in applying(schemas, self.document) if isinstance(part, dict)]
+        if isinstance(value, list):
+            inner = [part["items"] for part in parts if isinstance(part.get("items"), dict)]
+            return [self._fill(item, inner) for item in value]
+        filled = dict(value)
+        for name, inner in properties(parts).items():
+            if name in value:
+                filled[name] = self._fill(value[name], inner)
+            else:
+                self._add_default(filled, name, inner)
+        return filled
+
+    def _add_default(self, filled: Object, name: str, schemas: list[Json]) -> None:
+        for part in applying(schemas, self.document):
+            if isinstance(part, dict) and "default" in part:
+                # A default is filled in too, but through no `$ref`: a recursive one would not end.
+                direct = JsonSchema(_without_references(part))
+                filled[name] = direct._fill(copy.deepcopy(part["default"]), [direct.document])
+                return
+
+
+def subschemas(
+    schema: Json, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Object]]:
+    """Each schema object in a document with its path, outermost first."""
+    if not isinstance(schema, dict):
+        return
+    yield path, schema
+    for keyword, held in schema.items():
+        if keyword in _NAME_SCHEMAS and isinstance(held, dict):
+            for name, part in held.items():
+                yield from subschemas(part, (*path, keyword, name))
+        elif keyword in _HOLD_SCHEMAS and isinstance(held, list):
+            for index, part in enumerate(held):
+                yield from subschemas(part, (*path, keyword, str(index)))
+        elif keyword in _HOLD_SCHEMAS:
+            yield from subschemas(held, (*path, keyword))
+
+
+def applying(schemas: list[Json], root: Json, through: Sequence[str] = ("allOf",)) -> list[Json]:
+    """These schemas, and all that they bring in by `$ref` or by the keywords in `through`."""
+    found, seen = list(schemas), set()
+    for part in found:
+        if isinstance(part, dict) and id(part) not in seen:
+            seen.add(id(part))
+            if isinstance(part.get("$ref"), str):
+                found.append(_pointed_at(part["$ref"], root))
+            for held in (part[keyword] for keyword in through if keyword in part):
+                found.extend(held if isinstance(held, list) else [held])
+    return list({id(part): part for part in found}.values())
+
+
+def properties(parts: list[Object]) -> dict[str, list[Json]]:
+    """The schemas that these parts give for each property."""
+    found: dict[str, list[Json]] = {}
+    for part in parts:
+        if isinstance(part.get("properties"), dict):
+            for name, schema in part["properties"].items():
+                found.setdefault(name, []).append(schema)
+    return found
+
+
+def _pointed_at(reference: str, root: Json) -> Json:
+    if reference != "#" and not reference.startswith("#/"):
+        anchored = (part for _, part in subschemas(root) if part.get("$anchor") == reference[1:])
+        return next(anchored, True)
+    part = root
+    for step in reference.split("/")[1:]:
+        members = {str(n): item for n, item in enumerate(part)} if isinstance(part, list) else part
+        key = unquote(step).replace("~1", "/").replace("~0", "~")
+        part = members.get(key, True) if isinstance(members, dict) else True
+    return part
+
+
+def _without_references(schema: Object) -> Object:
+    schema = copy.deepcopy(schema)
+    for _, part in list(subschemas(schema)):
+        part.pop("$ref", None)
+    return schema
+
+
+def _normalise(part: Object) -> None:
+    if isinstance(part.get("required"), bool):
+        del part["required"]
+    required = part.get("required", [])
+    for name, (schema,) in properties([part]).items():
+        marked = isinstance(schema, dict) and schema.get("required") is True
+        if marked and isinstance(required, list) and name not in required:
+            part["required"] = required = [*required, name]
+    if part.get("nullable") is True:
+        if isinstance(part.get("type"), str) and part["type"] != "null":
+            part["type"] = [part["type"], "null"]
+        if isinstance(part.get("enum"), list) and None not in part["enum"]:
+            part["enum"] = [*part["enum"], None]
+
+
+def _shorten(text: str) -> str:
+    # A message starts with the value and ends with the cause, so the middle is what goes.
+    half = _MAX_MESSAGE_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[: half // 2]} ... {text[-half:]}"
