@@ -59,7 +59,7 @@ def maps(source, job=False):
     return value
 
 
-def evaluate(source, **data):
+def evaluate(source, /, **data):
     return compiled(source).evaluate(FakeScope(data))
 
 

@@ -7,7 +7,7 @@ calls and no argument list exists when it runs.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mesh.errors import Position
+from mesh.errors import Position, Problem
 from mesh.flow.node import Node
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.braces import compile_reference, is_braced
@@ -48,14 +48,12 @@ def compile_pipe(
     else:
         cell = compiler.nested(node, "@pipe", False, 0)
         text = f"@pipe [{', '.join(compiler.names)}]"
-    references = references_of(compiler.terms)
+    references, source = references_of(compiler.terms), Source(node.position, text)
     if compiler.refusal:
-        return compiler.refusal._replace(references=references), Source(node.position, text)
+        return compiler.refusal._replace(references=references), source
     reads = compiler.terms
     plain = len(reads) == 1 and reads[0].plain_read and reads[0].step is cell.step
-    return Term(cell.step, references, cell.cost, compiler.builds, plain), Source(
-        node.position, text
-    )
+    return Term(cell.step, references, cell.cost, compiler.builds, plain), source
 
 
 class _Compiler:
@@ -114,6 +112,10 @@ class _Compiler:
             else:
                 head = self._head(value[0] if value else row, waiting or cells or [], in_reduce)
                 cells, waiting = [head, *(self.cell(node, in_reduce) for node in value[1:])], []
+        if cells and waiting and not self.refusal:
+            message = "no function follows this nested pipe, so its result is dropped"
+            fix = "add a row with a function, or write its rows without '@pipe'"
+            self.context.problems.append(Problem(rows[-1].position, message, fix, "warning"))
         return (cells or waiting or [_NOTHING])[0]
 
     def _head(self, node: Node, arguments: list[_Cell], in_reduce: bool) -> _Cell:

@@ -17,6 +17,7 @@ from mesh.flow.values.scalars import Date, number_text
 from mesh.jsondata import Json
 from mesh.limits import MAX_DATA_DEPTH, MAX_VALUE_BYTES
 
+_BATCH = 512
 _LONGEST_ESCAPE_BYTES = 6
 _LONGEST_SCALAR_BYTES = 32
 
@@ -32,25 +33,28 @@ class Extent(NamedTuple):
 
 
 def measure(run: Run, value: Json) -> Extent:
-    """Survey a value level by level, which keeps the loops over wide lists out of Python."""
-    level, values, characters, depth, plain, infinite = [value], 1, 0, 0, True, None
-    while level:
+    """Survey a value in batches: wide enough to loop outside Python, small enough to be cached."""
+    values, characters, depth, plain, infinite = 1, 0, 0, True, None
+    batches = [(0, [value])]
+    while batches:
+        above, level = batches.pop()
         kinds = set(map(type, level))
         lists, objects = _only(list, level, kinds), _only(dict, level, kinds)
         plain = plain and Date not in kinds and Missing not in kinds
         if float in kinds:
             infinite = next(filterfalse(math.isfinite, _only(float, level, kinds)), infinite)
         children = sum(map(len, lists)) + sum(map(len, objects))
-        run.spend(16 + len(lists) + len(objects) + children // 2)
+        run.spend(24 + len(lists) + len(objects) + children // 2)
         values += children
         characters += sum(map(len, _only(str, level, kinds)))
         characters += sum(map(len, chain.from_iterable(objects)))
-        depth += bool(lists or objects)
+        depth = max(depth, above + bool(lists or objects))
         if values + characters > MAX_VALUE_BYTES:
             raise too_large()
         if depth > MAX_DATA_DEPTH:
             raise too_deep()
         level = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, objects))]
+        batches += [(above + 1, level[at : at + _BATCH]) for at in range(0, children, _BATCH)]
     return Extent(values, characters, depth, plain, infinite)
 
 

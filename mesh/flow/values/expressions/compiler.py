@@ -71,6 +71,11 @@ class _Compiler:
         match node:
             case nodes.Const():
                 return constant(_literal(node.value))
+            case nodes.List(items=[]):
+                # Not counted as building, so that `rows | default([])` passes rows on unread.
+                return lambda run: []
+            case nodes.Dict(items=[]):
+                return lambda run: {}
             case nodes.Getattr() | nodes.Getitem():
                 return self._member(node, lenient)
             case nodes.And() | nodes.Or():

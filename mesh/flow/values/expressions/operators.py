@@ -29,7 +29,7 @@ def show(run: Run, value: Json) -> str:
         return to_json(run, value)
     if not math.isfinite(value):
         raise not_json(value)
-    run.spend(10)
+    run.spend(4)
     return number_text(value)
 
 

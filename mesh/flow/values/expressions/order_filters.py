@@ -88,7 +88,7 @@ def _identity(value: Json) -> Hashable:
         return tuple(map(_identity, value))
     if type(value) is dict:
         return frozenset((key, _identity(item)) for key, item in value.items())
-    return (bool, value) if type(value) is bool else value  # type: ignore[no-any-return]
+    return (bool, value) if type(value) is bool else value
 
 
 def _extreme(

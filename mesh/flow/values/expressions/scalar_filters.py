@@ -96,13 +96,13 @@ def _truncate(
     end: Json = "...",
     leeway: Json = 5,
 ) -> str:
-    text, end, length = _text(run, value), _text(run, end), whole(length)
-    if length < len(end):
-        raise expected(f"a length of at least {len(end)}", length)
-    if len(text) <= length + whole(leeway):
+    text, mark, size = _text(run, value), _text(run, end), whole(length)
+    if size < len(mark):
+        raise expected(f"a length of at least {len(mark)}", length)
+    if len(text) <= size + whole(leeway):
         return text
-    kept = text[: length - len(end)]
-    return (kept if killwords else kept.rsplit(" ", 1)[0]) + end
+    kept = text[: size - len(mark)]
+    return (kept if killwords else kept.rsplit(" ", 1)[0]) + mark
 
 
 @FILTERS.add("format", "Fill `%s`, `%05d`, `%.2f` or `%(name)s` placeholders.", cost=10)

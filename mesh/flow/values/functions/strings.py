@@ -51,7 +51,7 @@ def _split(run: Run, text: Json, separator: Json) -> list[str]:
 @function("string.charAt", "The character at a position (default 0), or `''`.", cost=6)
 def _char_at(run: Run, text: Json, position: Json) -> str:
     index = to_integer(run, position)
-    return _unread(text)[index : index + 1] if index >= 0 else _unread(text)[:0]
+    return _unread(text)[max(0, index) : max(0, index + 1)]
 
 
 @function("string.includes", "Whether `part` occurs at or after `start`.", cost=8)
