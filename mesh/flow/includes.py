@@ -118,7 +118,7 @@ class _Writer:
         reference = _target(node)
         if reference is None or _points_into(reference, schema.root):
             return _rebuilt(node, written)
-        found = self._follow(reference, ())
+        found = self._follow(reference, (), schema.root)
         if id(found) in schema.including:
             steps = (
                 step.replace("~", "~0").replace("/", "~1") for step in schema.including[id(found)]
@@ -140,12 +140,14 @@ class _Writer:
             return replace(part, key_position=node.key_position)
         return _rebuilt(node, written | {"allOf": Node([*all_of, part], node.position)})
 
-    def _follow(self, reference: Node, including: tuple[int, ...]) -> Node:
+    def _follow(
+        self, reference: Node, including: tuple[int, ...], schema: Node | None = None
+    ) -> Node:
         asked = (reference.position.file, str(reference.value).partition("#")[0])
         if asked in self._unreadable:
             return broken(reference.position)
         try:
-            found = self._find(reference, asked)
+            found = self._find(reference, asked, schema)
             if id(found) in including:
                 fix = "Only a schema may refer to itself. To repeat steps, use a cycle."
                 refuse(reference.position, f"$ref {reference.value} leads back to itself", fix)
@@ -156,15 +158,18 @@ class _Writer:
             return broken(reference.position)
         return found
 
-    def _find(self, reference: Node, asked: tuple[str, str]) -> Node:
+    def _find(self, reference: Node, asked: tuple[str, str], schema: Node | None) -> Node:
         holder, file = asked
+        steps = _steps(str(reference.value).partition("#")[2])
         if file:
             self._unreadable.add(asked)
             node = self._files.include(unquote(file), reference.position)
             self._unreadable.remove(asked)
         else:
             node = self._files.trees.get(holder, self._document)
-        for step in _steps(str(reference.value).partition("#")[2]):
+            if schema and steps and steps[0] in entries(schema).keys() - entries(node).keys():
+                node = schema
+        for step in steps:
             if is_broken(node):
                 break
             members = _members(node)

@@ -62,8 +62,8 @@ def load_flow(source: Source) -> Flow:
     files = Files(problems)
     try:
         document = write_out(_read(source, files, problems), files, problems)
+        _check_size(get(document, "app") or document)
         app = _check_grammar(document, problems)
-        _check_size(app)
         graphs = compile_graphs(app, problems)
         check_graphs(app, graphs, problems)
     except FlowError as error:

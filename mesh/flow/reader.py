@@ -75,6 +75,8 @@ def _explain(error: Any, lines: list[str], file: str) -> tuple[Position, str, st
     fix = None
     if "'@'" in error.problem:
         fix = "Put text that starts with @ in quotes, as in '@pipe'."
+    elif any("\xa0" in each for each in lines[max(mark.line - 1, 0) : mark.line + 1]):
+        fix = "There is a no-break space on this line or the one above. Use an ordinary space."
     elif "{{" in unquoted:
         fix = "Put text that holds {{ }} in quotes."
     elif "mapping values" in error.problem:

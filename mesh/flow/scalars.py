@@ -75,6 +75,14 @@ def _likely_time_zone(value: Json) -> str:
     return f"Did you mean '{cities.get(meant, meant)}'?" if meant else "Write Europe/Paris or UTC."
 
 
+def _is_instant(value: Json) -> bool:
+    try:
+        instant_ms(value)
+    except ValueError:
+        return False
+    return True
+
+
 def _is_retry_count(value: Json) -> bool:
     count = value[0] if isinstance(value, list) and 1 <= len(value) <= 2 else value
     return type(count) is int and 0 <= count < MAX_ATTEMPTS
@@ -127,7 +135,8 @@ TIMEOUT = Scalar("a duration above zero", DURATION.json_schema, lambda v: durati
 INSTANT = Scalar(
     "an ISO 8601 instant",
     {"type": "string", "examples": ["2030-01-31T09:00:00Z"]},
-    lambda value: instant_ms(value) is not None,
+    _is_instant,
+    lambda value: "Write one such as 2030-01-31T09:00:00Z.",
 )
 CODE = Scalar(
     "a code from 100 to 999",

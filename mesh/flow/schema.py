@@ -33,7 +33,7 @@ class JsonSchema:
     def normalised(self) -> Json:
         """The document in standard JSON Schema."""
         document = copy.deepcopy(self.document)
-        # Innermost last, so that a `required: true` is seen by its parent before it is dropped.
+        # Parents come first, so each sees a child's `required: true` before it is dropped.
         for _, part in list(subschemas(document)):
             _normalise(part)
         return document

@@ -60,6 +60,7 @@ def lay_out(
 
     cycles = {cycle: loop for cycle, loop in ancestors.items() if loop in always[cycle]}
     loops = set(cycles.values())
+    cycles_of = {loop: [cycle for cycle in cycles if cycles[cycle] == loop] for loop in loops}
     inside = {
         name: max(always[name] & loops, key=depth.__getitem__, default=None) for name in order
     }
@@ -94,14 +95,13 @@ def lay_out(
         within = {name for name in order if loop is None or loop in always[name]}
         members = (before[join] | {c for c in cycles if cycles[c] in before[join]}) & within
         kept = set(members)
-        while strays := {
-            name
-            for name in kept
-            if not (kept | {join}).issuperset(
-                [cycles[name]] if name in cycles else successors[name]
-            )
-        }:
-            kept -= strays
+        unsure = list(members)
+        while unsure:
+            name = unsure.pop()
+            onward = [cycles[name]] if name in cycles else successors[name]
+            if name in kept and any(each != join and each not in kept for each in onward):
+                kept.remove(name)
+                unsure += sources[name] + cycles_of.get(name, [])
         return kept
 
     only_to = {join: leading_only_to(join) for join in any_joins if join in joins}

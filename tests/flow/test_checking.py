@@ -150,6 +150,11 @@ ERRORS = {
     "job field": (then_reads(reader("1"), "{{ job.data.y }}"), "no field 'y'"),
     "loop field": (loop("{{ a.output.data.m }}", "{n: 1}"), "no field 'm'"),
     "schema type": (flow_text(more="input: {schema: {properties: {a: {type: int}}}}"), "'integer'"),
+    "schema pointer": (
+        flow_text(more="input: {schema: {$ref: '#/$defs/lime', $defs: {line: {}}}}"),
+        "Did you mean 'line'?",
+    ),
+    "schema shorthand": (flow_text(more="input: {schema: {items: string}}"), "{type: string}"),
     "schema pattern": (flow_text(more="input: {schema: {pattern: '(?=a)'}}"), "linear time"),
     "schedule data": (
         flow_text(more="input: {schema: {required: [a]}}\nschedule: {cron: 0 * * * *}"),

@@ -120,6 +120,7 @@ def test_a_tab_is_named():
     [
         ("# nothing\n", "empty"),
         (f"{SAMPLE}---\n{SAMPLE}", "second YAML document"),
+        ("app:\n  id:\xa0a\n  version: 1\n", "no-break space"),
         ("- a\n", "must be a map"),
         ("no-such-flow.yaml", "there is no file"),
         (".", "not a regular file"),
@@ -131,10 +132,21 @@ def test_a_tab_is_named():
             "past the limit",
         ),
     ],
-    ids=["empty", "two", "list", "absent", "folder", "number", "large", "many", "aliases"],
+    ids=[
+        "empty",
+        "two",
+        "no-break",
+        "list",
+        "absent",
+        "folder",
+        "number",
+        "large",
+        "many",
+        "aliases",
+    ],
 )
 def test_a_source_that_is_no_flow_is_refused(source, words):
-    assert words in problems_of(source)[0].message
+    assert words in str(problems_of(source)[0])
 
 
 def test_a_dict_has_paths_for_positions_and_must_be_json():

@@ -70,6 +70,8 @@ def _defect(node: Node) -> Problem | None:
     if path and path[-1] == "type" and isinstance(found.value, str):
         cause = f"there is no type '{found.value}'"
         fix = suggest(_TYPE_NAMES.get(found.value, found.value), _TYPES, "types")
+    elif found.value in _TYPES:
+        fix = f"Write {{type: {found.value}}}."
     elif "regex" in cause:
         fix = "Patterns run in linear time, so they have no look-around or back-references."
     return Problem(found.position, f"this is not a valid schema: {cause}", fix)
