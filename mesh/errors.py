@@ -130,3 +130,11 @@ class PermissionDenied(ServerError):
 
 class NewerFormat(MeshError):
     """Stored data was written by a newer mesh. It is left untouched."""
+
+
+class NoWorker(MeshError):
+    """No worker serves the topic of a call, or none has room for it."""
+
+
+class Restart(MeshError):
+    """Raise it in a handler to restart the workers' lifespan. The task spends no attempt."""

@@ -72,6 +72,15 @@ def decode_object(raw: bytes, what: str, *, allowance: int = 0) -> Object:
     return value
 
 
+def require_finite(value: object, what: str, path: str = "") -> None:
+    """Look for NaN and Infinity alone, in data that is not JSON yet."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InvalidData(f"{what} holds {json.dumps(value)}, which is not JSON, at {path[1:]}")
+    if isinstance(value, dict | list | tuple):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            require_finite(child, what, f"{path}.{key}")
+
+
 def _check_size(raw: bytes, what: str, allowance: int = 0) -> None:
     if len(raw) > MAX_VALUE_BYTES + allowance:
         raise InvalidData(
