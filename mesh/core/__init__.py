@@ -1,0 +1,1 @@
+"""Pure state machines: (state, message, time) -> (change, effects). No I/O, clock or chance."""

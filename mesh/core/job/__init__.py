@@ -1,0 +1,1 @@
+"""The job machine: runs one job of one graph."""

@@ -1,0 +1,189 @@
+"""Attempts: the tasks and child jobs of worker and await activities, and their retries."""
+
+from mesh.core.job.admission import admit
+from mesh.core.job.events import result_for
+from mesh.core.job.job import Job
+from mesh.core.job.rows import FINISHED, POISONED, UNDO_SUFFIX, Outcome, Step, failure, key_of
+from mesh.core.job.scope import (
+    chance,
+    read,
+    read_object,
+    read_time,
+    read_topic,
+    require_fit,
+    scope_of,
+)
+from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
+from mesh.core.keys import digest
+from mesh.core.state import State
+from mesh.core.turn import Effect
+from mesh.errors import InvalidData, UnknownTopic
+from mesh.flow.model import Activity, Flow, Retry
+from mesh.flow.values.base import ExpressionError
+from mesh.jsondata import Object
+from mesh.limits import MAX_CHILD_DEPTH
+
+_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error")
+
+
+def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None:
+    """Work out the request and make the first attempt. Gives the error if that cannot be done."""
+    scope = scope_of(job, branch)
+    try:
+        step: Step = {
+            **branch,
+            "topic": read_topic(activity.topic, scope),
+            "input": read_object(activity.input, scope),
+            "retries": 0,
+        }
+        require_fit(activity.input_schema, step["input"], f"the input of {activity.id}")
+        if activity.timeout is not None and (timeout := read_time(activity.timeout, scope)):
+            step["timeout_ms"] = timeout
+        if activity.awaited is not None and read(activity.awaited, scope) is False:
+            step["detached"] = True
+    except ExpressionError as error:
+        return failure(422, str(error))
+    finally:
+        job.work += scope.work
+    return attempt(job, step)
+
+
+def attempt(job: Job, step: Step) -> Outcome | None:
+    """Send the step's request. `step` must be the caller's own copy."""
+    gid, key = job.head["gid"], key_of(step)
+    fields: Object = {"topic": step["topic"], "input": step["input"]}
+    if "began" in step:
+        fields["delayed_since"] = step["began"]
+    step["began"] = job.turn.now
+    if "guid" not in step:
+        step["guid"] = digest(gid, key)
+    if job.activity(step).type == "await" and "undo" not in step:
+        step["kind"] = "child"
+        if refusal := _start_child(job, step):
+            return refusal
+        fields["child"] = step["child"][0]
+    else:
+        step["kind"] = "task"
+        job.turn.effect("task", step=key, gid=gid, retries=step["retries"])
+    job.note("started", step, **fields)
+    if "timeout_ms" in step:
+        start_timer(job, step, job.turn.now + step["timeout_ms"])
+    put_step(job, step)
+    return None
+
+
+def _start_child(job: Job, step: Step) -> Outcome | None:
+    head, turn = job.head, job.turn
+    awaited = not step.get("detached")
+    depth = head.get("depth", 0) + 1 if awaited else 0
+    if depth > MAX_CHILD_DEPTH:
+        return failure(422, f"awaited jobs nest deeper than {MAX_CHILD_DEPTH} levels")
+    parent = {
+        "guid": step["guid"],
+        "jid": head["id"],
+        "gid": head["gid"],
+        "aid": step["activity"],
+        "dad": step["address"],
+        "try": step["retries"],
+        "await": awaited,
+    }
+    try:
+        start = admit(
+            job.flow if awaited else turn.flow(turn.active_version),
+            step["topic"],
+            step["input"],
+            digest(head["gid"], key_of(step), step["retries"]),
+            turn.now,
+            parent=parent,
+            depth=depth,
+            config=head.get("config"),
+            trace=head.get("trace"),
+        )
+    except UnknownTopic as error:
+        return failure(500, str(error))
+    except InvalidData as error:
+        return failure(422, str(error))
+    step["child"] = [start["id"], start["life"]]
+    refused = result_for(parent, "error", 409, {"message": f"Duplicate job: {start['id']}"})
+    turn.effect("start", start=start, refused=refused)
+    return None
+
+
+def retry_policy(activity: Activity, step: Step) -> Retry | None:
+    return activity.undo.retry if activity.undo and "undo" in step else activity.retry
+
+
+def retry_later(job: Job, step: Step, outcome: Outcome) -> bool:
+    """Schedule the next attempt, if the policy allows one."""
+    policy = retry_policy(job.activity(step), step)
+    retries = step["retries"]
+    if (
+        policy is None
+        or outcome.code == POISONED
+        or retries + 1 >= policy.attempts.get(outcome.code, 0)
+    ):
+        return False
+    try:
+        delay = min(policy.delay_ms * policy.factor**retries, policy.max_delay_ms)
+    except OverflowError:
+        delay = policy.max_delay_ms
+    luck = int.from_bytes(chance(f"{step['guid']}/{retries}", 4)) / 2**32
+    delay = min(delay * (1 + policy.jitter * (2 * luck - 1)), policy.max_delay_ms)
+    at = job.turn.now + round(delay)
+
+    stop_timer(job, step)
+    job.note_outcome(step, outcome, retry_at=at)
+    waiting = next_attempt(step)
+    waiting["kind"], waiting["retries"] = "delay", retries + 1
+    waiting["began"] = job.turn.now
+    waiting["error"] = {"code": outcome.code, "attempts": policy.attempts[outcome.code]}
+    start_timer(job, waiting, at)
+    put_step(job, waiting)
+    return True
+
+
+def next_attempt(step: Step) -> Step:
+    return {name: value for name, value in step.items() if name not in _ATTEMPT_FIELDS}  # type: ignore[return-value]
+
+
+def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | None:
+    """The priority and envelope of a `task` effect; None if nobody needs its answer any more."""
+    head = state.head
+    step: Step | None = state.get("steps", effect["step"])
+    if not (
+        step is not None
+        and effect["gid"] == head["gid"]
+        and step["kind"] == "task"
+        and step["retries"] == effect["retries"]
+    ):
+        step = state.get("late", attempt_id(effect["gid"], effect["step"], effect["retries"]))
+        if step is None:
+            return None
+    graph = flow.graphs[head["topic"]]
+    activity = graph.activities[step["activity"].partition(":")[0]]
+    metadata = {
+        "guid": step["guid"],
+        "aid": step["activity"],
+        "jid": head["id"],
+        "gid": effect["gid"],
+        "dad": step["address"],
+        "topic": step["topic"],
+        "wfn": head["topic"],
+        "try": step["retries"],
+    }
+    if "wakes" in step:
+        metadata["deadline"] = step["wakes"]
+    if "trace" in head:
+        parent = head["trace"]["traceparent"]
+        metadata["trc"], metadata["spn"] = parent[3:35], parent[36:52]
+    envelope = {"type": "worker", "metadata": metadata, "data": step["input"]}
+    if (policy := retry_policy(activity, step)) is not None:
+        envelope["policies"] = {"retry": policy.policy}
+    return activity.priority or graph.priority, envelope
+
+
+def wants_task(head: Object, metadata: Object) -> bool:
+    """Whether the job still has a use for this task's work."""
+    if head.get("gid") != metadata.get("gid") or head["status"] in FINISHED:
+        return False
+    return "ending" not in head or metadata["aid"].endswith(UNDO_SUFFIX)

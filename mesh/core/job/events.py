@@ -1,0 +1,54 @@
+"""What a job tells the world: events, the jobs that they start, and results for its parent."""
+
+from mesh.core.job.admission import start_or_bury
+from mesh.core.job.job import Job
+from mesh.core.job.scope import job_metadata
+from mesh.core.keys import digest, job_key
+from mesh.jsondata import Json, Object
+
+
+def announce_early(job: Job, *, final: bool) -> None:
+    """`emit` and `persist`. The job's ending says the same if it comes now."""
+    if job.ready or job.state.rows("steps") or job.state.rows("parked"):
+        publish_event(job)
+        data = dict(job.state.rows("data"))
+        if final:
+            answer_parent(job, "success", 200, data)
+        else:
+            answer_parent(job, "pending", 202, data, id=f"{job.head['gid']}-{job.state.count()}")
+
+
+def publish_event(job: Job) -> None:
+    topic = job.graph.publishes
+    if topic is None:
+        return
+    head, turn = job.head, job.turn
+    guid = f"{head['gid']}-{job.state.count()}"
+    data = dict(job.state.rows("data"))
+    metadata = job_metadata(head, job.flow.app, job.graph.trigger) | {"guid": guid}
+    turn.effect("event", topic=topic, body={"metadata": metadata, "data": data})
+    active = turn.flow(turn.active_version)
+    for graph in active.graphs.values():
+        if graph.after and graph.after.topic == topic and head["status"] in graph.after.statuses:
+            life = digest(guid, graph.topic)
+            start_or_bury(turn, active, graph.topic, data, life, trace=head.get("trace"))
+
+
+def answer_parent(job: Job, status: str, code: int, data: Object, **fields: Json) -> None:
+    parent = job.head.get("parent")
+    if parent is None or job.head.get("answered"):
+        return
+    if status != "pending":
+        job.head["answered"] = True
+    job.turn.effect("send", message=result_for(parent, status, code, data) | fields)
+
+
+def result_for(parent: Object, status: str, code: int, data: Object) -> Object:
+    return {
+        "type": "result",
+        "to": job_key(parent["jid"]),
+        "metadata": parent,
+        "status": status,
+        "code": code,
+        "data": data,
+    }

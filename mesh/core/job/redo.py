@@ -1,0 +1,82 @@
+"""When a job is retried, the steps that were undone are done again first, oldest first.
+
+Each repeats its request. The new result takes the old one's place and runs the job maps, but
+fires no transition: the branches that followed it are kept.
+"""
+
+from mesh.core.job.attempts import attempt
+from mesh.core.job.job import Job
+from mesh.core.job.rows import Outcome, Step, failure, key_of
+from mesh.core.job.scope import StepScope
+from mesh.core.job.steps import close_step
+from mesh.core.job.transitions import merge_job_data
+from mesh.core.job.undo import push_entry
+from mesh.flow.values.base import ExpressionError
+from mesh.jsondata import Object
+
+
+def redo_next(job: Job) -> bool:
+    """Begin the next step to do again. False when none is left."""
+    while position := job.head.get("redos"):
+        entry = job.state.get("redos", str(position))
+        if "cell" in entry:
+            step: Step = entry["request"] | {
+                "activity": entry["activity"],
+                "address": entry["address"],
+                "sees": entry["sees"],
+                "redo": position,
+                "retries": 0,
+            }
+            if refused := attempt(job, step):
+                record_redo(job, step, refused)
+            return True
+        # Its activity had not settled, so it begins again anyway, but without this result.
+        _forget_item(job, entry)
+        job.state.pop("redos", str(position))
+        job.head["redos"] -= 1
+    return False
+
+
+def _forget_item(job: Job, entry: Object) -> None:
+    for key, branch in job.state.rows("parked").items():
+        if "kept" in branch and key_of(branch) == entry.get("each"):
+            job.state.put("parked", key, {name: branch[name] for name in branch if name != "kept"})
+            return
+
+
+def record_redo(job: Job, step: Step, outcome: Outcome) -> None:
+    close_step(job, step)
+    if outcome.error is None:
+        entry = job.state.pop("redos", str(step["redo"]))
+        job.head["redos"] -= 1
+        try:
+            _replace_result(job, entry, outcome.data)
+        except ExpressionError as error:
+            outcome = failure(422, str(error))
+    job.note_outcome(step, outcome)
+    if outcome.error is not None:
+        job.stop("failed", {**outcome.error, "activity": step["activity"]})
+
+
+def _replace_result(job: Job, entry: Object, data: Object) -> None:
+    state, activity = job.state, job.graph.activities[entry["activity"]]
+    cell = state.get("cells", str(entry["cell"]))
+    item = (entry["index"], entry["item"]) if "each" in entry else None
+    again = {name: entry[name] for name in entry if name not in ("task", "error")}
+    push_entry(job, again, StepScope(job, activity, entry["sees"], {**cell, "data": data}, item))
+    if item is not None:
+        # Results gather beside the cell until the last item is back, to copy the list only once.
+        state.put("results", f"{entry['each']}#{entry['index']}", {"data": data})
+        following = state.get("redos", str(job.head["redos"]))
+        if following is not None and following.get("cell") == entry["cell"]:
+            return
+        results = [
+            (state.pop("results", f"{entry['each']}#{index}") or {"data": old})["data"]
+            for index, old in enumerate(cell["data"]["results"])
+        ]
+        data = {**cell["data"], "results": results}
+    cell = {**cell, "data": data}
+    state.put("cells", str(entry["cell"]), cell)
+    if activity.job is not None and "error" not in cell:
+        scope = StepScope(job, activity, entry["sees"], cell)
+        merge_job_data(job, activity.job.leaves(scope, skip_missing=False))

@@ -1,0 +1,108 @@
+"""What a job stores.
+
+start    `input`: the start data         joins    a `Join` per join and round that is still open
+data     job data, by top-level key      items    the list of each running `each`
+steps    a `Step` per open activity run  results  the results of its items so far
+parked   branches that may not go on     undos    successes to undo, by position in a stack
+cells    outputs that a branch can see   late     abandoned attempts whose success needs undoing
+"""
+
+from typing import Literal, NamedTuple, TypedDict
+
+from mesh.jsondata import Json, Object
+
+FINISHED = frozenset({"completed", "failed", "interrupted"})
+UNDO_SUFFIX = ":undo"
+POISONED = 599
+"""The code of a task that kept killing its workers. It is never retried."""
+MAX_ERROR_CHARACTERS = 8000
+
+
+class Step(TypedDict, total=False):
+    """A branch at an activity. It has a `kind` once the activity has begun and must wait."""
+
+    activity: str
+    address: str
+    sees: dict[str, int]
+    """Activity id -> its cell on this branch; `#<loop>` -> the cell that counts its firings."""
+    kind: Literal["task", "child", "delay", "hook", "each"]
+    began: int
+    fired: int
+    """Pending results so far."""
+    timer: str
+    wakes: int
+    again: Object
+    """On the way back to a loop: the cycle's input."""
+    resume: str
+    """Not a branch, but a reminder to go on with the open step of this key."""
+    # Tasks and children
+    topic: str
+    input: Object
+    guid: str
+    retries: int
+    timeout_ms: int
+    child: list[str]
+    """Its job id and life."""
+    detached: bool
+    undo: int
+    redo: int
+    # Hooks
+    times_out: bool
+    mailboxes: dict[str, Object]
+    # `each`, and its items
+    started: int
+    running: int
+    failures: int
+    error: Object
+    kept: Object
+    """Its items and their results, when the job stopped."""
+    parent: str
+    index: int
+
+
+class Join(TypedDict, total=False):
+    activity: str
+    round: str
+    """The address of its loop's round."""
+    open: int
+    sees: dict[str, int]
+    address: str
+    """Of the deepest arrival, if there was one."""
+    done: bool
+
+
+class Outcome(NamedTuple):
+    status: str
+    code: int
+    data: Object
+    error: Object | None = None
+    span: str | None = None
+    """The id of the span in which a worker traced the attempt."""
+
+
+def key_of(step: Step) -> str:
+    return step["activity"] + step["address"]
+
+
+def success(data: Object) -> Outcome:
+    return Outcome("success", 200, data)
+
+
+def failure(code: int, message: str, **details: Json) -> Outcome:
+    error = {"code": code, "message": message[:MAX_ERROR_CHARACTERS]}
+    error.update((name, value) for name, value in details.items() if value)
+    return Outcome("error", code, {}, error)
+
+
+def outcome_of(status: str, code: int, data: Object, stack: str | None = None) -> Outcome:
+    """What a reply or signal means. An error keeps only its message, stack and `error` object."""
+    if status != "error":
+        return Outcome(status, 202 if status == "pending" else code, data)
+    code = 500 if code == 200 else code
+    message, stack = data.get("message"), stack or data.get("stack")
+    return failure(
+        code,
+        message if isinstance(message, str) else f"error {code}",
+        stack=stack[-MAX_ERROR_CHARACTERS:] if isinstance(stack, str) else None,
+        error=data.get("error"),
+    )

@@ -1,0 +1,110 @@
+"""From a start message to a running trigger."""
+
+from contextlib import suppress
+
+from mesh.core.job import joins
+from mesh.core.job.admission import gives_way
+from mesh.core.job.ending import park, unpark
+from mesh.core.job.events import answer_parent
+from mesh.core.job.job import Job
+from mesh.core.job.scope import StepScope, compact_time, read_time
+from mesh.core.job.signalling import measure
+from mesh.core.job.transitions import merge_job_data
+from mesh.core.turn import Message, Turn
+from mesh.flow.values.base import ExpressionError
+
+_COPIED = ("parent", "depth", "trace", "lane", "schedule", "tick")
+_LIVES_KEPT = 8
+_OUTLIVES_A_JOB = ("seen", "outbox")
+
+
+def create(turn: Turn, start: Message) -> Job | None:
+    """Make the job, unless this start is a repeat or lost its id to another."""
+    state, old = turn.state, turn.state.head
+    if old:
+        if start.get("replaces") != old["life"]:
+            return None
+        if not gives_way(old, start, max(turn.now, old.get("expires", 0))):
+            return None
+        for table in [name for name in state.tables if name not in _OUTLIVES_A_JOB]:
+            state.clear(table)
+    graph = turn.flow(start["version"]).graphs[start["topic"]]
+    state.head = {
+        "id": start["id"],
+        "life": start["life"],
+        "gid": start["life"],
+        "topic": start["topic"],
+        "version": start["version"],
+        "status": "running",
+        "created": start["at"],
+        "active": {},
+        "events": 0,
+        "effects": old.get("effects", 0),
+    }
+    state.head.update((name, start[name]) for name in _COPIED if name in start)
+    if old:
+        # A start that is sent again must know that it has run, even if its id has moved on.
+        state.head["earlier_lives"] = [*old.get("earlier_lives", ()), old["life"]][-_LIVES_KEPT:]
+    if config := graph.config | start.get("config", {}):
+        state.head["config"] = config
+    state.put("start", "input", start["data"])
+
+    job = Job(turn)
+    job.note("job_started", topic=graph.topic, version=start["version"], input=start["data"])
+    if "parent" in start and not start["parent"]["await"]:
+        stamp = compact_time(start["at"])
+        answer_parent(job, "success", 200, {"job_id": start["id"], "jc": stamp, "ju": stamp})
+    joins.add_branch(job, {"activity": graph.trigger, "address": ",0", "sees": {}})
+    ask_admission(job)
+    return job
+
+
+def ask_admission(job: Job) -> None:
+    """Let the ready branches run, or park them until the job's concurrency key is granted."""
+    concurrency = job.graph.concurrency
+    if concurrency is None or "lane" not in job.head:
+        _admit(job)
+        return
+    job.head["queued"] = True
+    park(job, list(job.ready))
+    job.ready.clear()
+    job.turn.send(
+        job.head["lane"]["to"],
+        "acquire",
+        member=job.head["gid"],
+        job=job.turn.key,
+        limit=concurrency.limit,
+        ticket=job.turn.carrier,
+    )
+
+
+def granted(job: Job, message: Message) -> None:
+    if message["member"] == job.head["gid"] and job.head.pop("queued", None):
+        job.note("job_admitted")
+        unpark(job)
+        _admit(job)
+
+
+def _admit(job: Job) -> None:
+    graph = job.graph
+    try:
+        measure(job)
+        if graph.expire is None and graph.timeout is None:
+            return
+        scope = StepScope(job, graph.activities[graph.trigger], {})
+        if (expire_ms := read_time(graph.expire, scope)) is not None:
+            job.head["expire_ms"] = expire_ms
+        if timeout := read_time(graph.timeout, scope):
+            job.head["timer"] = job.turn.set_timer(job.head["gid"], job.turn.now + timeout)
+    except ExpressionError as error:
+        job.stop("failed", {"code": 422, "message": str(error)})
+
+
+def preview(turn: Turn, start: Message) -> None:
+    """The state that a start is about to give, as far as the trigger's job maps."""
+    job = create(turn, start)
+    assert job is not None
+    trigger = job.graph.activities[job.graph.trigger]
+    if trigger.job is not None and not job.head.get("queued"):
+        with suppress(ExpressionError):
+            merge_job_data(job, trigger.job.leaves(StepScope(job, trigger, {}), skip_missing=False))

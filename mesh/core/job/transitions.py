@@ -1,0 +1,180 @@
+"""What follows an activity's result: output maps, job maps, then conditions and new branches."""
+
+from mesh.core.job import joins
+from mesh.core.job.events import announce_early
+from mesh.core.job.job import Job
+from mesh.core.job.rows import Outcome, Step, failure
+from mesh.core.job.scope import StepScope, read, read_object, require_fit
+from mesh.core.job.steps import close_step, put_step, restartable
+from mesh.flow.model import Activity, Transition
+from mesh.flow.values.base import MISSING, ExpressionError, Maps
+from mesh.jsondata import Json, Object
+
+_MAPS_ITS_OUTPUT = frozenset({"hook", "signal", "interrupt"})
+
+
+def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
+    """Give a branch its activity's result. Returns the number of the cell that holds it."""
+    activity = job.activity(step)
+    pending = outcome.status == "pending"
+    cell["address"], cell["at"] = step["address"], job.turn.now
+    if activity.type != "trigger" or "again" in step:
+        cell["data"] = outcome.data
+    if "topic" in step:
+        cell["topic"] = step["topic"]
+    scope = StepScope(job, activity, step["sees"], cell)
+    if outcome.error is None:
+        outcome = _run_maps(job, step, activity, outcome, scope)
+        pending = pending and outcome.error is None
+    if outcome.error is not None:
+        cell["error"] = outcome.error
+    _note(job, step, activity, outcome, scope)
+    number = job.new_cell(cell)
+    if not pending:
+        close_step(job, step)
+
+    try:
+        chosen = _choose(activity.transitions, outcome, scope)
+        emits = activity.emit is not None and read(activity.emit, scope) is True
+        persists = activity.persist is not None and read(activity.persist, scope) is True
+    except ExpressionError as error:
+        close_step(job, step)
+        job.fail_at(restartable(job, step), failure(422, str(error)))
+        return number
+    job.work += scope.work
+    if outcome.error is not None and not chosen:
+        job.fail_at(restartable(job, step), outcome)
+        return number
+
+    _branch_out(job, step, activity, chosen, {**step["sees"], activity.id: number}, pending)
+    if (emits or persists) and outcome.error is None:
+        announce_early(job, final=persists and not pending)
+    return number
+
+
+def _run_maps(
+    job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope
+) -> Outcome:
+    assert scope.own is not None
+    pending = outcome.status == "pending"
+    try:
+        if activity.type in _MAPS_ITS_OUTPUT and "again" not in step:
+            if activity.output is not None:
+                scope.own["data"] = outcome.data | _evaluate(activity.output, scope, pending)
+                outcome = outcome._replace(data=scope.own["data"])
+            if activity.output is not None and not pending:
+                require_fit(activity.output_schema, outcome.data, f"the output of {activity.id}")
+        if activity.job is not None:
+            merge_job_data(job, activity.job.leaves(scope, skip_missing=pending))
+    except ExpressionError as error:
+        return failure(422, str(error))
+    return outcome
+
+
+def _evaluate(maps: Maps, scope: StepScope, skip_missing: bool) -> Object:
+    if not skip_missing:
+        return read_object(maps, scope)
+    data: Object = {}
+    for path, value in maps.leaves(scope, skip_missing=True):
+        data = _with_leaf(data, path, value)
+    return data
+
+
+def merge_job_data(job: Job, leaves: list[tuple[tuple[str, ...], Json]]) -> None:
+    state = job.state
+    for path, value in leaves:
+        if len(path) > 1:
+            value = _with_leaf(state.get("data", path[0]), path[1:], value)
+        state.put("data", path[0], value)
+
+
+def _with_leaf(tree: Json, path: tuple[str, ...], value: Json) -> Json:
+    if not path:
+        return value
+    old = tree if isinstance(tree, dict) else {}
+    return {**old, path[0]: _with_leaf(old.get(path[0]), path[1:], value)}
+
+
+def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope) -> None:
+    fields: Object = {}
+    if activity.type == "trigger" and outcome.error is None:
+        # The start data is in the first event already.
+        outcome = outcome._replace(data={})
+    if scope.own is not None and "hook" in scope.own and "mailboxes" in step:
+        fields["payload"] = scope.own["hook"]
+    if activity.telemetry is not None:
+        try:
+            fields["telemetry"] = _evaluate(activity.telemetry, scope, True)
+        except ExpressionError as error:
+            # Watching a job must not change how it ends.
+            fields["telemetry"] = {"error": str(error)}
+    job.note_outcome(step, outcome, **fields)
+
+
+def _choose(
+    transitions: tuple[Transition, ...], outcome: Outcome, scope: StepScope
+) -> list[Transition]:
+    chosen = [each for each in transitions if not each.otherwise and _fires(each, outcome, scope)]
+    return chosen or [
+        each for each in transitions if each.otherwise and _fires(each, outcome, scope)
+    ]
+
+
+def _fires(transition: Transition, outcome: Outcome, scope: StepScope) -> bool:
+    if outcome.status == "pending":
+        accepted = transition.on_pending
+    else:
+        by_status = transition.on_success if outcome.error is None else transition.on_error
+        accepted = by_status or outcome.code in transition.codes
+    if not accepted:
+        return False
+    if transition.match:
+        holds = (_same(wanted, value.evaluate(scope)) for wanted, value in transition.match)
+        if not (any(holds) if transition.match_any else all(holds)):
+            return False
+    if transition.when is None:
+        return True
+    truth = transition.when.evaluate(scope)
+    return truth is not MISSING and bool(truth)
+
+
+def _same(one: Json, other: Json) -> bool:
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _branch_out(
+    job: Job,
+    step: Step,
+    activity: Activity,
+    chosen: list[Transition],
+    sees: dict[str, int],
+    pending: bool,
+) -> None:
+    firing = step.get("fired", 0)
+    if activity.place.is_loop:
+        firing, step = _count_firing(job, step, sees)
+    address = f"{step['address'][:-1]}{firing},0"
+    touched = []
+    for transition in chosen:
+        branch: Step = {"activity": transition.to, "address": address, "sees": sees}
+        if job.graph.activities[transition.to].place.is_join:
+            touched.append(joins.arrive(job, branch))
+        else:
+            joins.add_branch(job, branch)
+    if pending:
+        put_step(job, {**step, "fired": firing + 1})
+    elif activity.place.next_joins:
+        touched += joins.release(job, activity, step["address"], sees)
+    if touched:
+        joins.resolve(job, touched)
+
+
+def _count_firing(job: Job, step: Step, sees: dict[str, int]) -> tuple[int, Step]:
+    """A loop's firings share a counter, since two branches of one round may both cycle."""
+    name = "#" + step["activity"]
+    if name not in sees:
+        sees[name] = job.new_cell({"firings": 1})
+        return 0, {**step, "sees": {**step["sees"], name: sees[name]}}
+    firing = job.state.get("cells", str(sees[name]))["firings"]
+    job.state.put("cells", str(sees[name]), {"firings": firing + 1})
+    return firing, step
