@@ -1,0 +1,114 @@
+"""The streams, subjects and consumers of one app."""
+
+from zlib import crc32
+
+from mesh.transport.port import ConsumerSpec, StreamSpec
+
+DEFAULT_SHARDS = 4
+EVENT_SECONDS = 7 * 86_400
+NOTE_SECONDS = 86_400
+
+
+def app_of_stream(name: str) -> str | None:
+    is_catalog = name.startswith("MESH_") and name.endswith("_META")
+    return name[len("MESH_") : -len("_META")] if is_catalog else None
+
+
+class Layout:
+    def __init__(self, app: str, shards: int = DEFAULT_SHARDS) -> None:
+        self.app, self.shards = app, shards
+        self.root = root = f"mesh.{app}"
+        self.queue, self.tasks, self.events, self.dead, self.meta = (
+            f"MESH_{app}_{name}" for name in ("QUEUE", "TASKS", "EVENTS", "DEAD", "META")
+        )
+        self.notes = f"MESH_{app}_NOTES"
+        self.reply, self.step = f"{root}.reply", f"{root}.step"
+        self.catalog, self.horizon = f"{root}.meta.catalog", f"{root}.meta.horizon"
+        self.changed, self.status = f"{root}.changed", f"{root}.status"
+        self.router = ConsumerSpec(self.queue, "router", f"{root}.>")
+
+    def streams(self, replicas: int | None = None) -> list[StreamSpec]:
+        root = self.root
+        carriers = [f"{root}.start.>", f"{root}.signal.>", f"{root}.slot.*", self.reply, self.step]
+        return [
+            StreamSpec(self.queue, [*carriers, self.timer("*")], True, True, replicas=replicas),
+            StreamSpec(self.tasks, [f"{root}.task.>"], work_queue=True, replicas=replicas),
+            StreamSpec(
+                self.events,
+                [f"{root}.event.>", self.event_parts],
+                max_age_seconds=EVENT_SECONDS,
+                replicas=replicas,
+            ),
+            StreamSpec(self.dead, [f"{root}.dead.>"], replicas=replicas),
+            StreamSpec(self.meta, [f"{root}.meta.>"], latest_only=True, replicas=replicas),
+            StreamSpec(
+                self.notes,
+                [f"{root}.note.>"],
+                latest_only=True,
+                max_age_seconds=NOTE_SECONDS,
+                replicas=replicas,
+            ),
+            *(
+                StreamSpec(
+                    self.journal_stream(shard), [f"{root}.journal.{shard}.>"], replicas=replicas
+                )
+                for shard in range(self.shards)
+            ),
+        ]
+
+    def journal_stream(self, shard: int) -> str:
+        return f"MESH_{self.app}_JOURNAL{shard}"
+
+    def journal(self, key: str) -> tuple[str, str]:
+        """A machine's stream, and the prefix of its subjects: `log.record`, `log.part`, `value`."""
+        shard = crc32(key.encode()) % self.shards
+        return self.journal_stream(shard), f"{self.root}.journal.{shard}.{key}"
+
+    def values(self, key: str) -> tuple[str, str]:
+        """Where the parts of large messages for a machine go, so that they expire with it."""
+        stream, prefix = self.journal(key)
+        return stream, f"{prefix}.value"
+
+    @property
+    def event_parts(self) -> str:
+        return f"{self.root}.part.event"
+
+    def timer(self, identity: str) -> str:
+        # Outside the router's filter, because a consumer's acknowledgement would delete a timer.
+        return f"mesh._timer.{self.app}.{identity}"
+
+    def slot(self, key: str) -> str:
+        return f"{self.root}.slot.{key}"
+
+    def done(self, key: str) -> str:
+        return f"{self.root}.done.{key}"
+
+    def signal(self, topic: str) -> str:
+        return f"{self.root}.signal.{topic}"
+
+    def event(self, topic: str) -> str:
+        return f"{self.root}.event.{topic}"
+
+    def call(self, topic: str) -> str:
+        return f"{self.root}.call.{topic}"
+
+    def task(self, priority: str, topic: str) -> str:
+        return f"{self.root}.task.{priority}.{topic}"
+
+    def parse_task(self, subject: str) -> tuple[str, str]:
+        """The priority and topic of a task subject."""
+        priority, _, topic = subject.removeprefix(f"{self.root}.task.").partition(".")
+        return priority, topic
+
+    def task_consumer(self, priority: str, topic: str) -> ConsumerSpec:
+        name = f"{priority}~{topic.replace('.', '~')}"
+        return ConsumerSpec(self.tasks, name, self.task(priority, topic))
+
+    def version(self, version: str) -> str:
+        return f"{self.root}.meta.version.{version.encode().hex()}"
+
+    def strike(self, stream: str, sequence: int) -> str:
+        return f"{self.root}.note.strike.{stream}.{sequence}"
+
+    def rate(self, topic: str) -> str:
+        return f"{self.root}.note.rate.{topic}"

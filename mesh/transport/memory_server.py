@@ -1,0 +1,260 @@
+"""JetStream's behaviour in memory, for tests: a server, which any number of transports share."""
+
+import asyncio
+import heapq
+import random
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from mesh.errors import ServerError, Unavailable
+from mesh.transport.port import (
+    ACK_WAIT_SECONDS,
+    MESSAGE_ID,
+    Conflict,
+    ConsumerSpec,
+    Delivery,
+    Headers,
+    NoStream,
+    Notice,
+    Stored,
+    StreamSpec,
+)
+
+MAX_PAYLOAD_BYTES = 1024 * 1024
+DUPLICATE_WINDOW_MS = 120_000
+
+
+def matches(pattern: str, subject: str) -> bool:
+    wanted, tokens = pattern.split("."), subject.split(".")
+    if wanted[-1] == ">":
+        if len(tokens) < len(wanted):
+            return False
+        del wanted[-1], tokens[len(wanted) :]
+    return len(wanted) == len(tokens) and all(
+        one in ("*", other) for one, other in zip(wanted, tokens, strict=True)
+    )
+
+
+def _is_literal(pattern: str) -> bool:
+    return "*" not in pattern and ">" not in pattern
+
+
+@dataclass
+class Pull:
+    count: int
+    receive: Callable[[Delivery], None]
+    finish: Callable[[], None]
+
+
+@dataclass
+class Consumer:
+    spec: ConsumerSpec
+    waiting: list[int] = field(default_factory=list)
+    """A heap of the sequences to deliver."""
+    counts: dict[int, int] = field(default_factory=dict)
+    held: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
+    pulls: list[Pull] = field(default_factory=list)
+    paused: bool = False
+
+
+@dataclass
+class Stream:
+    spec: StreamSpec
+    last_sequence: int = 0
+    messages: dict[int, Stored] = field(default_factory=dict)
+    by_subject: dict[str, list[int]] = field(default_factory=dict)
+    ids: dict[str, tuple[int, int]] = field(default_factory=dict)
+    consumers: dict[str, Consumer] = field(default_factory=dict)
+
+    def select(self, pattern: str, start: int = 1) -> Iterator[Stored]:
+        if _is_literal(pattern):
+            sequences = self.by_subject.get(pattern, [])
+            for index in range(bisect_left(sequences, start), len(sequences)):
+                yield self.messages[sequences[index]]
+            return
+        first = max(start, next(iter(self.messages), 1))
+        dense = self.last_sequence - first < len(self.messages)
+        for sequence in range(first, self.last_sequence + 1) if dense else self.messages:
+            message = self.messages.get(sequence)
+            if message and sequence >= start and matches(pattern, message.subject):
+                yield message
+
+    def remove(self, sequence: int) -> None:
+        if message := self.messages.pop(sequence, None):
+            sequences = self.by_subject[message.subject]
+            del sequences[bisect_left(sequences, sequence)]
+            if not sequences:
+                del self.by_subject[message.subject]
+
+
+class MemoryServer:
+    """Its clock follows the event loop's, and `skip` moves it ahead."""
+
+    def __init__(self, *, now_ms: int | None = None, seed: int | None = None) -> None:
+        self._loop = asyncio.get_running_loop()
+        start = time.time() * 1000 if now_ms is None else now_ms
+        self._offset_ms = start - self._loop.time() * 1000
+        self.random = random.Random(seed)
+        self.streams: dict[str, Stream] = {}
+        self.listeners: dict[int, tuple[str, str, Callable[[Notice], None]]] = {}
+        self._schedules: list[tuple[int, int, str, str]] = []
+        self._alarm: asyncio.TimerHandle | None = None
+
+    def now_ms(self) -> int:
+        return int(self._loop.time() * 1000 + self._offset_ms)
+
+    def skip(self, milliseconds: int) -> None:
+        self._offset_ms += milliseconds
+        self._fire_schedules()
+
+    def stream(self, name: str) -> Stream:
+        if name not in self.streams:
+            raise NoStream(f"the server has no stream {name}")
+        stream = self.streams[name]
+        if age := stream.spec.max_age_seconds:
+            for message in list(stream.messages.values()):
+                if message.time_ms > self.now_ms() - age * 1000:
+                    break
+                stream.remove(message.sequence)
+        return stream
+
+    def stream_for(self, subject: str) -> Stream:
+        for stream in self.streams.values():
+            if any(matches(pattern, subject) for pattern in stream.spec.subjects):
+                return stream
+        raise Unavailable(f"no stream answered on {subject}")
+
+    def append(self, subject: str, data: bytes, headers: Headers | None, expect: int | None) -> int:
+        if len(data) > MAX_PAYLOAD_BYTES:
+            raise ServerError(f"a message on {subject} is over the server's max_payload")
+        stream, now = self.stream_for(subject), self.now_ms()
+        earlier = stream.by_subject.get(subject, [0])[-1]
+        if expect is not None and expect != earlier:
+            raise Conflict(subject)
+        identity = headers.get(MESSAGE_ID) if headers else None
+        if identity in stream.ids and stream.ids[identity][1] > now - DUPLICATE_WINDOW_MS:
+            return stream.ids[identity][0]
+        sequence = stream.last_sequence = stream.last_sequence + 1
+        if identity:
+            stream.ids[identity] = (sequence, now)
+        if stream.spec.latest_only:
+            stream.remove(earlier)
+        stream.messages[sequence] = Stored(subject, sequence, data, dict(headers or {}), now)
+        stream.by_subject.setdefault(subject, []).append(sequence)
+        for consumer in stream.consumers.values():
+            if matches(consumer.spec.subject, subject):
+                heapq.heappush(consumer.waiting, sequence)
+                self.deliver(stream, consumer)
+        return sequence
+
+    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> int:
+        stream = self.stream_for(subject)
+        self.purge(stream.spec.name, subject, 0)
+        sequence = self.append(subject, data, None, None)
+        heapq.heappush(self._schedules, (at_ms, sequence, stream.spec.name, target))
+        self._set_alarm()
+        return sequence
+
+    def next_schedule(self) -> int | None:
+        """When the next timer that is still wanted fires."""
+        while self._schedules:
+            at_ms, sequence, name, _ = self._schedules[0]
+            if name in self.streams and sequence in self.streams[name].messages:
+                return at_ms
+            heapq.heappop(self._schedules)
+        return None
+
+    def _set_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if (at_ms := self.next_schedule()) is not None:
+            delay = (at_ms - self.now_ms() + 1) / 1000
+            self._alarm = self._loop.call_later(delay, self._fire_schedules)
+
+    def _fire_schedules(self) -> None:
+        while (at_ms := self.next_schedule()) is not None and at_ms <= self.now_ms():
+            _, sequence, name, target = heapq.heappop(self._schedules)
+            data = self.streams[name].messages[sequence].data
+            self.streams[name].remove(sequence)
+            self.append(target, data, None, None)
+        self._set_alarm()
+
+    def purge(self, name: str, pattern: str, below: int) -> None:
+        stream = self.stream(name)
+        for message in reversed(list(stream.select(pattern))):
+            if not below or message.sequence < below:
+                stream.remove(message.sequence)
+
+    def create_consumer(self, spec: ConsumerSpec) -> None:
+        stream = self.stream(spec.stream)
+        if spec.name not in stream.consumers:
+            waiting = [] if spec.only_new else [m.sequence for m in stream.select(spec.subject)]
+            stream.consumers[spec.name] = Consumer(spec, waiting)
+
+    def deliver(self, stream: Stream, consumer: Consumer) -> None:
+        while consumer.pulls and consumer.waiting and not consumer.paused:
+            sequence = heapq.heappop(consumer.waiting)
+            message = stream.messages.get(sequence)
+            if message is None:
+                continue
+            consumer.counts[sequence] = count = consumer.counts.get(sequence, 0) + 1
+            self.hold(stream, consumer, sequence, ACK_WAIT_SECONDS)
+            pull = consumer.pulls.pop(0)
+            pull.count -= 1
+            receipt = f"{stream.spec.name} {consumer.spec.name}"
+            fields = (message.subject, sequence, message.data, message.headers, message.time_ms)
+            pull.receive(Delivery(*fields, count, len(consumer.waiting), receipt))
+            if pull.count:
+                consumer.pulls.append(pull)
+            else:
+                pull.finish()
+
+    def hold(self, stream: Stream, consumer: Consumer, sequence: int, seconds: float) -> None:
+        def deliver_again() -> None:
+            del consumer.held[sequence]
+            heapq.heappush(consumer.waiting, sequence)
+            self.deliver(stream, consumer)
+
+        if sequence in consumer.held:
+            consumer.held[sequence].cancel()
+        consumer.held[sequence] = self._loop.call_later(seconds, deliver_again)
+
+    def answer(self, delivery: Delivery, hold_seconds: float | None) -> None:
+        """Acknowledge a delivery or, with a time, deliver it again once that has passed."""
+        name, consumer_name = delivery.receipt.split()
+        stream, sequence = self.streams.get(name), delivery.sequence
+        consumer = stream.consumers.get(consumer_name) if stream else None
+        if stream is None or consumer is None or sequence not in consumer.counts:
+            return
+        if hold_seconds is not None:
+            if sequence in consumer.held:
+                self.hold(stream, consumer, sequence, hold_seconds)
+            return
+        del consumer.counts[sequence]
+        if sequence in consumer.held:
+            consumer.held.pop(sequence).cancel()
+        elif sequence in consumer.waiting:
+            consumer.waiting.remove(sequence)
+            heapq.heapify(consumer.waiting)
+        if stream.spec.work_queue:
+            stream.remove(sequence)
+
+    def notify(self, notice: Notice) -> bool:
+        groups: dict[object, list[Callable[[Notice], None]]] = {}
+        for number, (pattern, group, receive) in self.listeners.items():
+            if matches(pattern, notice.subject):
+                groups.setdefault(group or number, []).append(receive)
+        for members in groups.values():
+            self.random.choice(members)(notice)
+        return bool(groups)
+
+    def is_idle(self) -> bool:
+        """Whether nothing is being worked on, and nothing waits that somebody is asking for."""
+        return not any(
+            consumer.held or (consumer.waiting and consumer.pulls and not consumer.paused)
+            for stream in self.streams.values()
+            if stream.spec.work_queue
+            for consumer in stream.consumers.values()
+        )

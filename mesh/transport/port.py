@@ -1,0 +1,189 @@
+"""All that mesh asks of JetStream. One test suite holds both implementations to it.
+
+Any call may raise `Unavailable`, after which a write may or may not have landed, or
+`PermissionDenied`. A call that names a stream which does not exist raises `NoStream`.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from mesh.errors import ServerError
+
+Headers = dict[str, str]
+
+MESSAGE_ID = "Nats-Msg-Id"
+ACK_WAIT_SECONDS = 10.0
+KEEP_ALIVE_SECONDS = 2.0
+
+
+class Conflict(Exception):
+    """The subject's last sequence was not the expected one."""
+
+
+class NoStream(ServerError):
+    """The stream does not exist: its app was never created, or was deleted."""
+
+
+class NoListener(ServerError):
+    """Nobody listens on the subject that was asked."""
+
+
+@dataclass(slots=True)
+class Stored:
+    subject: str
+    sequence: int
+    data: bytes
+    headers: Headers
+    time_ms: int
+
+
+@dataclass(slots=True)
+class Delivery(Stored):
+    count: int
+    """Deliveries so far, this one included. A server crash may forget some."""
+    backlog: int
+    """Messages that were still waiting behind this one."""
+    receipt: str
+
+
+@dataclass(slots=True)
+class Notice:
+    """A message outside any stream, delivered at most once."""
+
+    subject: str
+    data: bytes
+    reply: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamSpec:
+    name: str
+    subjects: Sequence[str]
+    work_queue: bool = False
+    schedules: bool = False
+    latest_only: bool = False
+    max_age_seconds: int = 0
+    replicas: int | None = None
+    """None is three on a cluster, else one."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConsumerSpec:
+    stream: str
+    name: str
+    subject: str
+    only_new: bool = False
+    idle_seconds: int = 0
+    """The server deletes the consumer after this long without a pull; 0 is never."""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamInfo:
+    messages: int
+    bytes: int
+    last_sequence: int
+
+
+@dataclass(frozen=True, slots=True)
+class ConsumerInfo:
+    name: str
+    subject: str
+    waiting: int
+    """Messages not yet delivered."""
+    held: int
+    """Messages delivered and not acknowledged."""
+    pulls: int
+
+
+class Puller(Protocol):
+    async def pull(self, count: int, wait_seconds: float) -> None:
+        """Have up to `count` messages delivered; return once they were, or the wait is over."""
+
+    async def close(self) -> None:
+        """End the open pull. Messages already on their way are still delivered."""
+
+
+class Transport(Protocol):
+    def now_ms(self) -> int: ...
+
+    def new_id(self) -> str:
+        """Unique, and safe in a subject."""
+
+    async def create_stream(self, spec: StreamSpec) -> None:
+        """Does nothing if the stream exists."""
+
+    async def delete_stream(self, stream: str) -> None: ...
+
+    async def stream_names(self) -> list[str]: ...
+
+    async def stream_info(self, stream: str) -> StreamInfo: ...
+
+    async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]: ...
+
+    def append(
+        self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
+    ) -> Awaitable[int]:
+        """Store a message and give its sequence. It is on its way when the call returns, so
+        messages are stored in the order of the calls.
+
+        With `expect`, raises `Conflict` unless that is the subject's last sequence (0 for none).
+        """
+
+    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> Awaitable[int]:
+        """Have `data` appear on `target` at a time, unless `subject` is purged or set again."""
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        """Read from the leader, like `get` and `first`: these see every acknowledged write."""
+
+    async def get(self, stream: str, sequence: int) -> Stored | None: ...
+
+    async def first(self, stream: str, pattern: str, start: int = 1) -> Stored | None: ...
+
+    async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
+        """Many messages at once, from any replica: the newest may be missing."""
+
+    async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
+        """Remove the matching messages whose sequence is under `below`; with 0, all of them."""
+
+    async def delete(self, stream: str, sequence: int) -> None: ...
+
+    async def create_consumer(self, spec: ConsumerSpec) -> None:
+        """Does nothing if the consumer exists."""
+
+    async def delete_consumer(self, stream: str, name: str) -> None: ...
+
+    async def pause_consumer(self, stream: str, name: str, paused: bool) -> None: ...
+
+    async def consumers(self, stream: str) -> list[ConsumerInfo]: ...
+
+    async def puller(
+        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
+    ) -> Puller: ...
+
+    async def acknowledge(self, delivery: Delivery) -> None:
+        """Returns once the server has confirmed it."""
+
+    def settle(self, delivery: Delivery) -> None:
+        """Acknowledge without confirmation: for messages whose redelivery does no harm."""
+
+    def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+        """Hand a message back, to be delivered again."""
+
+    def keep_alive(self, delivery: Delivery) -> None: ...
+
+    def notify(self, subject: str, data: bytes) -> None: ...
+
+    async def listen(
+        self, pattern: str, receive: Callable[[Notice], None], group: str = ""
+    ) -> Callable[[], None]:
+        """Gives the function that stops listening. One listener of a group gets each notice."""
+
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
+        """Send a notice and give its first answer. Raises `NoListener` or `TimeoutError`."""
+
+    async def survey(self, subject: str, seconds: float) -> list[bytes]:
+        """Send an empty notice and give all the answers that come within the time."""
+
+    async def flush(self) -> None:
+        """Return once the server has seen all that was sent."""
