@@ -1,0 +1,196 @@
+"""The commit protocol: apply, append with the expected sequence, send the outbox, acknowledge.
+
+All messages that wait for one machine go into one record. A cached state may be stale at any
+time: an append proves that it was not, and a turn that appends nothing is trusted only after a
+read from the leader. After any doubt the state is read and the messages are applied again, which
+is safe because every machine recognises a repeat.
+"""
+
+import asyncio
+import logging
+import random
+from functools import partial
+
+import orjson
+
+from mesh.core.job.commands import abort_for
+from mesh.core.keys import kind_of_key
+from mesh.core.machines import machine_for
+from mesh.core.turn import FlowNeeded, Turn
+from mesh.core.upkeep import seal
+from mesh.errors import InvalidData, NewerFormat, UnknownVersion
+from mesh.jsondata import Object
+from mesh.runtime.actors import Actor, Actors, Input
+from mesh.runtime.backend import Backend, encode_message
+from mesh.runtime.carriers import PROOF_MS, SETBACK_SECONDS, Carriers
+from mesh.runtime.dead import bury
+from mesh.runtime.horizon import Horizon
+from mesh.runtime.journals import catch_up
+from mesh.runtime.outbox import Outbox, accept, recall_local
+from mesh.runtime.supervisor import Background
+from mesh.telemetry import metrics, spans
+from mesh.transport import parts
+from mesh.transport.port import Conflict
+
+logger = logging.getLogger("mesh")
+
+
+class Committer:
+    def __init__(
+        self,
+        backend: Backend,
+        carriers: Carriers,
+        outbox: Outbox,
+        horizon: Horizon,
+        background: Background,
+    ) -> None:
+        self._backend, self._transport = backend, backend.transport
+        self._carriers, self._outbox = carriers, outbox
+        self._horizon, self._background = horizon, background
+        self._actors = Actors()
+        self.records = 0
+        self.setbacks = 0
+        """How often messages were handed back unapplied."""
+        outbox.submit = self.submit
+
+    def submit(self, key: str, item: Input) -> None:
+        # A start expects an empty journal, and its append will show if that is wrong.
+        is_start = item.message is not None and item.message["type"] == "start"
+        actor = self._actors.get(key, expect_none=is_start)
+        item.carrier.holds += 1
+        actor.inbox.append(item)
+        if not actor.busy:
+            actor.busy = True
+            self._background.spawn(self._work(actor))
+
+    async def _work(self, actor: Actor) -> None:
+        while actor.inbox:
+            group = actor.take_group()
+            try:
+                commit = partial(self._commit, actor, group)
+                await self._backend.retries.forever("write a journal", commit)
+            except Exception as error:
+                unforeseen = not isinstance(error, NewerFormat)
+                logger.error("%s must wait: %s", actor.key, error, exc_info=unforeseen)
+                group, actor.inbox, actor.stale = group + actor.inbox, [], True
+                self.setbacks += 1
+                for item in group:
+                    item.misplaced = True
+                    self._carriers.hand_back(item.carrier, SETBACK_SECONDS)
+                self._outbox.dispatch(actor, group, [])
+            for item in group:
+                self._carriers.let_go(item.carrier)
+        actor.busy = False
+        if not actor.running:
+            self._actors.rest(actor)
+
+    async def _commit(self, actor: Actor, group: list[Input]) -> None:
+        conflicts = 0
+        while True:
+            oldest = self._transport.now_ms() - PROOF_MS
+            for item in group:
+                if item.carrier.proven_ms < oldest:
+                    await self._carriers.prove(item.carrier)
+            confirmed = actor.stale
+            if actor.stale:
+                actor.journal = await catch_up(self._backend, actor.key, actor.journal)
+            turn = await self._take_turn(actor, group)
+            actor.stale = True
+            if turn.state.changed:
+                try:
+                    await self._append(actor, turn, group)
+                except Conflict:
+                    await asyncio.sleep(random.random() * min(0.001 * conflicts, 0.05))
+                    conflicts += 1
+                    continue
+                except (InvalidData, orjson.JSONEncodeError) as error:
+                    await self._condemn(actor, group, f"its state cannot be stored: {error}")
+                    continue
+                finally:
+                    turn.state.roll_back()
+                self._outbox.dispatch(actor, group, [])
+                self._report(turn)
+            elif confirmed:
+                self._outbox.dispatch(actor, group, turn.effects)
+            else:
+                continue
+            actor.stale = False
+            return
+
+    async def _take_turn(self, actor: Actor, group: list[Input]) -> Turn:
+        catalog, state, apply = self._backend.catalog, actor.journal.state, machine_for(actor.key)
+        while True:
+            now = self._transport.now_ms()
+            turn = Turn(actor.key, state, now, catalog.flows, catalog.active_version)
+            item = group[0]
+            try:
+                if "version" in state.head:
+                    turn.flow(state.head["version"])
+                for item in group:
+                    turn.carrier = item.carrier.sequence
+                    if accept(state, item) and item.message is not None:
+                        apply(turn, item.message)
+            except FlowNeeded as needed:
+                state.roll_back()
+                try:
+                    await catalog.flow(needed.version)
+                except UnknownVersion as error:
+                    await self._condemn(actor, [item], str(error))
+            except Exception as error:
+                state.roll_back()
+                logger.exception("a message for %s could not be applied", actor.key)
+                await self._condemn(actor, [item], f"{type(error).__name__}: {error}")
+            else:
+                recall_local(actor, group)
+                return turn
+
+    async def _condemn(self, actor: Actor, group: list[Input], cause: str) -> None:
+        """Put what cannot be applied in the dead letters, and fail its job in its place."""
+        if all(item.message is None or item.message["type"] == "abort" for item in group):
+            raise RuntimeError(cause)
+        for item in group:
+            message, carrier = item.message, item.carrier
+            if message is None or carrier.delivery is None or "abort" in message:
+                item.message = None
+                continue
+            identity = f"queue-{carrier.sequence}-{item.answers}"
+            raw = encode_message({**message, "to": actor.key})
+            await bury(self._backend, identity, self._backend.layout.step, raw, {}, cause)
+            is_job = kind_of_key(actor.key) == "job"
+            item.message = abort_for(message, carrier.sequence, cause) if is_job else None
+            if item.message is not None and "status" in message:
+                item.message["status"] = message["status"]
+
+    async def _append(self, actor: Actor, turn: Turn, group: list[Input]) -> None:
+        journal, head = actor.journal, turn.state.head
+        head["carrier"] = max(head.get("carrier", 0), *(item.carrier.sequence for item in group))
+        claims = self._outbox.choose_local(turn, group)
+        try:
+            seal(turn, actor.stored, self._horizon.floor, self._horizon.sequence, journal)
+            record = journal.draft(turn.events)
+            raw = _encode(record)
+            stream, prefix = self._backend.layout.journal(actor.key)
+            owner = (stream, prefix + ".log.part")
+            sequence = await parts.send(
+                self._transport, prefix + ".log.record", raw, owner, None, journal.sequence
+            )
+        finally:
+            self._outbox.unclaim(claims)
+        journal.written(record, sequence, len(raw))
+        actor.forget_pruned()
+        self.records += 1
+
+    def _report(self, turn: Turn) -> None:
+        head = turn.state.head
+        if turn.events and "trace" in head and spans.is_tracing():
+            graph = turn.flows[head["version"]].graphs[head["topic"]]
+            spans.record_history(head, graph, turn.events)
+        if turn.events and metrics.is_measuring():
+            metrics.record_history(self._backend.layout.app, head, turn.events)
+
+
+def _encode(record: Object) -> bytes:
+    if record["head"].get("status") == "failed":
+        return orjson.dumps(record)
+    # orjson bounds nesting. Spare levels now leave room for the record that would fail the job.
+    return orjson.dumps([[[[record]]]])[4:-4]

@@ -1,0 +1,144 @@
+"""Running a handler once, and turning whatever it does into a reply."""
+
+import asyncio
+import contextvars
+import dataclasses
+import inspect
+import logging
+import traceback
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from mesh.errors import InvalidData, Restart, TaskError
+from mesh.jsondata import Object, copy_object, require_finite
+from mesh.runtime.incoming import describe
+from mesh.runtime.workers import Handler, Middleware, Reply, Task
+from mesh.telemetry import spans
+from mesh.telemetry.logs import current_task
+
+logger = logging.getLogger("mesh")
+
+_MAX_MESSAGE_CHARACTERS = 8000
+
+
+def plain_data(value: Any, what: str) -> Object:
+    """A dict, a model or nothing from user code, as checked JSON."""
+    if type(value) is not dict:
+        if value is None:
+            return {}
+        if isinstance(value, BaseModel) or (
+            dataclasses.is_dataclass(value) and not isinstance(value, type)
+        ):
+            dump = (
+                value.model_dump
+                if isinstance(value, BaseModel)
+                else partial(TypeAdapter(type(value)).dump_python, value)
+            )
+            # In JSON mode pydantic may write NaN as null.
+            require_finite(dump(), what)
+            value = dump(mode="json", by_alias=True)
+    return copy_object(value, what)
+
+
+def error_reply(code: int, message: str, stack: str | None = None) -> Object:
+    def clean(text: str) -> str:
+        return text.encode(errors="replace").decode()
+
+    reply = {
+        "status": "error",
+        "code": code,
+        "data": {"message": clean(message[:_MAX_MESSAGE_CHARACTERS])},
+    }
+    return reply | ({"stack": clean(stack[-_MAX_MESSAGE_CHARACTERS:])} if stack else {})
+
+
+class Execution:
+    def __init__(self, middlewares: list[Middleware], threads: Executor) -> None:
+        self._middlewares, self._threads = middlewares, threads
+
+    async def run(
+        self,
+        handler: Handler,
+        task: Task,
+        metadata: Object,
+        trace: spans.TraceHeaders | None,
+        seconds: float | None,
+    ) -> Object:
+        """The reply, without metadata. Raises only `Restart`, or a cancellation from outside."""
+        current_task.set(metadata)
+        if not spans.is_tracing():
+            return await self._answer(handler, task, seconds)
+        with spans.attempt(metadata, trace) as span:
+            reply = await self._answer(handler, task, seconds)
+            spans.set_result(span, reply["code"], reply["status"] == "error")
+        return reply | {"span": f"{span.get_span_context().span_id:016x}"}
+
+    async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:
+        topic = handler.topic
+        # A thread cannot be stopped, so it keeps its slot and may yet report a success.
+        limit = asyncio.timeout(seconds) if seconds is not None and handler.is_async else None
+        try:
+            if limit is None:
+                result = await self._call(handler, task, 0)
+            else:
+                async with limit:
+                    result = await self._call(handler, task, 0)
+        except Restart:
+            raise
+        except TaskError as error:
+            code = error.code if _is_code(error.code) else 500
+            return error_reply(code, str(error.message) or f"error {code}")
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            running = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and running and running.cancelling():
+                raise
+            if limit is not None and limit.expired():
+                return error_reply(408, f"{topic} gave no result within its timeout")
+            logger.error("%s failed in job %r", topic, task.job_id, exc_info=error)
+            return error_reply(500, str(error) or type(error).__name__, traceback.format_exc())
+
+        code, data = (result.code, result.data) if isinstance(result, Reply) else (200, result)
+        try:
+            if not _is_code(code):
+                raise InvalidData(f"the code of {topic}'s reply is {code!r}, not a whole number")
+            return {
+                "status": "success",
+                "code": int(code),
+                "data": plain_data(data, f"the result of {topic}"),
+            }
+        except (InvalidData, ValueError) as error:
+            return error_reply(422, str(error))
+
+    async def _call(self, handler: Handler, task: Task, depth: int) -> Any:
+        if depth < len(self._middlewares):
+            return await self._middlewares[depth](
+                task, partial(self._call, handler, task, depth + 1)
+            )
+        data: Any = task.data
+        if handler.model is not None:
+            try:
+                data = handler.model.validate_json(orjson.dumps(data))
+            except ValidationError as error:
+                cause = f"the input of {handler.topic} does not fit its model: {describe(error)}"
+                raise TaskError(422, cause) from None
+        if handler.is_async:
+            return await handler.call(data, task)
+        call = partial(contextvars.copy_context().run, _call_plain, handler, data, task)
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, call)
+        return await result if inspect.isawaitable(result) else result
+
+
+def _call_plain(handler: Handler, data: Any, task: Task) -> Any:
+    try:
+        return handler.call(data, task)
+    except StopIteration as error:
+        # A future cannot carry this one.
+        raise RuntimeError("the handler raised StopIteration") from error
+
+
+def _is_code(code: object) -> bool:
+    return isinstance(code, int) and not isinstance(code, bool) and 0 <= code < 2**31

@@ -1,0 +1,93 @@
+"""Expiry. Readers honour `expires` at once; the purge waits for the horizon, in batches."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from mesh.core.turn import Message
+from mesh.runtime.backend import Backend, encode_message
+from mesh.runtime.horizon import LAG_MS, QUIET_MS, Horizon
+from mesh.runtime.journals import last_record
+
+_MAX_BATCH = 1000
+_AT_ONCE = 16
+
+Entry = tuple[str, int, int]
+"""A machine's key, when it expires, and its newest carrier."""
+
+
+class Expiry:
+    def __init__(self, backend: Backend, horizon: Horizon, spawn: Callable[..., object]) -> None:
+        self._backend, self._horizon, self._spawn = backend, horizon, spawn
+        self._batches: dict[int, list[tuple[Entry, asyncio.Future[None]]]] = {}
+        self._hurry = asyncio.Event()
+
+    def plan(self, entry: Entry) -> asyncio.Future[None]:
+        """Have a machine purged. One timer serves all that expire in the same minute."""
+        due = max(entry[1], self._backend.transport.now_ms() + LAG_MS)
+        due += -due % QUIET_MS
+        batch = self._batches.get(due)
+        if batch is None or len(batch) >= _MAX_BATCH:
+            batch = self._batches[due] = []
+            self._spawn(self._store(due, batch))
+        batch.append((entry, asyncio.get_running_loop().create_future()))
+        return batch[-1][1]
+
+    def hurry(self) -> None:
+        self._hurry.set()
+
+    async def _store(self, due: int, batch: list[tuple[Entry, asyncio.Future[None]]]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._backend.gather_seconds):
+                await self._hurry.wait()
+        if self._batches.get(due) is batch:
+            del self._batches[due]
+        entries = [entry for entry, _ in batch]
+        await self._backend.retries.forever("plan an expiry", lambda: self._set_timer(due, entries))
+        for _, stored in batch:
+            if not stored.done():
+                stored.set_result(None)
+
+    def _set_timer(self, due: int, entries: list[Entry]) -> Awaitable[int]:
+        transport, layout = self._backend.transport, self._backend.layout
+        raw = encode_message({"type": "expire", "entries": entries})
+        return transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw)
+
+    async def purge(self, message: Message) -> None:
+        """What is not ready gets a new timer: to hold the carrier would hold the horizon back."""
+        waiting: list[Entry] = []
+        entries = iter(message["entries"])
+
+        async def work() -> None:
+            for key, expires, carrier in entries:
+                if carrier <= self._horizon.sequence:
+                    purge = partial(self._purge_one, key, expires)
+                    carrier = await self._backend.retries.forever("purge a journal", purge)
+                if carrier:
+                    waiting.append((key, expires, carrier))
+
+        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        if waiting:
+            due = self._backend.transport.now_ms() + QUIET_MS // 2
+            await self._backend.retries.forever(
+                "plan an expiry", lambda: self._set_timer(due, waiting)
+            )
+
+    async def _purge_one(self, key: str, expires: int) -> int:
+        """Gives 0, or the carrier that the horizon has yet to pass."""
+        transport = self._backend.transport
+        last = await last_record(self._backend, key)
+        if last is None:
+            return 0
+        record, sequence = last
+        stream, prefix = self._backend.layout.journal(key)
+        if record["head"].get("expires") != expires:
+            # It lives again. Whatever ends that life plans its own purge.
+            return 0
+        carrier: int = record["head"]["carrier"]
+        if carrier > self._horizon.sequence:
+            return carrier
+        # Only through the record that was read: a new life may have begun since.
+        await transport.purge(stream, f"{prefix}.>", sequence + 1)
+        return 0

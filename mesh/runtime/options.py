@@ -1,0 +1,64 @@
+"""The options of `app.serve`."""
+
+import re
+import secrets
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from mesh.errors import InvalidOption
+from mesh.names import PRIORITIES, closest
+from mesh.runtime.supervisor import is_count, is_seconds, require
+
+_WORKER_ID = re.compile(r"[A-Za-z0-9._-]{1,63}")
+_WEIGHTS = {"high": 6, "normal": 3, "low": 1}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServeOptions:
+    worker_id: str
+    priority_weights: Mapping[str, float]
+    reserved_call_tasks: int
+    router: bool = True
+    max_concurrent_tasks: int = 100
+    prefetch: int = 0
+    drain_timeout: float = 30.0
+    stop_on_permanent_rejection: bool = False
+
+    @classmethod
+    def of(cls, **given: Any) -> "ServeOptions":
+        """None stands for an option's default."""
+        names = [each.name for each in fields(cls)]
+        for name in given.keys() - names:
+            guess = closest(name, names)
+            raise InvalidOption(
+                f"unknown option {name}" + (f"; did you mean {guess}?" if guess else "")
+            )
+        given = {name: value for name, value in given.items() if value is not None}
+        weights = given.get("priority_weights", {})
+        require(isinstance(weights, Mapping), "priority_weights", "a map", weights)
+        host = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:54]
+        defaults: dict[str, Any] = {
+            "worker_id": f"{host}-{secrets.token_hex(4)}",
+            "reserved_call_tasks": 0 if given.get("max_concurrent_tasks") == 1 else 1,
+        }
+        given["priority_weights"] = _WEIGHTS | dict(weights)
+        return cls(**defaults | given)
+
+    def __post_init__(self) -> None:
+        total, reserved, name = self.max_concurrent_tasks, self.reserved_call_tasks, self.worker_id
+        require(is_count(total, 1), "max_concurrent_tasks", "1 or more", total)
+        rule = f"from 0 to {total - 1}, below max_concurrent_tasks"
+        require(is_count(reserved) and reserved < total, "reserved_call_tasks", rule, reserved)
+        require(is_count(self.prefetch), "prefetch", "0 or more", self.prefetch)
+        require(is_seconds(self.drain_timeout), "drain_timeout", "seconds", self.drain_timeout)
+        rule = "1 to 63 letters, digits, '.', '_' or '-'"
+        require(isinstance(name, str) and _WORKER_ID.fullmatch(name), "worker_id", rule, name)
+        for flag in ("router", "stop_on_permanent_rejection"):
+            require(
+                isinstance(getattr(self, flag), bool), flag, "true or false", getattr(self, flag)
+            )
+        for priority, weight in self.priority_weights.items():
+            require(priority in PRIORITIES, "priority_weights", "for high, normal or low", priority)
+            require(is_seconds(weight) and weight > 0, "priority_weights", "above 0", weight)

@@ -1,0 +1,204 @@
+"""Setting off a machine's outbox: as writes, or through the shortcut.
+
+An entry marked `local` is carried out in this process while its carrier is kept alive, and its
+answer is applied from memory under the same carrier. Whoever holds the carrier and finds a local
+entry that it is not carrying out first records the entry as queued, and then sends it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from mesh.core.job.attempts import task_for
+from mesh.core.state import State
+from mesh.core.turn import SHORT_WAIT_MS, Effect, Message, Turn
+from mesh.errors import ServerError
+from mesh.runtime.actors import Actor, Input
+from mesh.runtime.backend import Backend
+from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
+from mesh.runtime.effects import Effects, Write
+from mesh.runtime.pool import Pool
+from mesh.runtime.supervisor import Background
+
+logger = logging.getLogger("mesh")
+
+CHAIN_SECONDS = 0.5
+"""After this long a chain goes back to the queue, so that long loops starve nobody."""
+
+
+def accept(state: State, item: Input) -> bool:
+    """An answer from memory counts only while its entry is local; else its carrier may be gone."""
+    if item.answers is None:
+        return not item.carrier.abandoned
+    entry = state.get("outbox", item.answers)
+    is_local = (
+        entry is not None and entry.get("local") and entry["carrier"] == item.carrier.sequence
+    )
+    item.misplaced = item.carrier.abandoned or not is_local
+    if item.misplaced:
+        return False
+    if item.message is None:
+        state.put("outbox", item.answers, _queued(entry))
+    elif item.is_last_answer:
+        state.pop("outbox", item.answers)
+    return True
+
+
+def recall_local(actor: Actor, group: list[Input]) -> None:
+    state, carriers = actor.journal.state, _owned(group)
+    for number, effect in list(state.rows("outbox").items()):
+        carrier = carriers.get(effect["carrier"])
+        if carrier is not None and effect.get("local") and actor.local.get(number) is not carrier:
+            state.put("outbox", number, _queued(effect))
+
+
+def _queued(effect: Effect) -> Effect:
+    return {**effect, "local": False, "resumed": True}
+
+
+def _owned(group: list[Input]) -> dict[int, Carrier]:
+    return {
+        item.carrier.sequence: item.carrier
+        for item in group
+        if item.carrier.delivery is not None and not item.carrier.abandoned
+    }
+
+
+class Outbox:
+    submit: Callable[[str, Input], None]
+
+    def __init__(
+        self,
+        backend: Backend,
+        carriers: Carriers,
+        effects: Effects,
+        pool: Pool | None,
+        background: Background,
+    ) -> None:
+        self._backend, self._carriers, self._effects = backend, carriers, effects
+        self._pool, self._background = pool, background
+        self._loop = asyncio.get_running_loop()
+        self.open = True
+
+    def choose_local(self, turn: Turn, group: list[Input]) -> list[str]:
+        """Mark the new effects that take the shortcut. Gives the topics of the slots claimed."""
+        claims: list[str] = []
+        carriers, recent = _owned(group), self._loop.time() - CHAIN_SECONDS
+        for effect in turn.effects if self.open else ():
+            carrier = carriers.get(effect["carrier"])
+            # What may have killed a process before must answer for itself, as a queued task.
+            if carrier is None or carrier.received < recent or carrier.is_redelivered:
+                continue
+            if effect["kind"] == "timer":
+                effect["local"] = effect["at"] - turn.now <= SHORT_WAIT_MS
+            elif effect["kind"] == "task" and self._pool is not None:
+                step = turn.state.get("steps", effect["step"])
+                if step is not None and self._pool.claim(step["topic"]):
+                    effect["local"] = True
+                    claims.append(step["topic"])
+        return claims
+
+    def unclaim(self, claims: list[str]) -> None:
+        if self._pool is not None:
+            for topic in claims:
+                self._pool.unclaim(topic)
+
+    def dispatch(self, actor: Actor, group: list[Input], unrecorded: list[Effect]) -> None:
+        """Set off all that this group's carriers still owe, whoever recorded it."""
+        for item in group:
+            if item.answers is not None:
+                self._close_local(actor, item)
+        state, carriers = actor.journal.state, _owned(group)
+        writes: list[tuple[str, Carrier, Write]] = []
+        for number, effect in (*state.rows("outbox").items(), *(("", each) for each in unrecorded)):
+            carrier = carriers.get(effect["carrier"])
+            if carrier is None:
+                continue
+            marks = actor.local if effect.get("local") else actor.sent
+            if marks.get(number) is carrier:
+                continue
+            if number:
+                marks[number] = carrier
+            if effect.get("local"):
+                self._start_local(actor, number, effect, carrier)
+            elif write := self._effects.write_for(actor.key, state, effect):
+                carrier.holds += 1
+                writes.append((number, carrier, write))
+            elif number:
+                actor.stored[number] = carrier.sequence
+        if writes:
+            begun: list[asyncio.Future[object]] = [
+                asyncio.ensure_future(write()) for _, _, write in writes
+            ]
+            sending = self._background.spawn(self._see_stored(actor, writes, begun))
+            sending.add_done_callback(lambda task: _abandon(begun) if task.cancelled() else None)
+
+    async def _see_stored(
+        self,
+        actor: Actor,
+        writes: list[tuple[str, Carrier, Write]],
+        begun: list[asyncio.Future[object]],
+    ) -> None:
+        for (number, carrier, write), first in zip(writes, begun, strict=True):
+            try:
+                await self._until_stored(carrier, write, first)
+            except Exception:
+                logger.exception("an effect of %s could not be sent", actor.key)
+                self._carriers.hand_back(carrier, SETBACK_SECONDS)
+            if number and not carrier.abandoned:
+                actor.stored[number] = carrier.sequence
+            self._carriers.let_go(carrier)
+
+    async def _until_stored(self, carrier: Carrier, write: Write, first: Awaitable[object]) -> None:
+        async def again() -> None:
+            if await self._carriers.prove(carrier):
+                await write()
+
+        try:
+            await first
+        except ServerError as error:
+            await self._backend.retries.again("send an effect", again, error)
+
+    def _start_local(self, actor: Actor, number: str, effect: Effect, carrier: Carrier) -> None:
+        def answer(message: Message | None) -> None:
+            item = Input(message, carrier, number)
+            self.submit(actor.key, item)
+            if item.is_last_answer:
+                self._carriers.let_go(carrier)
+
+        actor.running += 1
+        carrier.holds += 1
+        state = actor.journal.state
+        if effect["kind"] == "timer":
+            self._background.spawn(self._wait(effect, answer))
+        elif task := task_for(state, self._backend.catalog.flows[state.head["version"]], effect):
+            assert self._pool is not None
+            self._pool.submit_local(*task, state.head.get("trace"), answer)
+        else:
+            answer(None)
+
+    async def _wait(self, effect: Effect, answer: Callable[[Message | None], None]) -> None:
+        await asyncio.sleep((effect["at"] - self._backend.transport.now_ms() + 1) / 1000)
+        answer(effect["message"])
+
+    def _close_local(self, actor: Actor, item: Input) -> None:
+        assert item.answers is not None
+        if item.is_last_answer:
+            actor.running -= 1
+            if actor.local.get(item.answers) is item.carrier:
+                del actor.local[item.answers]
+        if item.misplaced and item.message is not None and item.message["type"] == "response":
+            # Another router has taken the carrier over, but the handler's work need not be lost.
+            self._background.spawn(self._forward(item.message))
+
+    async def _forward(self, reply: Message) -> None:
+        await self._backend.retries.forever(
+            "send a reply", partial(self._backend.send_reply, reply)
+        )
+
+
+def _abandon(writes: list[asyncio.Future[object]]) -> None:
+    for write in writes:
+        if not write.cancel() and not write.cancelled():
+            write.exception()

@@ -1,0 +1,104 @@
+"""Signals keep their order within a topic, however many routers take them.
+
+Before a router applies a signal, it applies every earlier one that is still queued on the topic.
+Those are not its own to acknowledge, and their routers will find them applied.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from mesh.core.mailbox import mailboxes_for
+from mesh.errors import InvalidData, UnknownTopic
+from mesh.runtime.actors import Input
+from mesh.runtime.backend import Backend
+from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
+from mesh.runtime.committer import Committer
+from mesh.runtime.incoming import read_signal
+from mesh.runtime.supervisor import Background
+from mesh.transport import parts
+from mesh.transport.port import Stored
+
+_TOPICS_REMEMBERED = 10_000
+
+
+@dataclass(slots=True)
+class Line:
+    waiting: list[Carrier] = field(default_factory=list)
+    busy: bool = False
+    through: int = 0
+    """Every signal up to this sequence has been given to its mailboxes."""
+    setbacks: int = 0
+
+
+class SignalLines:
+    def __init__(
+        self,
+        backend: Backend,
+        carriers: Carriers,
+        committer: Committer,
+        background: Background,
+        reject: Callable[[Stored, str], Awaitable[None]],
+    ) -> None:
+        self._backend, self._carriers, self._committer = backend, carriers, committer
+        self._background, self._reject = background, reject
+        self._lines: dict[str, Line] = {}
+
+    def add(self, topic: str, carrier: Carrier) -> None:
+        line = self._lines.setdefault(topic, Line())
+        carrier.holds += 1
+        line.waiting.append(carrier)
+        if not line.busy:
+            line.busy = True
+            self._background.spawn(self._work(topic, line))
+
+    async def _work(self, topic: str, line: Line) -> None:
+        retries = self._backend.retries
+        carriers: list[Carrier] = []
+        try:
+            while line.waiting:
+                carriers, line.waiting = sorted(line.waiting, key=lambda c: -c.sequence), []
+                # A version that was just deployed may match signals in a new way.
+                await retries.forever("read the catalog", self._backend.catalog.refresh)
+                while carriers:
+                    route = partial(self._route_in_order, topic, line, carriers[-1])
+                    await retries.forever("route a signal", route)
+                    self._carriers.let_go(carriers.pop())
+        except Exception:
+            for carrier in carriers + line.waiting:
+                self._carriers.hand_back(carrier, SETBACK_SECONDS)
+            del self._lines[topic]
+            raise
+        line.busy = False
+        if len(self._lines) > _TOPICS_REMEMBERED:
+            del self._lines[topic]
+
+    async def _route_in_order(self, topic: str, line: Line, carrier: Carrier) -> None:
+        transport, layout = self._backend.transport, self._backend.layout
+        assert carrier.delivery is not None
+        if line.setbacks != self._committer.setbacks:
+            line.setbacks, line.through = self._committer.setbacks, 0
+        while line.through + 1 < carrier.sequence:
+            earlier = await transport.first(layout.queue, layout.signal(topic), line.through + 1)
+            if earlier is None or earlier.sequence >= carrier.sequence:
+                break
+            with suppress(InvalidData, UnknownTopic):
+                await self._route(
+                    topic, earlier, Carrier(earlier.sequence, None, transport.now_ms())
+                )
+            line.through = earlier.sequence
+        try:
+            await self._route(topic, carrier.delivery, carrier)
+        except (InvalidData, UnknownTopic) as error:
+            await self._reject(carrier.delivery, str(error))
+        line.through = max(line.through, carrier.sequence)
+
+    async def _route(self, topic: str, stored: Stored, carrier: Carrier) -> None:
+        backend = self._backend
+        raw = await parts.body(backend.transport, backend.layout, stored)
+        signal = read_signal(topic, stored, raw)
+        rules = await backend.catalog.signal_rules()
+        for key in mailboxes_for(rules, topic, signal["data"], stored.time_ms):
+            message = {"type": "signal", "to": key, "signal": signal}
+            self._committer.submit(key, Input(message, carrier, weight=len(raw)))

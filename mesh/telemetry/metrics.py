@@ -1,0 +1,66 @@
+"""Metrics. They cost nothing until the host sets a meter provider."""
+
+from collections.abc import Iterable
+
+from opentelemetry import metrics
+from opentelemetry.metrics import CallbackOptions, Observation
+
+from mesh.jsondata import Object
+
+_SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600, 3600, 86_400]
+_meter = metrics.get_meter("mesh")
+_unset = metrics.get_meter_provider() if "Proxy" in repr(metrics.get_meter_provider()) else None
+
+queue_depths: dict[tuple[str, str], int] = {}
+"""(app, queue) -> messages waiting, as a router last saw them."""
+
+
+def _observe_depths(options: CallbackOptions) -> Iterable[Observation]:
+    return [
+        Observation(depth, {"mesh.app": app, "mesh.queue": queue})
+        for (app, queue), depth in list(queue_depths.items())
+    ]
+
+
+def _seconds(name: str, description: str) -> metrics.Histogram:
+    return _meter.create_histogram(
+        name, "s", description, explicit_bucket_boundaries_advisory=_SECONDS
+    )
+
+
+_started = _meter.create_counter("mesh.jobs.started", "{job}", "Jobs started")
+_ended = _meter.create_counter("mesh.jobs.ended", "{job}", "Jobs ended, by status")
+_retries = _meter.create_counter("mesh.step.retries", "{retry}", "Attempts that will be retried")
+_dead = _meter.create_counter("mesh.dead_letters", "{message}", "Messages that could not be used")
+_job_seconds = _seconds("mesh.job.duration", "From a job's start to its end")
+_step_seconds = _seconds("mesh.step.duration", "From an attempt's start to its result")
+_wait_seconds = _seconds("mesh.queue.wait", "How long a task waited for a worker")
+_meter.create_observable_gauge("mesh.queue.depth", [_observe_depths], "{message}", "Waiting")
+
+
+def is_measuring() -> bool:
+    return metrics.get_meter_provider() is not _unset
+
+
+def dead_letter(app: str) -> None:
+    _dead.add(1, {"mesh.app": app})
+
+
+def queue_wait(app: str, topic: str, seconds: float) -> None:
+    _wait_seconds.record(max(seconds, 0), {"mesh.app": app, "messaging.destination.name": topic})
+
+
+def record_history(app: str, head: Object, events: list[Object]) -> None:
+    job = {"mesh.app": app, "mesh.graph": head["topic"]}
+    for event in events:
+        if event["type"] == "job_started":
+            _started.add(1, job)
+        elif event["type"] in ("job_completed", "job_failed", "job_interrupted"):
+            ended = {**job, "mesh.status": event["type"].removeprefix("job_")}
+            _ended.add(1, ended)
+            _job_seconds.record(max(event["at"] - head["created"], 0) / 1000, ended)
+        elif event["type"] in ("succeeded", "failed") and "began" in event:
+            step = {**job, "mesh.activity.id": event["activity"], "mesh.code": event["code"]}
+            _step_seconds.record(max(event["at"] - event["began"], 0) / 1000, step)
+            if "retry_at" in event:
+                _retries.add(1, step)

@@ -1,0 +1,163 @@
+"""One trace per job.
+
+The span that publishes a job is the parent of all its attempts. It ends at once, so it is exported
+whatever later dies, and no span stays open across a wait: a worker's attempt is traced while it
+runs, and everything else afterwards, from the history, with its real times.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from mesh.flow.model import Graph
+from mesh.jsondata import Json, Object
+
+TraceHeaders = dict[str, str]
+
+_tracer = trace.get_tracer("mesh")
+_w3c = TraceContextTextMapPropagator()
+_RESULTS = frozenset({"succeeded", "failed", "cancelled"})
+
+
+def is_tracing() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def headers_of(context: Context | None = None) -> TraceHeaders:
+    headers: TraceHeaders = {}
+    _w3c.inject(headers, context)
+    return headers
+
+
+def context_of(headers: Mapping[str, str] | None) -> Context:
+    return _w3c.extract(headers or {}, Context())
+
+
+def outside_trace(headers: Mapping[str, str]) -> TraceHeaders:
+    """The trace context in headers from outside, if it is well formed."""
+    return headers_of(context_of({name.lower(): value for name, value in headers.items()}))
+
+
+def _messaging(operation: str, topic: str) -> Object:
+    return {
+        "messaging.system": "nats",
+        "messaging.operation.type": operation,
+        "messaging.operation.name": operation,
+        "messaging.destination.name": topic,
+    }
+
+
+def sent(topic: str, attributes: Object, parent: TraceHeaders | None = None) -> TraceHeaders:
+    """Record the sending of a start, signal or call, and give the context that goes with it."""
+    if not is_tracing():
+        return headers_of() if parent is None else parent
+    span = _tracer.start_span(
+        f"send {topic}",
+        None if parent is None else context_of(parent),
+        SpanKind.PRODUCER,
+        _messaging("send", topic) | attributes,
+    )
+    span.end()
+    return headers_of(trace.set_span_in_context(span))
+
+
+def _step_attributes(job_id: str, activity: str, address: str, retries: int) -> Object:
+    return {
+        "mesh.job.id": job_id,
+        "mesh.activity.id": activity,
+        "mesh.activity.address": address,
+        "mesh.activity.try": retries,
+    }
+
+
+def _links(parents: list[TraceHeaders]) -> list[Link]:
+    return [Link(trace.get_current_span(context_of(each)).get_span_context()) for each in parents]
+
+
+def _user_attributes(telemetry: Object) -> Object:
+    def flat(value: Json) -> Json:
+        return value if isinstance(value, str | int | float) else str(value)
+
+    return {name: flat(value) for name, value in telemetry.items() if value is not None}
+
+
+@contextmanager
+def attempt(metadata: Object, headers: TraceHeaders | None) -> Iterator[Span]:
+    """The span of a handler's run. The handler's own spans nest inside it."""
+    topic = metadata["topic"]
+    attributes = _messaging("process", topic) | _step_attributes(
+        metadata.get("jid") or "",
+        metadata["aid"],
+        metadata.get("dad") or "",
+        metadata.get("try", 0),
+    )
+    attributes["messaging.message.id"] = metadata["guid"]
+    attributes |= _user_attributes(metadata.get("telemetry", {}))
+    with _tracer.start_as_current_span(
+        f"process {topic}",
+        context_of(headers),
+        SpanKind.CONSUMER,
+        attributes,
+        _links([{"traceparent": each} for each in metadata.get("links", ())]),
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        yield span
+
+
+def set_result(span: Span, code: int, failed: bool) -> None:
+    span.set_attribute("mesh.code", code)
+    if failed:
+        # Error messages often quote payloads, which stay out of traces.
+        span.set_attribute("error.type", str(code))
+        span.set_status(StatusCode.ERROR)
+
+
+def record_history(head: Object, graph: Graph, events: list[Object]) -> None:
+    """Spans for the activities that no handler ran, and for waits that are now over."""
+    parent = context_of(head["trace"])
+    if not trace.get_current_span(parent).get_span_context().trace_flags.sampled:
+        return
+    signals: list[TraceHeaders] = []
+    for event in events:
+        if event["type"] == "signalled" and event["signal"].get("trace"):
+            signals.append(event["signal"]["trace"])
+        elif "delayed_since" in event:
+            _past(
+                head, event, f"retry delay {event['activity']}", event["delayed_since"], parent, []
+            )
+        elif event["type"] in _RESULTS and (name := _name_of(graph, event)):
+            links = signals + [{"traceparent": each} for each in event.get("links", ())]
+            _past(head, event, name, event.get("began") or event["at"], parent, links)
+            signals = []
+
+
+def _name_of(graph: Graph, event: Object) -> str | None:
+    activity = graph.activities.get(event["activity"])
+    if activity is None:
+        return None
+    is_whole = activity.each is not None and event["address"].count(",") == activity.place.depth + 1
+    # A worker traces its own attempts. The router adds those that no worker finished or began.
+    traced = "span" in event or event["type"] == "cancelled"
+    if activity.type == "worker" and traced and not is_whole:
+        return None
+    return f"{activity.type} {activity.id}"
+
+
+def _past(
+    head: Object, event: Object, name: str, began: int, parent: Context, links: list[TraceHeaders]
+) -> None:
+    attributes = _step_attributes(
+        head["id"], event["activity"], event["address"], event.get("try", 0)
+    )
+    attributes |= _user_attributes(event.get("telemetry", {}))
+    span = _tracer.start_span(
+        name, parent, attributes=attributes, links=_links(links), start_time=began * 1_000_000
+    )
+    if "code" in event:
+        set_result(span, event["code"], "error" in event)
+    span.end(max(began, event["at"]) * 1_000_000)
