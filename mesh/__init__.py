@@ -1,1 +1,108 @@
 """Durable workflows for Python: YAML graphs over NATS JetStream."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mesh.errors import (
+    DuplicateJob,
+    FlowError,
+    InvalidData,
+    InvalidOption,
+    JobFailed,
+    MeshError,
+    NewerFormat,
+    NoWorker,
+    PermissionDenied,
+    Restart,
+    ServerError,
+    TaskError,
+    Timeout,
+    Unavailable,
+    UnknownApp,
+    UnknownJob,
+    UnknownTopic,
+    UnknownVersion,
+    VersionConflict,
+    WrongState,
+)
+
+if TYPE_CHECKING:
+    from mesh import testing
+    from mesh.client.app import App
+    from mesh.client.connect import connect
+    from mesh.client.events import Event
+    from mesh.client.history import HistoryEvent
+    from mesh.client.job import Job
+    from mesh.core.job.view import JobError, JobState
+    from mesh.envelope import StreamData
+    from mesh.runtime.lifespan import Incarnation
+    from mesh.runtime.supervisor import Backoff
+    from mesh.runtime.workers import Reply, Task, Workers
+    from mesh.telemetry.logs import JobIds
+
+# These load on first use, so that `mesh check` and `mesh --help` start without NATS or pydantic.
+_MODULES = {
+    "App": "client.app",
+    "Backoff": "runtime.supervisor",
+    "Event": "client.events",
+    "HistoryEvent": "client.history",
+    "Incarnation": "runtime.lifespan",
+    "Job": "client.job",
+    "JobError": "core.job.view",
+    "JobIds": "telemetry.logs",
+    "JobState": "core.job.view",
+    "Reply": "runtime.workers",
+    "StreamData": "envelope",
+    "Task": "runtime.workers",
+    "Workers": "runtime.workers",
+    "connect": "client.connect",
+}
+_SUBMODULES = ("testing",)
+
+__all__ = [
+    "App",
+    "Backoff",
+    "DuplicateJob",
+    "Event",
+    "FlowError",
+    "HistoryEvent",
+    "Incarnation",
+    "InvalidData",
+    "InvalidOption",
+    "Job",
+    "JobError",
+    "JobFailed",
+    "JobIds",
+    "JobState",
+    "MeshError",
+    "NewerFormat",
+    "NoWorker",
+    "PermissionDenied",
+    "Reply",
+    "Restart",
+    "ServerError",
+    "StreamData",
+    "Task",
+    "TaskError",
+    "Timeout",
+    "Unavailable",
+    "UnknownApp",
+    "UnknownJob",
+    "UnknownTopic",
+    "UnknownVersion",
+    "VersionConflict",
+    "Workers",
+    "WrongState",
+    "connect",
+    "testing",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return import_module(f"mesh.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'mesh' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"mesh.{_MODULES[name]}"), name)
+        return value

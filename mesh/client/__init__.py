@@ -1,0 +1,1 @@
+"""What programs hold: an `App`, and handles on its jobs."""

@@ -1,0 +1,232 @@
+"""`App`: one app on one connection."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any, Self
+
+from mesh.client import calls, fleet
+from mesh.client.events import Subscription
+from mesh.client.job import Job
+from mesh.client.serving import serving
+from mesh.client.waiting import Ending
+from mesh.core.job.admission import admit, require_id
+from mesh.core.keys import token
+from mesh.core.mailbox import mailboxes_for
+from mesh.core.turn import Message
+from mesh.errors import DuplicateJob, FlowError, Position, Problem, UnknownTopic
+from mesh.flow.config import check_config
+from mesh.flow.load import Source, load_flow
+from mesh.flow.model import Flow
+from mesh.jsondata import Object
+from mesh.runtime.backend import Backend
+from mesh.runtime.dead import DeadLetters
+from mesh.runtime.execution import plain_data
+from mesh.runtime.options import ServeOptions
+from mesh.runtime.retries import patiently
+from mesh.runtime.service import Service
+from mesh.runtime.slots import claim
+from mesh.runtime.supervisor import is_count, require
+from mesh.runtime.workers import Workers
+from mesh.telemetry import spans
+from mesh.transport.port import Transport
+
+logger = logging.getLogger("mesh")
+
+
+class App:
+    """Made by `mesh.connect`. Calls outlast a short outage of the server, then raise `Timeout`."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        name: str,
+        replicas: int | None = None,
+        shards: int | None = None,
+    ) -> None:
+        self.name = name
+        self.backend = Backend(transport, name, replicas, shards)
+        self.dead_letters = DeadLetters(self.backend)
+        self._stop_listening: Callable[[], None] = lambda: None
+
+    async def __aenter__(self) -> Self:
+        backend = self.backend
+        self._stop_listening = await backend.transport.listen(
+            backend.layout.changed, lambda notice: backend.catalog.mark_stale()
+        )
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._stop_listening()
+
+    def __repr__(self) -> str:
+        return f"<mesh.App {self.name}>"
+
+    async def deploy(self, source: Source | Flow, activate: bool = True) -> Flow:
+        """Check a flow, store it as its version and, by default, make new jobs use it.
+
+        Raises `FlowError`, or `VersionConflict` if the version is deployed with other content.
+        """
+        flow = source if isinstance(source, Flow) else load_flow(source)
+        if flow.app != self.name:
+            position = Position(next(iter(flow.sources), "app"))
+            message = f"this flow is for the app {flow.app}, but the connection is to {self.name}"
+            raise FlowError([Problem(position, message, "Use the same name for both.")])
+        if flow is not source:
+            for warning in flow.warnings:
+                logger.warning("%s", warning)
+        await patiently("deploy", partial(self.backend.catalog.store, flow))
+        if activate:
+            await self.activate(flow.version)
+        return flow
+
+    async def activate(self, version: str) -> None:
+        """Make new jobs use a deployed version. Running jobs keep theirs."""
+        require(isinstance(version, str), "version", 'text, such as "1.10"', version)
+        await patiently("activate", partial(self.backend.catalog.activate, version))
+
+    async def versions(self) -> list[str]:
+        return await patiently("list the versions", self.backend.catalog.versions)
+
+    async def flow(self, version: str | None = None) -> Flow:
+        """A deployed version, by default the active one."""
+        catalog = self.backend.catalog
+        read = catalog.active if version is None else partial(catalog.flow, version)
+        return await patiently("read the flow", read)
+
+    async def publish(
+        self,
+        topic: str,
+        data: Any = None,
+        id: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> Job:
+        """Start a job, and return once it is stored, whether or not a router runs.
+
+        Raises `UnknownTopic`, `InvalidData` or `DuplicateJob`. After a `Timeout` the job may have
+        started all the same: give an `id` to make trying again safe.
+        """
+        return await self._claim(await self._admit(topic, data, id, config))
+
+    async def request(
+        self,
+        topic: str,
+        data: Any = None,
+        id: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Object:
+        """`publish`, then `result`. A timeout leaves the job running."""
+        start = await self._admit(topic, data, id, config)
+        async with Ending(self.backend, start["id"], timeout, start["life"]) as ending:
+            await self._claim(start)
+            return await ending.result(read_first=False)
+
+    async def _admit(
+        self, topic: str, data: Any, job_id: str | None, config: Mapping[str, Any] | None
+    ) -> Message:
+        require(isinstance(topic, str), "topic", "text", topic)
+        checked = plain_data(data, "the start data")
+        settings = None if config is None else check_config(config)
+        transport, catalog = self.backend.transport, self.backend.catalog
+        flow = catalog.fresh_active() or await self.flow()
+        if topic not in flow.graphs:
+            catalog.mark_stale()
+            flow = await self.flow()
+        life, now = transport.new_id(), transport.now_ms()
+        start = admit(flow, topic, checked, life, now, job_id, config=settings)
+        if trace := spans.sent(topic, {"mesh.job.id": start["id"]}):
+            start["trace"] = trace
+        return start
+
+    async def _claim(self, start: Message) -> Job:
+        job = self.job(start["id"])
+        if not await patiently("start the job", partial(claim, self.backend, start)):
+            raise DuplicateJob(job)
+        return job
+
+    def job(self, id: str) -> Job:
+        """A handle. The job need not exist until the handle is used."""
+        return Job(self.backend, require_id(id))
+
+    async def signal(
+        self,
+        topic: str,
+        data: Any = None,
+        id: str | None = None,
+        status: str = "success",
+        code: int = 200,
+    ) -> None:
+        """Wake the hooks that wait for this payload, now or when they come to wait.
+
+        A signal with the `id` of an earlier one is dropped. Raises `UnknownTopic`, or
+        `InvalidData` if the payload lacks a field that the hooks match on.
+        """
+        backend, payload = self.backend, plain_data(data, "the signal's payload")
+        require(isinstance(topic, str), "topic", "text", topic)
+        require(
+            status in ("success", "pending", "error"), "status", "success, pending or error", status
+        )
+        require(is_count(code) and code < 10**9, "code", "a whole number", code)
+
+        async def check() -> None:
+            await backend.catalog.current()
+            if not backend.catalog.record:
+                raise UnknownTopic(f"the app {self.name} has no flow: deploy one first")
+            mailboxes_for(
+                await backend.catalog.signal_rules(), topic, payload, backend.transport.now_ms()
+            )
+
+        try:
+            await patiently("read the flow", check)
+        except UnknownTopic:
+            backend.catalog.mark_stale()
+            await patiently("read the flow", check)
+        signal = {"topic": topic, "data": payload, "status": status, "code": code}
+        signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
+        if id is not None:
+            signal["id"] = token(require_id(id))
+        await patiently("send the signal", partial(backend.send_signal, signal))
+
+    def subscribe(self, pattern: str, group: str | None = None) -> Subscription:
+        """Follow events: `async with app.subscribe("a.*") as events: async for event in events`.
+
+        With a `group` the subscription is durable and shared, and each event is acknowledged after
+        the loop body.
+        """
+        return Subscription(self.backend, pattern, group)
+
+    def serve(
+        self, workers: Workers | None = None, **options: Any
+    ) -> AbstractAsyncContextManager[Service]:
+        """Run a router and these workers for as long as the context lasts.
+
+        Options: `router`, `max_concurrent_tasks`, `reserved_call_tasks`, `prefetch`,
+        `priority_weights`, `drain_timeout`, `worker_id`, `stop_on_permanent_rejection`.
+        """
+        require(
+            workers is None or isinstance(workers, Workers), "workers", "a mesh.Workers", workers
+        )
+        return serving(self.backend, workers, ServeOptions.of(**options))
+
+    async def call(
+        self, topic: str, data: Any = None, job: Job | str | None = None, timeout: float = 30
+    ) -> Object:
+        """Ask a worker directly. Nothing is journalled or retried.
+
+        Raises `TaskError` for the handler's error, `NoWorker` or `Timeout`.
+        """
+        job_id = job.id if isinstance(job, Job) else job
+        return await calls.call(self.backend, topic, data, job_id, timeout)
+
+    async def status(self) -> fleet.Status:
+        """Every router and worker, and every queue."""
+        return await patiently("read the status", partial(fleet.status, self.backend))
+
+    async def throttle(
+        self, topic: str, *, paused: bool = False, rate: float | None = None
+    ) -> None:
+        """Pause a worker topic, or limit it to `rate` tasks a second, across the fleet and until
+        changed. With neither, the topic runs freely again."""
+        await patiently("throttle", partial(fleet.throttle, self.backend, topic, paused, rate))

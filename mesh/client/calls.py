@@ -1,0 +1,63 @@
+"""`app.call`."""
+
+import asyncio
+from typing import Any
+
+import orjson
+
+from mesh.core.job.admission import require_id
+from mesh.errors import InvalidData, InvalidOption, NoWorker, TaskError, Timeout, Unavailable
+from mesh.jsondata import Object
+from mesh.names import TOPIC_RULE, is_topic
+from mesh.runtime.backend import Backend
+from mesh.runtime.calls import MAX_CALL_BYTES
+from mesh.runtime.execution import plain_data
+from mesh.runtime.supervisor import is_seconds, require
+from mesh.telemetry import spans
+from mesh.transport.port import NoListener
+
+# The server picks a worker at random each time, so a call that is declined tries others.
+_TRIES = 16
+_PAUSE_SECONDS = 0.01
+
+
+async def call(
+    backend: Backend, topic: str, data: Any, job_id: str | None, timeout: float
+) -> Object:
+    transport = backend.transport
+    if not is_topic(topic):
+        raise InvalidOption(f"{topic!r} cannot be called: {TOPIC_RULE}")
+    require(is_seconds(timeout), "timeout", "seconds", timeout)
+    metadata: Object = {"guid": transport.new_id(), "aid": topic, "topic": topic}
+    metadata["deadline"] = transport.now_ms() + round(timeout * 1000)
+    if job_id is not None:
+        metadata["jid"] = require_id(job_id)
+    checked = plain_data(data, "the call's data")
+    trace = spans.sent(topic, {})
+    if trace:
+        metadata["trc"], metadata["spn"] = trace["traceparent"][3:35], trace["traceparent"][36:52]
+    raw = orjson.dumps({"type": "call", "metadata": metadata, "data": checked, "trace": trace})
+    if len(raw) > MAX_CALL_BYTES:
+        raise InvalidData(f"a call takes up to {MAX_CALL_BYTES >> 10} KiB; use a job for more")
+
+    try:
+        async with asyncio.timeout(timeout):
+            for _ in range(_TRIES):
+                reply = orjson.loads(await transport.ask(backend.layout.call(topic), raw, timeout))
+                if reply["status"] != "declined":
+                    break
+                await asyncio.sleep(_PAUSE_SECONDS)
+    except NoListener:
+        raise NoWorker(f"{topic} has no worker") from None
+    except (TimeoutError, Unavailable) as error:
+        raise Timeout(
+            f"{topic} gave no answer in {timeout:g} s" + (f": {error}" if str(error) else "")
+        ) from None
+    if reply["status"] == "declined":
+        raise NoWorker(f"no worker can take a call on {topic}: {reply['data']['message']}")
+    if reply["status"] == "error":
+        if reply["code"] == 408 and transport.now_ms() >= metadata["deadline"] - 1:
+            raise Timeout(f"{topic} gave no answer in {timeout:g} s")
+        raise TaskError(reply["code"], reply["data"].get("message", ""))
+    result: Object = reply["data"]
+    return result

@@ -1,0 +1,82 @@
+"""Opening a connection, to a named server or to the local one."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from mesh.client.app import App
+from mesh.errors import InvalidOption, UnknownApp
+from mesh.names import APP_RULE, is_app_id
+from mesh.runtime.retries import patiently
+from mesh.runtime.supervisor import is_count, require
+from mesh.transport.connection import Connection
+from mesh.transport.jetstream import JetStreamTransport
+from mesh.transport.layout import app_of_stream
+from mesh.transport.local.server import local_server
+from mesh.transport.port import Transport
+from mesh.transport.settings import Settings
+
+MAX_SHARDS = 256
+
+
+@asynccontextmanager
+async def open_transport(url: str | None = None, **settings: Any) -> AsyncIterator[Transport]:
+    chosen = Settings.of(url=url, **settings)
+    async with AsyncExitStack() as stack:
+        if chosen.url is None:
+            server = await stack.enter_async_context(local_server())
+            chosen = Settings(url=server.url, token=server.token)
+        connection = Connection(chosen)
+        await connection.open()
+        stack.push_async_callback(connection.close)
+        yield JetStreamTransport(connection)
+
+
+@asynccontextmanager
+async def connect(
+    name: str,
+    url: str | None = None,
+    *,
+    replicas: int | None = None,
+    shards: int | None = None,
+    **settings: Any,
+) -> AsyncIterator[App]:
+    """Connect to the app `name`, at `url`, else at `MESH_URL`, else on the local server.
+
+    `settings` are `user`, `password`, `token`, `credentials`, `nkey_seed`, `tls`, `tls_ca`,
+    `tls_cert`, `tls_key`, `domain` and `inbox_prefix`. `replicas` and `shards` count only when
+    this connection is the one that creates the app.
+    """
+    require_app_id(name)
+    require(
+        replicas is None or (is_count(replicas, 1) and replicas <= 5),
+        "replicas",
+        "1 to 5",
+        replicas,
+    )
+    fits = shards is None or (is_count(shards, 1) and shards <= MAX_SHARDS)
+    require(fits, "shards", f"1 to {MAX_SHARDS}", shards)
+    async with (
+        open_transport(url, **settings) as transport,
+        App(transport, name, replicas, shards) as app,
+    ):
+        yield app
+
+
+def require_app_id(name: str) -> None:
+    if not is_app_id(name):
+        raise InvalidOption(f"{name!r} cannot be an app's name: {APP_RULE}")
+
+
+async def app_names(transport: Transport) -> list[str]:
+    streams = await patiently("list the apps", transport.stream_names)
+    return sorted(name for name in map(app_of_stream, streams) if name is not None)
+
+
+async def only_app(transport: Transport) -> str:
+    names = await app_names(transport)
+    if not names:
+        raise UnknownApp("the server has no app yet: deploy a flow first")
+    if len(names) > 1:
+        raise UnknownApp(f"the server has several apps; choose one with --app: {', '.join(names)}")
+    return names[0]

@@ -1,0 +1,148 @@
+"""The fleet: who is running, what is queued, and throttles."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import orjson
+
+from mesh.core.job.view import moment
+from mesh.errors import InvalidOption, UnknownApp
+from mesh.jsondata import Object
+from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
+from mesh.runtime.backend import Backend
+from mesh.runtime.dead import DeadLetters
+from mesh.runtime.supervisor import is_seconds, require
+
+_SURVEY_SECONDS = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    what: str
+    cause: str
+    last: datetime
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class WriteRetries:
+    pending: int
+    """Writes and acknowledgements that are being tried again now."""
+    failed: int
+    """Tries that have failed since the process started."""
+    latest: list[Failure]
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One `serve`: a router, workers, or both."""
+
+    worker_id: str
+    host: str
+    pid: int
+    started: datetime
+    router: bool
+    topics: list[str]
+    state: str
+    """up, restarting or draining."""
+    running_job_ids: list[str]
+    counts: dict[str, int]
+    restarts: int
+    write_retries: WriteRetries
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    topic: str | None
+    """None for the routers' queue."""
+    priority: str | None
+    depth: int
+    """Messages that wait or are being worked on."""
+    oldest_seconds: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    app: str
+    version: str | None
+    processes: list[Process]
+    queues: list[Queue]
+    unserved: list[str]
+    """Topics that have tasks and no worker."""
+    throttles: dict[str, Object]
+    dead_letters: int
+
+    @property
+    def routers(self) -> list[Process]:
+        return [process for process in self.processes if process.router]
+
+    @property
+    def workers(self) -> list[Process]:
+        return [process for process in self.processes if process.topics]
+
+
+def _process(report: Object) -> Process:
+    retries = report["write_retries"]
+    latest = [
+        Failure(f["what"], f["cause"], moment(f["last"]), f["count"]) for f in retries["latest"]
+    ]
+    known = {name: report[name] for name in Process.__slots__}
+    known["started"] = moment(report["started"])
+    known["write_retries"] = WriteRetries(retries["pending"], retries["failed"], latest)
+    return Process(**known)
+
+
+async def _require_app(backend: Backend) -> None:
+    await backend.catalog.refresh()
+    if not backend.catalog.record:
+        raise UnknownApp(f"the server has no app {backend.layout.app}: deploy its flow first")
+
+
+async def status(backend: Backend) -> Status:
+    transport, layout, catalog = backend.transport, backend.layout, backend.catalog
+    await _require_app(backend)
+    reports = await transport.survey(layout.status, _SURVEY_SECONDS)
+    processes = sorted((_process(orjson.loads(raw)) for raw in reports), key=lambda p: p.worker_id)
+
+    async def age(stream: str, pattern: str, depth: int) -> float | None:
+        oldest = await transport.first(stream, pattern) if depth else None
+        return None if oldest is None else max(transport.now_ms() - oldest.time_ms, 0) / 1000
+
+    depth = sum(each.waiting + each.held for each in await transport.consumers(layout.queue))
+    queues = [Queue(None, None, depth, await age(layout.queue, layout.router.subject, depth))]
+    consumers = await transport.consumers(layout.tasks)
+    depths = {each.subject: 0 for each in consumers}
+    depths |= await transport.subject_counts(layout.tasks, f"{layout.root}.task.>")
+    for subject, depth in sorted(depths.items()):
+        priority, topic = layout.parse_task(subject)
+        queues.append(Queue(topic, priority, depth, await age(layout.tasks, subject, depth)))
+
+    served = {topic for process in processes for topic in process.topics}
+    served |= {layout.parse_task(each.subject)[1] for each in consumers if each.pulls}
+    unserved = sorted({each.topic for each in queues if each.topic and each.depth} - served)
+    dead = await DeadLetters(backend).count()
+    throttles = catalog.record["throttles"]
+    return Status(layout.app, catalog.active_version, processes, queues, unserved, throttles, dead)
+
+
+async def throttle(backend: Backend, topic: str, paused: bool, rate: float | None) -> None:
+    if not is_topic(topic):
+        raise InvalidOption(f"{topic!r} cannot be throttled: {TOPIC_RULE}")
+    require(
+        rate is None or (is_seconds(rate) and rate > 0), "rate", "tasks a second, above 0", rate
+    )
+    await _require_app(backend)
+    setting: Object = {"paused": True} if paused else {}
+    if rate is not None:
+        setting["rate"] = rate
+
+    def change(record: Object) -> Object:
+        others = {name: each for name, each in record["throttles"].items() if name != topic}
+        return {"throttles": others | ({topic: setting} if setting else {})}
+
+    # Pausing the consumers holds workers in other languages too.
+    for priority in PRIORITIES:
+        spec = backend.layout.task_consumer(priority, topic)
+        await backend.transport.create_consumer(spec)
+        await backend.transport.pause_consumer(spec.stream, spec.name, bool(paused))
+    await backend.catalog.update(change)

@@ -1,0 +1,135 @@
+"""`Job`: a handle on one job."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mesh.client.history import HistoryEvent, read_history
+from mesh.client.waiting import Ending, read_patiently, state_of
+from mesh.core.job.commands import objection
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import JobState
+from mesh.core.keys import job_key
+from mesh.core.record import Journal
+from mesh.errors import InvalidOption, ServerError, UnknownJob, WrongState
+from mesh.flow.durations import duration_ms
+from mesh.jsondata import Object
+from mesh.runtime.backend import Backend
+from mesh.runtime.retries import patiently
+from mesh.runtime.supervisor import is_count, require
+
+_OBEY_SECONDS = 10.0
+
+
+class Job:
+    """Commands are durable: each returns once a router has carried it out or, if none is running,
+    once it is stored for the next one. They raise `UnknownJob` or `WrongState`."""
+
+    def __init__(self, backend: Backend, id: str) -> None:
+        self._backend = backend
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"<mesh.Job {self.id!r}>"
+
+    async def state(self) -> JobState:
+        return await state_of(self._backend, await read_patiently(self._backend, self.id))
+
+    async def result(self, timeout: float | None = None) -> Object:
+        """The job's data once it has ended. Raises `JobFailed`, or `Timeout` while it goes on."""
+        async with Ending(self._backend, self.id, timeout) as ending:
+            return await ending.result(read_first=True)
+
+    async def history(self, after: int = 0) -> list[HistoryEvent]:
+        """What has happened, oldest first; with `after`, only the events past that number."""
+        journal = await read_patiently(self._backend, self.id)
+        return await patiently(
+            "read the history", partial(read_history, self._backend, journal, after)
+        )
+
+    async def follow(self, interval: float = 0.1) -> AsyncIterator[HistoryEvent]:
+        """The history, and then each new event, until the job has ended."""
+        journal: Journal | None = None
+        after = sequence = 0
+        while True:
+            journal = await read_patiently(self._backend, self.id, journal)
+            read = partial(read_history, self._backend, journal, after, sequence)
+            for event in await patiently("read the history", read):
+                after = event.number
+                yield event
+            sequence = journal.sequence
+            if journal.state.head["status"] in FINISHED:
+                return
+            await asyncio.sleep(interval)
+
+    async def interrupt(
+        self,
+        code: int = 410,
+        reason: str | None = None,
+        throw: bool = True,
+        descend: bool = True,
+        undo: bool = True,
+        expire: float | str | None = None,
+    ) -> None:
+        """Stop the job. With `throw=False` it ends without an error.
+
+        Awaited children are interrupted too unless `descend` is false, and successful steps are
+        undone unless `undo` is. `expire` replaces the graph's.
+        """
+        require(is_count(code) and code < 2**31, "code", "a whole number", code)
+        require(reason is None or isinstance(reason, str), "reason", "text", reason)
+        try:
+            expire_ms = None if expire is None else duration_ms(expire)
+        except ValueError as error:
+            raise InvalidOption(f"expire: {error}") from None
+        await self._command(
+            "interrupt",
+            code=code,
+            reason=reason and reason[:8000].encode(errors="replace").decode(),
+            throw=bool(throw),
+            descend=bool(descend),
+            undo=bool(undo),
+            expire_ms=expire_ms,
+        )
+
+    async def pause(self) -> None:
+        """Begin nothing new until `resume`. What is running finishes, and timeouts still count."""
+        await self._command("pause")
+
+    async def resume(self) -> None:
+        await self._command("resume")
+
+    async def _command(self, type: str, journal: Journal | None = None, **fields: Any) -> None:
+        backend = self._backend
+        journal = journal or await read_patiently(backend, self.id)
+        head = journal.state.head
+        if refusal := objection(head, type):
+            raise WrongState(refusal)
+        identity = backend.transport.new_id()
+        command = {"type": type, "to": job_key(self.id), "id": identity, "life": head["life"]}
+        sequence = await patiently(f"{type} the job", partial(backend.send, command | fields))
+        with suppress(TimeoutError, ServerError, UnknownJob):
+            async with asyncio.timeout(_OBEY_SECONDS):
+                await self._wait_until_obeyed(type, identity, sequence, journal)
+
+    async def _wait_until_obeyed(
+        self, type: str, identity: str, sequence: int, journal: Journal
+    ) -> None:
+        transport, queue = self._backend.transport, self._backend.layout.queue
+        delay = 0.001
+        while True:
+            await asyncio.sleep(delay := min(delay * 2, 0.25))
+            waiting = await transport.get(queue, sequence)
+            journal = await read_patiently(self._backend, self.id, journal)
+            if identity in journal.state.rows("seen"):
+                return
+            if waiting is None:
+                raise WrongState(
+                    objection(journal.state.head, type) or f"job {self.id} has changed meanwhile"
+                )
+            if delay > 0.03 and not any(
+                each.pulls or each.held for each in await transport.consumers(queue)
+            ):
+                return

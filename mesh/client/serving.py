@@ -1,0 +1,84 @@
+"""The context of `app.serve`: it ends the block when the service must stop, and drains first."""
+
+import asyncio
+import logging
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from mesh.runtime.backend import Backend
+from mesh.runtime.options import ServeOptions
+from mesh.runtime.service import Service
+from mesh.runtime.workers import Workers
+
+logger = logging.getLogger("mesh")
+
+
+class _Terminated(Exception):
+    pass
+
+
+_terminations: list[Callable[[], None]] = []
+
+
+@asynccontextmanager
+async def serving(
+    backend: Backend, workers: Workers | None, options: ServeOptions
+) -> AsyncIterator[Service]:
+    service, host = Service(backend, workers, options), asyncio.current_task()
+    assert host is not None
+    if service.pool is not None and options.max_concurrent_tasks == 1:
+        logger.warning(
+            "with max_concurrent_tasks=1 no slot is kept for calls: they fail while a task runs"
+        )
+    inside = cancelled = False
+
+    def end_block(failure: object) -> None:
+        nonlocal cancelled
+        if inside:
+            cancelled = host.cancel()
+
+    with _on_sigterm(lambda: service.fail(_Terminated())):
+        try:
+            await service.start()
+            inside = True
+            service.failure.add_done_callback(end_block)
+            yield service
+        except asyncio.CancelledError:
+            if not cancelled or host.uncancel():
+                raise
+        finally:
+            inside = False
+            await service.stop()
+    if service.failure.done():
+        if not isinstance(service.failure.result(), _Terminated):
+            raise service.failure.result()
+        raise SystemExit(128 + signal.SIGTERM)
+
+
+@contextmanager
+def _on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
+    """Where SIGTERM would kill the process outright, drain first. A host's own handler stays."""
+    loop = asyncio.get_running_loop()
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def terminate(number: int, frame: object) -> None:
+        for each in list(_terminations):
+            loop.call_soon_threadsafe(each)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    _terminations.append(callback)
+    try:
+        yield
+    finally:
+        _terminations.remove(callback)
+        if (
+            not _terminations
+            and getattr(signal.getsignal(signal.SIGTERM), "__module__", "") == __name__
+        ):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,156 @@
+"""Waiting for a job to end, and finding out why it has not."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+import orjson
+
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import NO_WORKER, JobState, task_topics, view
+from mesh.core.keys import job_key
+from mesh.core.record import Journal
+from mesh.errors import JobFailed, ServerError, Timeout, Unavailable
+from mesh.jsondata import Object
+from mesh.runtime.backend import Backend
+from mesh.runtime.jobs import read_job
+from mesh.runtime.retries import patiently
+from mesh.runtime.supervisor import is_seconds, require
+from mesh.transport.port import NoListener, Notice
+
+logger = logging.getLogger("mesh")
+
+_FIRST_READ_SECONDS = 2.0
+_MAX_READ_SECONDS = 10.0
+_PING_SECONDS = 0.5
+_EXPLAIN_SECONDS = 1.0
+
+
+async def stalled_topics(backend: Backend, topics: Collection[str]) -> dict[str, str]:
+    """Those of these worker topics whose tasks cannot run, each with the reason."""
+    transport, layout, stalled = backend.transport, backend.layout, {}
+    with suppress(ServerError):
+        if topics:
+            await backend.catalog.current()
+        for topic in topics:
+            if (backend.catalog.throttle(topic) or {}).get("paused"):
+                stalled[topic] = "is paused"
+                continue
+            try:
+                await transport.ask(layout.call(topic), b"", _PING_SECONDS)
+            except NoListener:
+                stalled[topic] = NO_WORKER
+            except TimeoutError:
+                pass
+        if NO_WORKER in stalled.values():
+            # Workers in other languages answer no calls, but they pull.
+            for consumer in await transport.consumers(layout.tasks):
+                topic = layout.parse_task(consumer.subject)[1]
+                if consumer.pulls and stalled.get(topic) == NO_WORKER:
+                    del stalled[topic]
+        return stalled
+    return {}
+
+
+async def state_of(backend: Backend, journal: Journal) -> JobState:
+    stalled = await stalled_topics(backend, task_topics(journal.state))
+    return view(journal.state, stalled, starting=not journal.sequence)
+
+
+class Ending:
+    """A router announces the end. Notices can be lost, so the journal is read now and then too."""
+
+    def __init__(
+        self, backend: Backend, job_id: str, timeout: float | None, life: str | None = None
+    ) -> None:
+        require(timeout is None or is_seconds(timeout), "timeout", "seconds or None", timeout)
+        self._backend, self._job_id, self._timeout, self._life = backend, job_id, timeout, life
+        self._loop = asyncio.get_running_loop()
+        self._deadline = float("inf") if timeout is None else self._loop.time() + timeout
+        self._woken: asyncio.Future[None] = self._loop.create_future()
+        self._ended: Object | None = None
+        self._journal: Journal | None = None
+        self._warned = False
+        self._stop: Callable[[], None]
+
+    async def __aenter__(self) -> Self:
+        backend = self._backend
+        self._stop = await backend.transport.listen(
+            backend.layout.done(job_key(self._job_id)), self._on_notice
+        )
+        backend.waiters += 1
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._backend.waiters -= 1
+        self._stop()
+
+    def _on_notice(self, notice: Notice) -> None:
+        # Only a job that this caller started is sure to be ending for the first time.
+        if notice.data and self._life is not None:
+            ended = orjson.loads(notice.data)
+            if ended["life"] == self._life:
+                self._ended = ended
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._woken.done():
+            self._woken.set_result(None)
+
+    async def result(self, *, read_first: bool) -> Object:
+        pause = _FIRST_READ_SECONDS
+        if read_first:
+            await self._read(warn=False)
+        while self._ended is None:
+            if self._loop.time() >= self._deadline:
+                raise await self._explain()
+            timer = self._loop.call_later(
+                min(pause, self._deadline - self._loop.time()), self._wake
+            )
+            try:
+                await self._woken
+            finally:
+                timer.cancel()
+            if self._ended is None:
+                self._woken = self._loop.create_future()
+                await self._read(warn=pause > _FIRST_READ_SECONDS and self._timeout is None)
+                pause = min(pause * 1.5, _MAX_READ_SECONDS)
+        error = self._ended.get("error")
+        if error is not None:
+            raise JobFailed(self._job_id, self._ended["status"], error["code"], error["message"])
+        data: Object = self._ended["data"]
+        return data
+
+    async def _read(self, *, warn: bool) -> None:
+        backend = self._backend
+        seconds = max(self._deadline - self._loop.time(), _EXPLAIN_SECONDS)
+        try:
+            async with asyncio.timeout(None if self._timeout is None else seconds):
+                journal = self._journal = await read_job(backend, self._job_id, self._journal)
+        except (Unavailable, TimeoutError):
+            self._journal = None
+            return
+        head = journal.state.head
+        if head["status"] in FINISHED:
+            self._ended = {**head, "data": dict(journal.state.rows("data"))}
+        elif warn and not self._warned:
+            waits = (await state_of(backend, journal)).waits
+            if stuck := [wait.text for wait in waits if wait.unserved or not journal.sequence]:
+                self._warned = True
+                logger.warning("job %r is waiting: %s", self._job_id, stuck[0])
+
+    async def _explain(self) -> Timeout:
+        cause = "the server did not answer"
+        if self._journal is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EXPLAIN_SECONDS):
+                    waiting = (await state_of(self._backend, self._journal)).waiting
+                    cause = "it is waiting: " + "; ".join(dict.fromkeys(waiting[:5]))
+        return Timeout(f"job {self._job_id} gave no result in {self._timeout:g} s; {cause}")
+
+
+async def read_patiently(backend: Backend, job_id: str, journal: Journal | None = None) -> Journal:
+    return await patiently("read the job", partial(read_job, backend, job_id, journal))
