@@ -8,7 +8,7 @@ from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
-from mesh.runtime.journals import records
+from mesh.runtime.segments import history_records
 
 _FIELDS = frozenset(
     {"type", "at", "activity", "address", "try", "code", "input", "output", "error", "began"}
@@ -67,7 +67,9 @@ async def read_history(
     head, events = journal.state.head, []
     if journal.sequence and head["events"] > after:
         start = max(journal.first, after_sequence + 1)
-        async for record, _, _ in records(backend, job_key(head["id"]), start, journal.sequence):
+        async for record, _, _ in history_records(
+            backend, job_key(head["id"]), head, start, journal.sequence
+        ):
             events += [event_of(*each) for each in numbered(record) if each[0] > after]
     if not after and (not events or events[0].number > 1):
         first = {"type": "job_started", "at": head["created"], "topic": head["topic"]}

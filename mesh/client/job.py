@@ -7,13 +7,16 @@ from functools import partial
 from typing import Any
 
 from mesh.client.history import HistoryEvent, read_history
+from mesh.client.rewinding import Rewinding
 from mesh.client.waiting import Ending, read_patiently, state_of
 from mesh.core.job.commands import objection
+from mesh.core.job.repair import misfit
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import JobState
 from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.errors import InvalidOption, ServerError, UnknownJob, WrongState
+from mesh.flow.config import check_config
 from mesh.flow.durations import duration_ms
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
@@ -100,6 +103,55 @@ class Job:
 
     async def resume(self) -> None:
         await self._command("resume")
+
+    async def configure(self, **config: Any) -> None:
+        """Change settings of a running job. Those that are left out keep their value."""
+        await self._command("configure", config=check_config(config, at_start=False))
+
+    async def retry(self, version: str | None = None) -> None:
+        """Go on with a failed or interrupted job from where it stopped, keeping finished steps.
+
+        With `version` the job moves to that one, or `WrongState` says why it cannot.
+        """
+        require(version is None or isinstance(version, str), "version", "text", version)
+        journal = await read_patiently(self._backend, self.id)
+        head = journal.state.head
+        if version is not None and objection(head, "retry") is None:
+            old, new = [
+                await patiently("read the flow", partial(self._backend.catalog.flow, each))
+                for each in (head["version"], version)
+            ]
+            if reason := misfit(journal.state, old, new):
+                raise WrongState(f"cannot retry job {self.id}: {reason}")
+        expects = {"generation": head.get("generation", 0)}
+        await self._command("retry", journal, version=version, expects=expects)
+
+    async def rewind(self, to: str | int | None = None, signals: bool = True) -> None:
+        """Run again from the start, from the latest run of an activity, or from a history event.
+
+        Signals that it has received since are delivered to it again, unless `signals` is false.
+        """
+        for last_try in (False, False, True):
+            journal = await read_patiently(self._backend, self.id)
+            if refusal := objection(journal.state.head, "rewind"):
+                raise WrongState(refusal)
+            if not journal.sequence:
+                raise WrongState(f"cannot rewind job {self.id}: no router has started it yet")
+            fields = await patiently(
+                "read the history",
+                lambda: Rewinding(self._backend, journal).command(to, signals),  # noqa: B023
+            )
+            try:
+                await self._command("rewind", journal, **fields)
+                return
+            except WrongState:
+                # A signal came while the rewind was being worked out.
+                if last_try:
+                    raise
+
+    async def delete(self) -> None:
+        """Remove the job and free its id. A running one is interrupted first, with its undos."""
+        await self._command("delete")
 
     async def _command(self, type: str, journal: Journal | None = None, **fields: Any) -> None:
         backend = self._backend

@@ -8,7 +8,8 @@ from mesh.core.turn import Turn
 from mesh.flow.config import DEFAULTS
 
 _RECORDS_PER_TRIM = 64
-_CHUNKS_PER_WINDOW = 4
+_SEGMENTS_PER_WINDOW = 8
+_SMALLEST_SEGMENT = 16
 
 
 def seal(turn: Turn, stored: Mapping[str, int], floor: int, horizon: int, journal: Journal) -> None:
@@ -35,17 +36,26 @@ def seal(turn: Turn, stored: Mapping[str, int], floor: int, horizon: int, journa
 
 
 def _prune_history(turn: Turn, journal: Journal) -> None:
-    """Mark whole records as the history grows, and cut at a mark once the window has passed it."""
+    """Cut the history into segments at whole records, and drop those that the window has passed.
+
+    `marks` holds the sequence at which each segment begins, and the number of events up to there.
+    """
     head = turn.state.head
-    window = head.get("config", DEFAULTS).get("history_window", DEFAULTS["history_window"])
-    if head["events"] <= window // _CHUNKS_PER_WINDOW:
+    config = {**DEFAULTS, **head["config"]} if "config" in head else DEFAULTS
+    window = config["history_window"]
+    segment = max(window // _SEGMENTS_PER_WINDOW, _SMALLEST_SEGMENT)
+    if head["events"] <= segment or head["life"] != turn.state.committed_head.get("life"):
         return
-    if head["life"] != turn.state.committed_head.get("life"):
+    marks = before = head.get("marks") or [[journal.first, 0]]
+    if journal.base_events >= marks[-1][1] + segment:
+        marks = [*marks, [journal.base, journal.base_events]]
+    while len(marks) > 1 and head["events"] - marks[1][1] >= window:
+        marks = marks[1:]
+    if marks is before:
         return
-    marks: list[list[int]] = head.get("marks", [])
-    if journal.base_events > (marks[-1][1] if marks else 0) + window // _CHUNKS_PER_WINDOW:
-        head["marks"] = marks = [*marks, [journal.base, journal.base_events]]
-    passed = [mark for mark in marks if head["events"] - mark[1] >= window]
-    if len(passed) > 1 or (passed and passed[0][0] != head.get("pruned")):
-        head["marks"], head["pruned"] = marks[len(passed) - 1 :], passed[-1][0]
-        turn.effect("trim", below=head["pruned"])
+    head["marks"] = marks
+    # The newest full segment stays in the journal, for those who follow the job.
+    offloaded = [mark[0] for mark in marks[:-1]] if config["offload_history"] else []
+    if len(offloaded) > 1:
+        head["offloaded"] = True
+    turn.effect("trim", below=marks[0][0], offload=offloaded)

@@ -13,7 +13,7 @@ from mesh.core.turn import Effect
 from mesh.runtime.backend import RESUMED, Backend, encode_message
 from mesh.runtime.dead import bury
 from mesh.runtime.expiry import Expiry
-from mesh.runtime.journals import trim
+from mesh.runtime.segments import trim
 from mesh.runtime.slots import claim
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID
@@ -105,8 +105,9 @@ class Effects:
     def _expire(self, key: str, state: State, effect: Effect) -> Write:
         return partial(self._expiry.plan, (key, effect["at"], state.head["carrier"]))
 
-    def _trim(self, key: str, state: State, effect: Effect) -> Write | None:
-        return partial(trim, self._backend, key, effect["below"]) if effect["below"] else None
+    def _trim(self, key: str, state: State, effect: Effect) -> Write:
+        bounds, has_objects = effect.get("offload", []), "offloaded" in state.head
+        return partial(trim, self._backend, key, effect["below"], bounds, has_objects)
 
     def _dead(self, key: str, state: State, effect: Effect) -> Write:
         subject, raw = f"{self._layout.root}.{effect['source']}", orjson.dumps(effect["data"])

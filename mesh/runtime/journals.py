@@ -83,15 +83,3 @@ async def catch_up(backend: Backend, key: str, journal: Journal) -> Journal:
         # Older records were trimmed while they were read, so a newer whole one exists.
         journal = Journal()
     raise Unavailable(f"the journal of {key} has a gap")
-
-
-async def trim(backend: Backend, key: str, below: int) -> None:
-    """Remove the records before the whole record with this sequence."""
-    stream, prefix = backend.layout.journal(key)
-    kept = await backend.transport.get(stream, below)
-    if kept is not None:
-        # A large record's parts come before it.
-        await backend.transport.purge(stream, f"{prefix}.log.record", below)
-        named = kept.headers.get(parts.PARTS)
-        first_part = min(parts.sequences(backend.layout, named)[1]) if named else below
-        await backend.transport.purge(stream, f"{prefix}.log.part", first_part)

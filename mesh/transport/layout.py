@@ -21,7 +21,7 @@ class Layout:
         self.queue, self.tasks, self.events, self.dead, self.meta = (
             f"MESH_{app}_{name}" for name in ("QUEUE", "TASKS", "EVENTS", "DEAD", "META")
         )
-        self.notes = f"MESH_{app}_NOTES"
+        self.notes, self.objects = f"MESH_{app}_NOTES", f"MESH_{app}_OBJECTS"
         self.reply, self.step = f"{root}.reply", f"{root}.step"
         self.catalog, self.horizon = f"{root}.meta.catalog", f"{root}.meta.horizon"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
@@ -39,6 +39,7 @@ class Layout:
                 max_age_seconds=EVENT_SECONDS,
                 replicas=replicas,
             ),
+            StreamSpec(self.objects, [f"{root}.object.>"], replicas=replicas),
             StreamSpec(self.dead, [f"{root}.dead.>"], replicas=replicas),
             StreamSpec(self.meta, [f"{root}.meta.>"], latest_only=True, replicas=replicas),
             StreamSpec(

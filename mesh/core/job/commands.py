@@ -6,11 +6,16 @@ from mesh.core.job.activities import interrupt
 from mesh.core.job.admission import is_expired
 from mesh.core.job.ending import unpark
 from mesh.core.job.job import Job
+from mesh.core.job.repair import go_on, misfit, next_generation
+from mesh.core.job.rewind import rewind
 from mesh.core.job.rows import FINISHED
 from mesh.core.turn import Message, Turn
 from mesh.jsondata import Object
 
 _OPEN = frozenset({"running", "paused"})
+_STOPPED = frozenset({"failed", "interrupted"})
+_AT_ONCE = -1
+"""As a time to keep a job: 0 would keep it for ever."""
 
 
 def _abort(job: Job, command: Message) -> None:
@@ -31,7 +36,7 @@ def _interrupt(job: Job, command: Message) -> None:
 
 
 def _pause(job: Job, command: Message) -> None:
-    if job.head["status"] == "running" and "ending" not in job.head:
+    if job.head["status"] == "running":
         job.head["status"] = "paused"
         job.note("job_paused")
 
@@ -44,27 +49,65 @@ def _resume(job: Job, command: Message) -> None:
             unpark(job)
 
 
+def _configure(job: Job, command: Message) -> None:
+    job.head["config"] = job.head.get("config", {}) | command["config"]
+    job.note("job_configured", config=command["config"])
+
+
+def _retry(job: Job, command: Message) -> None:
+    version = command.get("version") or job.head["version"]
+    next_generation(job)
+    job.note("job_retried", version=version, generation=job.head["generation"])
+    go_on(job, version)
+
+
+def _delete(job: Job, command: Message) -> None:
+    if job.head["status"] in FINISHED:
+        job.turn.retire(job.turn.now + _AT_ONCE)
+    elif "ending" in job.head:
+        job.head["ending"] = job.head["ending"] | {"expire_ms": _AT_ONCE}
+    else:
+        interrupt(job, {"reason": f"job {job.head['id']} was deleted", "expire_ms": _AT_ONCE})
+
+
 COMMANDS: dict[str, tuple[Callable[[Job, Message], None], frozenset[str]]] = {
     "abort": (_abort, _OPEN),
     "interrupt": (_interrupt, _OPEN),
     "pause": (_pause, _OPEN),
     "resume": (_resume, _OPEN),
+    "configure": (_configure, _OPEN),
+    "retry": (_retry, _STOPPED),
+    "rewind": (rewind, _OPEN | FINISHED),
+    "delete": (_delete, _OPEN | FINISHED),
 }
 
 
 def objection(head: Object, type: str) -> str | None:
-    allowed = COMMANDS[type][1]
-    if head["status"] in allowed:
-        return None
-    verb = "has" if head["status"] in FINISHED - {"interrupted"} else "is"
-    return f"cannot {type} job {head['id']}: it {verb} {head['status']}"
+    if head["status"] not in COMMANDS[type][1]:
+        verb = "has" if head["status"] in ("completed", "failed") else "is"
+        return f"cannot {type} job {head['id']}: it {verb} {head['status']}"
+    if "ending" in head and type in ("pause", "rewind"):
+        return f"cannot {type} job {head['id']} while it undoes its steps"
+    return None
+
+
+def _is_current(turn: Turn, command: Message) -> bool:
+    """Whether the job is still the one that the command was worked out for."""
+    head = turn.state.head
+    expected = {"life": command.get("life", head["life"]), **command.get("expects", {})}
+    if any(head.get(name, 0) != value for name, value in expected.items()):
+        return False
+    if command["type"] == "retry" and command.get("version"):
+        flows = turn.flow(head["version"]), turn.flow(command["version"])
+        return misfit(turn.state, *flows) is None
+    return True
 
 
 def obey(turn: Turn, command: Message) -> Job | None:
     head = turn.state.head
     if not head or is_expired(head, turn.now) or objection(head, command["type"]):
         return None
-    if command.get("life", head["life"]) != head["life"] or not turn.first_time(command["id"]):
+    if not _is_current(turn, command) or not turn.first_time(command["id"]):
         return None
     job = Job(turn)
     obey_now(job, command)

@@ -1,0 +1,137 @@
+"""Rewinding: the state before an event is rebuilt, and then takes the place of the job's own.
+
+A record may hold many events. To stop between two of them, those before are played again on the
+state before the record, with their recorded results and times. That is the only place where the
+past is evaluated again, and what it would send is thrown away.
+"""
+
+from mesh.core.job import hooks, joins
+from mesh.core.job.activities import begin
+from mesh.core.job.ending import freeze, leave_groups, unpark
+from mesh.core.job.fanout import continue_each
+from mesh.core.job.job import Job
+from mesh.core.job.repair import go_on, next_generation
+from mesh.core.job.results import conclude
+from mesh.core.job.rows import FINISHED, Outcome, Step, key_of
+from mesh.core.job.transitions import settle
+from mesh.core.job.undo import push_undo
+from mesh.core.state import State, Tables
+from mesh.core.turn import Message, Turn
+from mesh.errors import WrongState
+from mesh.jsondata import Object
+
+_RESTORED = ("data", "parked", "cells", "joins")
+_RESULTS = {"succeeded": "success", "progress": "pending", "failed": "error"}
+
+
+def initial_state(head: Object, start_data: Object, trigger: str, turn: Turn) -> None:
+    """Give the turn's empty state the form that it has just before the trigger runs."""
+    turn.state.head = {**head, "status": "running", "active": {}, "undos": 0, "redos": 0}
+    for name in ("ending", "redoing", "queued"):
+        turn.state.head.pop(name, None)
+    turn.state.put("start", "input", start_data)
+    job = Job(turn)
+    joins.add_branch(job, {"activity": trigger, "address": ",0", "sees": {}})
+    freeze(job)
+
+
+def play_again(turn: Turn, events: list[tuple[int, Object]]) -> None:
+    """Apply numbered events to the state that they followed, and leave every branch parked."""
+    job = Job(turn)
+    unpark(job)
+    for number, event in events:
+        turn.now, job.head["events"], job.work = event["at"], number - 1, 0
+        if event["type"] == "job_retried":
+            job.head["status"], job.head["version"] = "running", event["version"]
+            ready, job = job.ready, Job(turn)
+            job.ready = ready
+        elif "activity" in event and job.verdict is None:
+            _play(job, event)
+    if job.verdict is not None or "ending" in job.head or job.head["status"] in FINISHED:
+        raise WrongState("the job had already stopped by then; retry it, or rewind further")
+    freeze(job)
+
+
+def _play(job: Job, event: Object) -> None:
+    key = event["activity"] + event["address"]
+    step: Step | None = job.state.get("steps", key)
+    job.head["status"] = "running"
+    if step is None:
+        branch = next((b for b in job.ready if "resume" not in b and key_of(b) == key), None)
+        parent = key.rpartition(",")[0]
+        if branch is not None:
+            job.ready.remove(branch)
+            begin(job, branch)
+        elif job.state.get("items", parent) is not None:
+            continue_each(job, parent)
+    elif step["kind"] == "each":
+        continue_each(job, key)
+    elif event["type"] == "signalled":
+        hooks.wake_by_signal(job, step, {"signal": event["signal"], "mailbox": event["mailbox"]})
+    elif event["type"] in _RESULTS and not event.keys() & {"retry_at", "late", "payload"}:
+        _play_result(job, step, event)
+
+
+def _play_result(job: Job, step: Step, event: Object) -> None:
+    status = _RESULTS[event["type"]]
+    outcome = Outcome(status, event["code"], event.get("output", {}), event.get("error"))
+    if step["kind"] == "hook":
+        hooks.wake_by_timer(job, step)
+    elif status != "pending":
+        is_new = status == "success" and "redo" not in step
+        conclude(job, step, outcome, push_undo(job, step, outcome.data) if is_new else None)
+    elif "sees" in step:
+        settle(job, step, outcome)
+
+
+def snapshot_of(state: State) -> Object:
+    tables: Tables = {name: dict(state.rows(name)) for name in (*_RESTORED, "undos", "replays")}
+    # A step that is run again on purpose must not look like a repeat to its handler.
+    tables["parked"] = {
+        key: {name: value for name, value in branch.items() if name not in ("guid", "children")}
+        for key, branch in tables["parked"].items()
+    }
+    return {"tables": tables, "version": state.head["version"], "serial": state.head["serial"]}
+
+
+def rewind(job: Job, command: Message) -> None:
+    head, state, snapshot = job.head, job.state, command["snapshot"]
+    if head["status"] not in FINISHED:
+        freeze(job)
+        leave_groups(job)
+    next_generation(job)
+    for name in _RESTORED:
+        state.clear(name)
+        for key, row in snapshot["tables"][name].items():
+            state.put(name, key, row)
+    head["serial"] = max(head["serial"], snapshot["serial"])
+    _reconcile_undos(job, snapshot["tables"]["undos"])
+    state.clear("replays")
+    for position, replay in enumerate(command["signals"]):
+        state.put("replays", str(position), replay)
+    job.note("job_rewound", to=command["to_event"], generation=head["generation"])
+    version, head["version"] = head["version"], snapshot["version"]
+    go_on(job, version)
+
+
+def _reconcile_undos(job: Job, then: dict[str, Object]) -> None:
+    """Every success that still stands can be undone later, on whichever timeline it happened.
+    One from before the target that has been undone since must be done again."""
+    state = job.state
+    before = {(e["activity"], e["address"]): e for _, e in sorted(then.items(), key=_position)}
+    for position, entry in sorted(state.rows("undos").items(), key=_position):
+        task = {
+            name: entry[name]
+            for name in ("activity", "address", "at", "task", "error")
+            if name in entry
+        }
+        state.put("undos", position, before.pop((entry["activity"], entry["address"]), {}) | task)
+    state.clear("redos")
+    job.head["redos"] = 0
+    for entry in reversed(before.values()):
+        if "request" in entry:
+            state.put("redos", str(state.count("redos")), entry)
+
+
+def _position(item: tuple[str, Object]) -> int:
+    return int(item[0])
