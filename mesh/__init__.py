@@ -37,7 +37,8 @@ if TYPE_CHECKING:
     from mesh.envelope import StreamData
     from mesh.runtime.lifespan import Incarnation
     from mesh.runtime.supervisor import Backoff
-    from mesh.runtime.workers import Reply, Task, Workers
+    from mesh.runtime.task import Reply, Task
+    from mesh.runtime.workers import Workers
     from mesh.telemetry.logs import JobIds
 
 # These load on first use, so that `mesh check` and `mesh --help` start without NATS or pydantic.
@@ -51,9 +52,9 @@ _MODULES = {
     "JobError": "core.job.view",
     "JobIds": "telemetry.logs",
     "JobState": "core.job.view",
-    "Reply": "runtime.workers",
+    "Reply": "runtime.task",
     "StreamData": "envelope",
-    "Task": "runtime.workers",
+    "Task": "runtime.task",
     "Workers": "runtime.workers",
     "connect": "client.connect",
 }

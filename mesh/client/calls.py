@@ -6,7 +6,15 @@ from typing import Any
 import orjson
 
 from mesh.core.job.admission import require_id
-from mesh.errors import InvalidData, InvalidOption, NoWorker, TaskError, Timeout, Unavailable
+from mesh.errors import (
+    InvalidData,
+    InvalidOption,
+    NoWorker,
+    TaskError,
+    Timeout,
+    Unavailable,
+    UnknownJob,
+)
 from mesh.jsondata import Object
 from mesh.names import TOPIC_RULE, is_topic
 from mesh.runtime.backend import Backend
@@ -55,6 +63,8 @@ async def call(
         ) from None
     if reply["status"] == "declined":
         raise NoWorker(f"no worker can take a call on {topic}: {reply['data']['message']}")
+    if reply["status"] == "unknown job":
+        raise UnknownJob(reply["data"]["message"])
     if reply["status"] == "error":
         if reply["code"] == 408 and transport.now_ms() >= metadata["deadline"] - 1:
             raise Timeout(f"{topic} gave no answer in {timeout:g} s")

@@ -51,11 +51,8 @@ class Subscription:
                 "`*` stands for one word, and a last `>` for the rest"
             )
         require(group is None or (isinstance(group, str) and group), "group", "a name", group)
-        self._backend, self._transport, self._durable = (
-            backend,
-            backend.transport,
-            group is not None,
-        )
+        self._backend, self._transport = backend, backend.transport
+        self._durable, self._closed = group is not None, False
         layout = backend.layout
         if group is None:
             name, idle = f"follower-{backend.transport.new_id()}", _ABANDONED_SECONDS
@@ -84,6 +81,8 @@ class Subscription:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._closed = True
+        self._arrived.set()
         await self._background.cancel()
         if self._puller is not None:
             await self._puller.close()
@@ -106,16 +105,7 @@ class Subscription:
         if self._puller is None:
             raise InvalidOption("use a subscription as `async with app.subscribe(…) as events`")
         while True:
-            if self._current is not None:
-                self._transport.settle(self._current)
-                self._current = None
-            while not self._buffer:
-                if self._error is not None:
-                    raise self._error
-                self._wanted.set()
-                self._arrived.clear()
-                await self._arrived.wait()
-            delivery = self._buffer[0]
+            delivery = await self._next_delivery()
             try:
                 load = partial(parts.body, self._transport, self._backend.layout, delivery)
                 event = self._event(delivery, await patiently("read an event", load))
@@ -125,6 +115,21 @@ class Subscription:
             self._current = self._buffer.popleft()
             if event is not None:
                 return event
+
+    async def _next_delivery(self) -> Delivery:
+        """The body of the loop is over, so the last one is acknowledged."""
+        if self._current is not None and not self._closed:
+            self._transport.settle(self._current)
+            self._current = None
+        while not self._closed:
+            if self._buffer:
+                return self._buffer[0]
+            if self._error is not None:
+                raise self._error
+            self._wanted.set()
+            self._arrived.clear()
+            await self._arrived.wait()
+        raise StopAsyncIteration
 
     def _event(self, delivery: Delivery, raw: bytes) -> Event:
         body = orjson.loads(raw)

@@ -44,7 +44,7 @@ class Process:
     router: bool
     topics: list[str]
     state: str
-    """up, restarting or draining."""
+    """up, restarting, draining, or stopped for workers whose lifespan has ended for good."""
     running_job_ids: list[str]
     counts: dict[str, int]
     restarts: int
@@ -117,7 +117,7 @@ async def status(backend: Backend) -> Status:
         priority, topic = layout.parse_task(subject)
         queues.append(Queue(topic, priority, depth, await age(layout.tasks, subject, depth)))
 
-    served = {topic for process in processes for topic in process.topics}
+    served = {topic for each in processes if each.state != "stopped" for topic in each.topics}
     served |= {layout.parse_task(each.subject)[1] for each in consumers if each.pulls}
     unserved = sorted({each.topic for each in queues if each.topic and each.depth} - served)
     dead = await DeadLetters(backend).count()
@@ -131,6 +131,7 @@ async def throttle(backend: Backend, topic: str, paused: bool, rate: float | Non
     require(
         rate is None or (is_seconds(rate) and rate > 0), "rate", "tasks a second, above 0", rate
     )
+    require(isinstance(paused, bool), "paused", "true or false", paused)
     await _require_app(backend)
     setting: Object = {"paused": True} if paused else {}
     if rate is not None:
@@ -144,5 +145,5 @@ async def throttle(backend: Backend, topic: str, paused: bool, rate: float | Non
     for priority in PRIORITIES:
         spec = backend.layout.task_consumer(priority, topic)
         await backend.transport.create_consumer(spec)
-        await backend.transport.pause_consumer(spec.stream, spec.name, bool(paused))
+        await backend.transport.pause_consumer(spec.stream, spec.name, paused)
     await backend.catalog.update(change)

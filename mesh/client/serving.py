@@ -33,24 +33,25 @@ async def serving(
         logger.warning(
             "with max_concurrent_tasks=1 no slot is kept for calls: they fail while a task runs"
         )
-    inside = cancelled = False
+    inside, cancelled = True, False
 
     def end_block(failure: object) -> None:
         nonlocal cancelled
         if inside:
             cancelled = host.cancel()
 
+    service.failure.add_done_callback(end_block)
     with _on_sigterm(lambda: service.fail(_Terminated())):
         try:
             await service.start()
-            inside = True
-            service.failure.add_done_callback(end_block)
             yield service
         except asyncio.CancelledError:
-            if not cancelled or host.uncancel():
+            if not cancelled or host.cancelling() > 1:
                 raise
         finally:
             inside = False
+            if cancelled:
+                host.uncancel()
             await service.stop()
     if service.failure.done():
         if not isinstance(service.failure.result(), _Terminated):

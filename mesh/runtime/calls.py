@@ -2,26 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from mesh.core.job.view import view
-from mesh.errors import InvalidData, MeshError, Restart
+from mesh.errors import InvalidData, MeshError, Restart, UnknownJob
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.execution import error_reply
 from mesh.runtime.incoming import read_task
 from mesh.runtime.jobs import read_job
 from mesh.runtime.lanes import Topic
-from mesh.runtime.options import ServeOptions
 from mesh.runtime.pool import Pool
 from mesh.runtime.supervisor import Background, Backoff
-from mesh.runtime.workers import Task
+from mesh.runtime.task import Task
 from mesh.transport.port import Notice
 
 MAX_CALL_BYTES = 256 * 1024
+_CANCEL_SECONDS = 1.0
 
 
 async def _ignore_progress(data: Any) -> None:
@@ -29,16 +28,14 @@ async def _ignore_progress(data: Any) -> None:
 
 
 class Calls:
-    def __init__(
-        self, backend: Backend, pool: Pool, options: ServeOptions, restart: Backoff
-    ) -> None:
-        self._backend, self._pool, self._options, self._restart = backend, pool, options, restart
+    def __init__(self, backend: Backend, pool: Pool, restart: Backoff) -> None:
+        self._backend, self._pool, self._restart = backend, pool, restart
         self._background = Background()
         self._stops: list[Callable[[], None]] = []
+        self._running: dict[asyncio.Task[Any], None] = {}
         self._buffered = 0
-        self._idle = asyncio.Event()
         self.up = asyncio.Event()
-        self.answered = 0
+        self.answered = self.declined = 0
 
     async def start(self) -> None:
         for name in self._pool.topics:
@@ -48,16 +45,18 @@ class Calls:
             )
 
     def stop_taking(self) -> None:
-        for stop in self._stops:
-            stop()
+        while self._stops:
+            self._stops.pop()()
 
     async def close(self, drain_seconds: float) -> None:
+        """Let running calls finish for a time, then cancel the rest."""
         self.up.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(drain_seconds):
-                while self._pool.calls:
-                    self._idle.clear()
-                    await self._idle.wait()
+        if self._running:
+            await asyncio.wait(self._running, timeout=drain_seconds)
+        for call in self._running:
+            call.cancel()
+        if self._running:
+            await asyncio.wait(self._running, timeout=_CANCEL_SECONDS)
 
     async def finish(self) -> None:
         await self._background.cancel()
@@ -71,11 +70,19 @@ class Calls:
 
     async def _serve(self, notice: Notice) -> None:
         name = notice.subject.removeprefix(self._backend.layout.call(""))
-        reply = error_reply(503, f"the worker of {name} stopped during the call")
+        reply = _declined("its workers are stopping")
         try:
-            reply = await self._answer(self._pool.topics[name], read_task(notice.data, name))
+            topic, envelope = self._pool.topics[name], read_task(notice.data, name)
+            if obstacle := await self._obstacle(topic, envelope["metadata"]):
+                self.declined += 1
+                reply = _declined(obstacle)
+            else:
+                reply = error_reply(503, f"the worker of {name} stopped during the call")
+                reply = await self._answer(topic, envelope)
         except Restart as error:
             self._pool.on_restart(error)
+        except UnknownJob as error:
+            reply = error_reply(404, str(error)) | {"status": "unknown job"}
         except MeshError as error:
             reply = error_reply(422 if isinstance(error, InvalidData) else 500, str(error))
         finally:
@@ -87,36 +94,36 @@ class Calls:
                 raw = orjson.dumps(error_reply(422, cause))
             self._backend.transport.notify(notice.reply, raw)
 
+    def _seconds_left(self, metadata: Object) -> float | None:
+        deadline: int | None = metadata.get("deadline")
+        return None if deadline is None else (deadline - self._backend.transport.now_ms()) / 1000
+
+    async def _obstacle(self, topic: Topic, metadata: Object) -> str | None:
+        if not self.up.is_set() and not await self._wait_until_up(self._seconds_left(metadata)):
+            return "its workers are restarting"
+        books = self._pool.books
+        full = len(books.running) + books.calls >= books.total
+        if full or topic.running >= (topic.handler.limit or books.total):
+            return "every worker is busy"
+        return None
+
     async def _answer(self, topic: Topic, envelope: Object) -> Object:
-        pool, metadata = self._pool, envelope["metadata"]
-        deadline = metadata.get("deadline")
-
-        def seconds_left() -> float | None:
-            return (
-                None if deadline is None else (deadline - self._backend.transport.now_ms()) / 1000
-            )
-
-        if not self.up.is_set() and not await self._wait_until_up(seconds_left()):
-            return _declined("its workers are restarting")
-        full = len(pool.running) + pool.calls >= self._options.max_concurrent_tasks
-        if full or topic.running >= (topic.handler.limit or self._options.max_concurrent_tasks):
-            pool.declined += 1
-            return _declined("every worker is busy")
-        pool.calls += 1
+        pool, metadata, call = self._pool, envelope["metadata"], asyncio.current_task()
+        assert call is not None
+        self._running[call] = None
+        pool.books.calls += 1
         topic.running += 1
         try:
             task = Task(envelope, pool.runner.resource, _ignore_progress)
             if metadata.get("jid"):
                 task.job = view((await read_job(self._backend, metadata["jid"])).state)
-            trace = envelope.get("trace")
-            return await pool.runner.execution.run(
-                topic.handler, task, metadata, trace, seconds_left()
-            )
+            trace, seconds = envelope.get("trace"), self._seconds_left(metadata)
+            return await pool.runner.execution.run(topic.handler, task, metadata, trace, seconds)
         finally:
+            del self._running[call]
             self.answered += 1
-            pool.calls -= 1
+            pool.books.calls -= 1
             topic.running -= 1
-            self._idle.set()
             pool.dispatch()
 
     async def _wait_until_up(self, seconds: float | None) -> bool:
@@ -125,7 +132,8 @@ class Calls:
         self._buffered += 1
         try:
             async with asyncio.timeout(seconds):
-                await self.up.wait()
+                while not self.up.is_set():
+                    await self.up.wait()
         except TimeoutError:
             return False
         finally:

@@ -6,8 +6,8 @@ import dataclasses
 import inspect
 import logging
 import traceback
-from concurrent.futures import Executor
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -15,8 +15,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from mesh.errors import InvalidData, Restart, TaskError
 from mesh.jsondata import Object, copy_object, require_finite
+from mesh.runtime.handler import Handler
 from mesh.runtime.incoming import describe
-from mesh.runtime.workers import Handler, Middleware, Reply, Task
+from mesh.runtime.task import Reply, Task
+from mesh.runtime.threads import Threads
+from mesh.runtime.workers import Middleware
 from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
 
@@ -33,15 +36,26 @@ def plain_data(value: Any, what: str) -> Object:
         if isinstance(value, BaseModel) or (
             dataclasses.is_dataclass(value) and not isinstance(value, type)
         ):
-            dump = (
-                value.model_dump
-                if isinstance(value, BaseModel)
-                else partial(TypeAdapter(type(value)).dump_python, value)
-            )
-            # In JSON mode pydantic may write NaN as null.
-            require_finite(dump(), what)
-            value = dump(mode="json", by_alias=True)
+            value = _dump(value, what)
     return copy_object(value, what)
+
+
+def _dump(model: Any, what: str) -> Any:
+    try:
+        dump: Callable[..., Any] = (
+            model.model_dump
+            if isinstance(model, BaseModel)
+            else partial(_adapter(type(model)).dump_python, model)
+        )
+        plain, json = dump(), dump(mode="json", by_alias=True)
+    except Exception as error:
+        raise InvalidData(f"{what} is not JSON: {error}") from None
+    # In JSON mode pydantic may write NaN as null.
+    require_finite(plain, what)
+    return json
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(TypeAdapter)
 
 
 def error_reply(code: int, message: str, stack: str | None = None) -> Object:
@@ -57,8 +71,11 @@ def error_reply(code: int, message: str, stack: str | None = None) -> Object:
 
 
 class Execution:
-    def __init__(self, middlewares: list[Middleware], threads: Executor) -> None:
-        self._middlewares, self._threads = middlewares, threads
+    def __init__(self, middlewares: list[Middleware]) -> None:
+        self._middlewares, self._threads = middlewares, Threads()
+
+    def close(self) -> None:
+        self._threads.close()
 
     async def run(
         self,
@@ -87,14 +104,16 @@ class Execution:
             else:
                 async with limit:
                     result = await self._call(handler, task, 0)
-        except Restart:
+        except (Restart, KeyboardInterrupt, GeneratorExit):
             raise
         except TaskError as error:
             code = error.code if _is_code(error.code) else 500
             return error_reply(code, str(error.message) or f"error {code}")
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except BaseException as error:
             running = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and running and running.cancelling():
+                # The only way to tell a handler in a thread.
+                task.interrupted = True
                 raise
             if limit is not None and limit.expired():
                 return error_reply(408, f"{topic} gave no result within its timeout")
@@ -110,7 +129,7 @@ class Execution:
                 "code": int(code),
                 "data": plain_data(data, f"the result of {topic}"),
             }
-        except (InvalidData, ValueError) as error:
+        except InvalidData as error:
             return error_reply(422, str(error))
 
     async def _call(self, handler: Handler, task: Task, depth: int) -> Any:
@@ -127,17 +146,9 @@ class Execution:
                 raise TaskError(422, cause) from None
         if handler.is_async:
             return await handler.call(data, task)
-        call = partial(contextvars.copy_context().run, _call_plain, handler, data, task)
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, call)
+        call = partial(contextvars.copy_context().run, handler.call, data, task)
+        result = await asyncio.wrap_future(self._threads.submit(call))
         return await result if inspect.isawaitable(result) else result
-
-
-def _call_plain(handler: Handler, data: Any, task: Task) -> Any:
-    try:
-        return handler.call(data, task)
-    except StopIteration as error:
-        # A future cannot carry this one.
-        raise RuntimeError("the handler raised StopIteration") from error
 
 
 def _is_code(code: object) -> bool:

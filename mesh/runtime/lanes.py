@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 
 from mesh.core.turn import Message
 from mesh.jsondata import Object
-from mesh.runtime.workers import Handler, Task
+from mesh.runtime.catalog import Catalog
+from mesh.runtime.handler import Handler
+from mesh.runtime.options import ServeOptions
+from mesh.runtime.task import Task
 from mesh.transport.port import Delivery, Puller
 
 BRIEF_SECONDS = 0.01
@@ -16,16 +19,19 @@ SLOW_SECONDS = 1.0
 
 @dataclass(slots=True, eq=False)
 class Topic:
+    name: str
     handler: Handler
     limit: int
     running: int = 0
-    used: int = 0
-    """Slots that are running, or set aside for tasks that are ready or on their way."""
+    """Tasks and calls."""
+    granted: int = 0
+    """Slots held for tasks that are being fetched."""
+    booked: int = 0
+    """Tasks that have no slot yet: claimed for the shortcut, or ready."""
     gated: int = 0
     """Running tasks that still wait for their turn under a rate limit."""
     seconds: float | None = None
     """How long its handler has lately taken."""
-    claims: int = 0
 
     @property
     def is_brief(self) -> bool:
@@ -48,10 +54,26 @@ class Lane:
     """Slots granted for the next pull."""
     pulling: int = 0
     """Slots granted for the pull under way."""
+    waiting: bool = False
+    """It waits on the server, maybe for long, so a slot granted now would lie idle."""
+    may_look: bool = False
+    """A slot has come free since it last asked the server for tasks."""
+    backlog_is_next: bool = False
     received: int = 0
     turn: int = 0
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     puller: Puller | None = None
+
+    @property
+    def wants_credit(self) -> bool:
+        return self.backlog > self.credit + self.pulling and not self.waiting
+
+    def next_is_ready(self) -> bool:
+        """Whether a slot goes to a ready task. The shortcut and the backlog take turns."""
+        if not self.ready or not self.wants_credit or self.ready[0].delivery is not None:
+            return bool(self.ready)
+        self.backlog_is_next = not self.backlog_is_next
+        return not self.backlog_is_next
 
 
 @dataclass(slots=True, eq=False)
@@ -69,6 +91,55 @@ class Work:
     gated: bool = False
     replying: bool = False
     next_check: float = 0
+
+
+class Books:
+    def __init__(self, catalog: Catalog, options: ServeOptions) -> None:
+        self.throttle = catalog.throttle
+        self.total = options.max_concurrent_tasks
+        self.capacity = self.total - options.reserved_call_tasks
+        self.running: dict[Work, None] = {}
+        self.calls = self.granted = self.booked = 0
+        self.available = False
+        """Whether the lifespan is up."""
+        self.taking = True
+        self.contenders: dict[Lane, None] = {}
+        """An ordered set of the lanes that have ready tasks or a backlog."""
+
+    @property
+    def free(self) -> int:
+        return min(self.capacity, self.total - self.calls) - len(self.running) - self.granted
+
+    def is_open(self, topic: Topic) -> bool:
+        throttle = self.throttle(topic.name)
+        return self.available and self.taking and not (throttle and throttle.get("paused"))
+
+    def has_room(self, topic: Topic) -> bool:
+        return (
+            self.free > 0
+            and topic.running + topic.granted < topic.limit
+            # Under a rate limit, one task at a time waits for its turn.
+            and not topic.gated
+            and not (topic.granted and self.throttle(topic.name))
+        )
+
+    def can_use_slot(self, lane: Lane) -> bool:
+        wanted = bool(lane.ready) or lane.wants_credit
+        return wanted and self.has_room(lane.topic) and self.is_open(lane.topic)
+
+    def grant(self, topic: Topic, slots: int) -> None:
+        self.granted += slots
+        topic.granted += slots
+
+    def book(self, topic: Topic, tasks: int) -> None:
+        self.booked += tasks
+        topic.booked += tasks
+
+    def review(self, lane: Lane) -> None:
+        if lane.ready or lane.backlog:
+            self.contenders[lane] = None
+        else:
+            self.contenders.pop(lane, None)
 
 
 class Shares:

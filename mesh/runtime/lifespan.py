@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from mesh.errors import Restart
@@ -21,36 +21,50 @@ class Incarnation:
     def __init__(self, number: int) -> None:
         self.number = number
         """From 1."""
-        self.ended: asyncio.Future[BaseException | None] = (
-            asyncio.get_running_loop().create_future()
-        )
+        self.ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
 
     def stop(self) -> None:
-        """End this run cleanly."""
+        """End this run cleanly, once the running handlers have drained."""
         if not self.ended.done():
             self.ended.set_result(None)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: Exception) -> None:
+        """End this run as a failure. Running handlers are cancelled, and their tasks kept."""
         if not self.ended.done():
             self.ended.set_result(error)
 
 
 class LifespanKeeper:
-    def __init__(self, workers: Workers, pool: Pool, calls: Calls) -> None:
+    def __init__(self, workers: Workers, pool: Pool, calls: Calls, drain_seconds: float) -> None:
         self._workers, self._pool, self._calls = workers, pool, calls
+        self._drain_seconds = drain_seconds
         self.supervisor = Supervisor("the workers' lifespan", workers.restart)
         self.tried = asyncio.Event()
         """Set once the first incarnation is up, or has failed."""
-        self.incarnation: Incarnation | None = None
+        self._entered: Incarnation | None = None
+        self._exited = asyncio.Event()
         pool.on_restart = self._on_restart
 
     def _on_restart(self, error: Restart) -> None:
-        if self.incarnation is not None:
-            self._pool.available = False
-            self.incarnation.fail(error)
+        if self._entered is not None:
+            self._pool.books.available = False
+            self._calls.up.clear()
+            self._entered.fail(error)
 
     async def run(self) -> None:
         await self.supervisor.run(self._incarnate)
+
+    async def drain(self, seconds: float) -> None:
+        await asyncio.gather(self._pool.close(seconds, REPLY_SECONDS), self._calls.close(seconds))
+
+    async def finish(self) -> None:
+        """Leave the lifespan without throwing into it, so that the code after its `yield` runs."""
+        self.supervisor.retire()
+        if self._entered is not None:
+            self._entered.stop()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(self._drain_seconds, REPLY_SECONDS)):
+                    await self._exited.wait()
 
     def _enter(self, incarnation: Incarnation) -> AbstractAsyncContextManager[Any]:
         lifespan = self._workers.lifespan
@@ -59,24 +73,33 @@ class LifespanKeeper:
         return lifespan(incarnation) if inspect.signature(lifespan).parameters else lifespan()
 
     async def _incarnate(self, number: int) -> None:
-        incarnation = self.incarnation = Incarnation(number)
+        incarnation = Incarnation(number)
+        self._exited.clear()
         try:
             async with self._enter(incarnation) as resource:
-                if number > 1:
-                    await self._outlast_grace(incarnation)
-                try:
-                    if not incarnation.ended.done():
-                        self._pool.open(resource)
-                        self._calls.up.set()
-                        self.tried.set()
-                    error = await asyncio.shield(incarnation.ended)
-                finally:
-                    self._calls.up.clear()
-                    await self._pool.close(0, REPLY_SECONDS)
-                if error is not None:
-                    raise error
+                self._entered = incarnation
+                await self._serve(incarnation, resource)
         finally:
+            self._entered = None
+            self._exited.set()
             self.tried.set()
+        if (error := incarnation.ended.result() if incarnation.ended.done() else None) is not None:
+            raise error
+
+    async def _serve(self, incarnation: Incarnation, resource: object) -> None:
+        if incarnation.number > 1:
+            await self._outlast_grace(incarnation)
+        if incarnation.ended.done() or not self._pool.books.taking:
+            return
+        self._pool.open(resource)
+        self._calls.up.set()
+        self.tried.set()
+        seconds = 0.0
+        try:
+            if await asyncio.shield(incarnation.ended) is None:
+                seconds = self._drain_seconds
+        finally:
+            await self.drain(seconds)
 
     async def _outlast_grace(self, incarnation: Incarnation) -> None:
         backoff = self._workers.restart

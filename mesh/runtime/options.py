@@ -30,7 +30,7 @@ class ServeOptions:
     def of(cls, **given: Any) -> "ServeOptions":
         """None stands for an option's default."""
         names = [each.name for each in fields(cls)]
-        for name in given.keys() - names:
+        for name in sorted(given.keys() - names):
             guess = closest(name, names)
             raise InvalidOption(
                 f"unknown option {name}" + (f"; did you mean {guess}?" if guess else "")

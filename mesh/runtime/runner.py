@@ -2,62 +2,52 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
-
-import orjson
 
 from mesh.core.job.attempts import wants_task
 from mesh.core.job.rows import POISONED
 from mesh.core.keys import job_key
 from mesh.core.turn import Message
-from mesh.errors import InvalidData, MeshError, ServerError
+from mesh.errors import InvalidData, MeshError
 from mesh.jsondata import Object, copy_object
 from mesh.limits import MAX_VALUE_BYTES
 from mesh.runtime.backend import RESUMED, Backend
 from mesh.runtime.dead import bury
 from mesh.runtime.execution import Execution, error_reply, plain_data
 from mesh.runtime.incoming import ENVELOPE_BYTES, read_task
+from mesh.runtime.interrupts import WATCH_SECONDS
 from mesh.runtime.journals import read_head
-from mesh.runtime.lanes import SLOW_SECONDS, Work
-from mesh.runtime.options import ServeOptions
+from mesh.runtime.lanes import Work
+from mesh.runtime.rate_limit import wait_for_turn
 from mesh.runtime.strikes import CONDEMNED, SUSPECT_FROM_DELIVERY, Strikes
-from mesh.runtime.workers import Task, Workers
+from mesh.runtime.task import Task
+from mesh.runtime.workers import Workers
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
-from mesh.transport.port import Conflict, Delivery
+from mesh.transport.port import Delivery
 
 _STALE_MS = 1000
-_WATCH_SECONDS = 0.25
-_MAX_WATCH_SECONDS = 5.0
 
 
 class Runner:
-    def __init__(
-        self,
-        backend: Backend,
-        workers: Workers,
-        options: ServeOptions,
-        dispatch: Callable[[], None],
-    ) -> None:
+    def __init__(self, backend: Backend, workers: Workers, dispatch: Callable[[], None]) -> None:
         self._backend, self._transport, self._dispatch = backend, backend.transport, dispatch
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(2 * options.max_concurrent_tasks, "mesh-handler")
         self._strikes = Strikes(backend, backend.layout.tasks)
-        self.execution = Execution(workers.middlewares, self._threads)
+        self.execution = Execution(workers.middlewares)
         self.resource: Any = None
         self.counts: Counter[str] = Counter()
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def run(self, work: Work) -> None:
         """If this raises or is cancelled, the task is handed back."""
         if work.gated:
-            await self._wait_for_turn(work)
+            await wait_for_turn(self._backend, work.lane.topic.name)
+            work.lane.topic.gated -= 1
+            work.gated = False
+            self._dispatch()
         if work.delivery is not None:
             await self._run_queued(work, work.delivery)
             return
@@ -89,7 +79,7 @@ class Runner:
                 if parts.PARTS in delivery.headers:
                     load = partial(parts.body, self._transport, backend.layout, delivery)
                     raw = await retries.forever("read a large task", load)
-                work.envelope = read_task(raw, work.lane.topic.handler.topic)
+                work.envelope = read_task(raw, work.lane.topic.name)
             except InvalidData as error:
                 await self._bury(delivery, raw, str(error))
             else:
@@ -157,25 +147,14 @@ class Runner:
         async def report(data: Any) -> None:
             checked = plain_data(data, f"the progress of {metadata['topic']}")
             if work.task is not None:
-                pending = {"status": "pending", "code": 202, "data": checked}
-                await send(
-                    {
-                        "type": "response",
-                        "metadata": metadata,
-                        "id": self._transport.new_id(),
-                        **pending,
-                    }
-                )
+                pending = {"type": "response", "status": "pending", "code": 202, "data": checked}
+                await send({**pending, "metadata": metadata, "id": self._transport.new_id()})
 
         task = work.task = Task(envelope, self.resource, report)
         began = self._loop.time()
-        work.next_check = began + _WATCH_SECONDS
+        work.next_check = began + WATCH_SECONDS
         try:
             result = await self.execution.run(topic.handler, task, metadata, work.trace, seconds)
-        except asyncio.CancelledError:
-            # The only way to tell a handler in a thread.
-            task.interrupted = True
-            raise
         finally:
             work.task = None
         topic.took(self._loop.time() - began)
@@ -188,52 +167,3 @@ class Runner:
         except MeshError:
             return True
         return wants_task(head, metadata)
-
-    async def watch(self, running: Collection[Work]) -> None:
-        """Tell long handlers when their jobs have stopped. Older ones are checked less often."""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            now, heads = self._loop.time(), {}
-            for work in [each for each in running if each.task and each.next_check <= now]:
-                task, age = work.task, now - work.arrived
-                if task is None or work.envelope is None or task.interrupted:
-                    continue
-                if age > SLOW_SECONDS:
-                    work.lane.topic.seconds = max(work.lane.topic.seconds or 0, age)
-                work.next_check = now + min(age / 10, _MAX_WATCH_SECONDS)
-                metadata = work.envelope["metadata"]
-                key = job_key(metadata.get("jid") or "-")
-                with suppress(MeshError):
-                    if key not in heads:
-                        heads[key] = await read_head(self._backend, key)
-                    overdue = metadata.get("deadline", float("inf")) <= self._transport.now_ms()
-                    task.interrupted = overdue or not wants_task(heads[key], metadata)
-
-    async def _wait_for_turn(self, work: Work) -> None:
-        """The fleet shares one note per limited topic: when its last task was let through."""
-        topic, transport = work.lane.topic, self._transport
-        name, layout = topic.handler.topic, self._backend.layout
-        while throttle := self._backend.catalog.throttle(name):
-            try:
-                last = await transport.last(layout.notes, layout.rate(name))
-                now = transport.now_ms()
-                due = orjson.loads(last.data) + 1000 / throttle.get("rate", 1) if last else now
-                if throttle.get("paused") or due > now:
-                    await asyncio.sleep(
-                        min((due - now) / 1000, _WATCH_SECONDS) if due > now else _WATCH_SECONDS
-                    )
-                    continue
-                # A little lateness is made up for, or the delays would add up.
-                passed = orjson.dumps(max(due, now - 20))
-                await transport.append(
-                    layout.rate(name), passed, expect=last.sequence if last else 0
-                )
-                break
-            except Conflict:
-                continue
-            except ServerError as error:
-                self._backend.retries.note("keep to a rate limit", error)
-                await asyncio.sleep(_WATCH_SECONDS)
-        topic.gated -= 1
-        work.gated = False
-        self._dispatch()

@@ -35,14 +35,14 @@ class Service:
         self._stops: list[Callable[[], None]] = []
         self._catalog_changed = asyncio.Event()
         self._started_ms = backend.transport.now_ms()
-        self._stopping = False
+        self._stopping = self._workers_stopped = False
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Resolved when the service cannot go on."""
         self.pool: Pool | None = None
         if workers is not None and workers.handlers:
             self.pool = Pool(backend, workers, options)
-            self._calls = Calls(backend, self.pool, options, workers.restart)
-            self._keeper = LifespanKeeper(workers, self.pool, self._calls)
+            self._calls = Calls(backend, self.pool, workers.restart)
+            self._keeper = LifespanKeeper(workers, self.pool, self._calls, options.drain_timeout)
         self.router = Router(backend, self.pool) if options.router else None
 
     @property
@@ -80,9 +80,7 @@ class Service:
                 self._calls.stop_taking()
             await asyncio.gather(*(part.stop_taking() for part in (pool, router) if part))
             if pool is not None:
-                await asyncio.gather(
-                    pool.close(drain_seconds, REPLY_SECONDS), self._calls.close(drain_seconds)
-                )
+                await self._keeper.drain(drain_seconds)
         finally:
             for stop in self._stops:
                 stop()
@@ -91,7 +89,9 @@ class Service:
                 await pool.finish()
             if router is not None:
                 await router.finish(REPLY_SECONDS)
-            await self._background.cancel(max(drain_seconds, REPLY_SECONDS))
+            if pool is not None:
+                await self._keeper.finish()
+            await self._background.cancel(REPLY_SECONDS)
             with suppress(ServerError):
                 await self._backend.transport.flush()
 
@@ -102,9 +102,13 @@ class Service:
     async def _keep_lifespan(self) -> None:
         try:
             await self._keeper.run()
-            logger.warning("the workers' lifespan has stopped, and is not to be restarted")
         except Exception as error:
             self.fail(error)
+        else:
+            if not self._stopping:
+                logger.warning("the workers' lifespan has stopped, and is not to be restarted")
+        self._workers_stopped = True
+        self._calls.stop_taking()
 
     async def _follow_catalog(self) -> None:
         backend = self._backend
@@ -118,7 +122,12 @@ class Service:
     @property
     def ready(self) -> bool:
         """Whether it is taking work."""
-        return not self._stopping and (self.pool is None or self.pool.available)
+        return not self._stopping and (self.pool is None or self.pool.books.available)
+
+    def _state(self) -> str:
+        if self._stopping:
+            return "draining"
+        return "up" if self.ready else "stopped" if self._workers_stopped else "restarting"
 
     def _report(self, notice: Notice) -> None:
         if notice.reply:
@@ -134,12 +143,13 @@ class Service:
         if pool is not None:
             counts |= {name: pool.runner.counts[name] for name in ("succeeded", "failed")}
             counts |= {
-                "running": len(pool.running),
+                "running": len(pool.books.running),
                 "declined": pool.declined,
                 "calls": self._calls.answered,
+                "declined_calls": self._calls.declined,
             }
             restarts += pool.background.restarts + self._keeper.supervisor.restarts
-            job_ids = [work.task.job_id for work in pool.running if work.task]
+            job_ids = [work.task.job_id for work in pool.books.running if work.task]
         return {
             "worker_id": self.worker_id,
             "host": socket.gethostname(),
@@ -147,7 +157,7 @@ class Service:
             "started": self._started_ms,
             "router": router is not None,
             "topics": sorted(pool.topics) if pool else [],
-            "state": "draining" if self._stopping else "up" if self.ready else "restarting",
+            "state": self._state(),
             "running_job_ids": [str(each)[:200] for each in dict.fromkeys(job_ids)][
                 :_JOB_IDS_SHOWN
             ],

@@ -46,7 +46,7 @@ class Backoff:
     minimum: float = 0.5
     maximum: float = 30.0
     jitter: float = 0.2
-    """Each delay is moved by up to this fraction, either way."""
+    """Each delay is moved by up to this fraction either way, within the bounds."""
     policy: Callable[[int], float] | None = None
     """Restarts in a row, from 0 -> delay, in place of doubling. The bounds still hold."""
     reset: Literal["never", "stable"] | float = 60.0
@@ -75,7 +75,8 @@ class Backoff:
     def delay(self, in_a_row: int, luck: float) -> float:
         wanted = self.policy(in_a_row) if self.policy else self.minimum * 2 ** min(in_a_row, 60)
         bounded = min(max(wanted, self.minimum), self.maximum)
-        return bounded * (1 + self.jitter * (2 * luck - 1))
+        least = max(bounded * (1 - self.jitter), self.minimum)
+        return least + luck * (min(bounded * (1 + self.jitter), self.maximum) - least)
 
     def was_stable(self, seconds: float) -> bool:
         if self.reset == "never":
@@ -87,6 +88,11 @@ class Supervisor:
     def __init__(self, name: str, backoff: Backoff) -> None:
         self.name, self.backoff = name, backoff
         self.restarts = 0
+        self._retired = False
+
+    def retire(self) -> None:
+        """Restart no more."""
+        self._retired = True
 
     async def run(self, body: Callable[[int], Awaitable[None]]) -> None:
         """Run `body(1)`, `body(2)`, … until it ends in a way that is not to be restarted."""
@@ -96,11 +102,11 @@ class Supervisor:
             try:
                 await body(self.restarts + 1)
             except Exception:
-                if backoff.restart_on == "stop":
+                if backoff.restart_on == "stop" or self._retired:
                     raise
                 logger.exception("%s failed, and will be restarted", self.name)
             else:
-                if backoff.restart_on == "failure":
+                if backoff.restart_on == "failure" or self._retired:
                     return
             if backoff.was_stable(backoff.clock.time() - began):
                 in_a_row = 0

@@ -1,0 +1,79 @@
+"""What a handler is given, and what it may give back."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+from mesh.core.job.view import JobState
+from mesh.envelope import StreamData
+from mesh.jsondata import Object
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A successful result with a code of its own, which transitions can route on."""
+
+    data: Any = None
+    code: int = 200
+
+
+class _Done:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class Task:
+    """One attempt at a step, or one call."""
+
+    interrupted = False
+    """Turns true, after a tenth of the task's age and 5 s at most, once its work is unwanted."""
+    job: JobState | None = None
+    """The job's state, in a call that names a job."""
+
+    def __init__(
+        self, envelope: Object, resource: Any, report: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        self._envelope, self._metadata, self._report = envelope, envelope["metadata"], report
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self.data: Object = envelope["data"]
+        self.resource = resource
+        """What the workers' lifespan yielded."""
+
+    @cached_property
+    def envelope(self) -> StreamData:
+        return StreamData.model_validate(orjson.loads(orjson.dumps(self._envelope)))
+
+    @property
+    def guid(self) -> str:
+        """The same on every attempt and redelivery: use it as an idempotency key."""
+        return str(self._metadata["guid"])
+
+    @property
+    def job_id(self) -> str | None:
+        job_id: str | None = self._metadata.get("jid")
+        return job_id
+
+    @property
+    def topic(self) -> str:
+        return str(self._metadata["topic"])
+
+    @property
+    def attempt(self) -> int:
+        """From 1. A redelivery after a crash is the same attempt."""
+        return int(self._metadata.get("try", 0)) + 1
+
+    def progress(self, data: Any) -> Awaitable[None]:
+        """Send a pending (202) reply. Await it in an async handler; just call it in a plain one."""
+        if threading.get_ident() == self._thread:
+            return self._report(data)
+
+        async def report() -> None:
+            await self._report(data)
+
+        asyncio.run_coroutine_threadsafe(report(), self._loop).result()
+        return _Done()
