@@ -38,7 +38,7 @@ class Rewinding:
         then = await catalog.flow(state.head["version"])
         if then is not flow and (reason := misfit(state, then, flow)):
             raise WrongState(f"the job was on version {then.version} by then, and {reason}")
-        snapshot = snapshot_of(state)
+        snapshot = snapshot_of(state, to if isinstance(to, str) else None)
         waiting = snapshot["tables"].pop("replays")
         return {
             "to_event": number,

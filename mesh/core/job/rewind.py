@@ -84,19 +84,24 @@ def _play_result(job: Job, step: Step, event: Object) -> None:
         settle(job, step, outcome)
 
 
-def snapshot_of(state: State) -> Object:
+def snapshot_of(state: State, afresh: str | None) -> Object:
+    """`afresh` is an activity that keeps none of its items' results."""
     tables: Tables = {name: dict(state.rows(name)) for name in (*_RESTORED, "undos", "replays")}
-    # A step that is run again on purpose must not look like a repeat to its handler.
-    tables["parked"] = {
-        key: {name: value for name, value in branch.items() if name not in ("guid", "children")}
-        for key, branch in tables["parked"].items()
-    }
+    for key, branch in tables["parked"].items():
+        # A step that is run again on purpose must not look like a repeat to its handler.
+        dropped = ("guid", "children", "kept" if branch["activity"] == afresh else "")
+        tables["parked"][key] = {name: branch[name] for name in branch if name not in dropped}
     return {"tables": tables, "version": state.head["version"], "serial": state.head["serial"]}
 
 
 def rewind(job: Job, command: Message) -> None:
     head, state, snapshot = job.head, job.state, command["snapshot"]
-    if head["status"] not in FINISHED:
+    if head["status"] == "completed":
+        # It let go of its undos without running them.
+        for position, entry in snapshot["tables"]["undos"].items():
+            state.put("undos", position, entry)
+        head["undos"] = len(state.rows("undos"))
+    elif head["status"] not in FINISHED:
         freeze(job)
         leave_groups(job)
     next_generation(job)
