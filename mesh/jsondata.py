@@ -14,6 +14,7 @@ Json = Any
 Object = dict[str, Any]
 
 _STRICT = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
@@ -52,6 +53,9 @@ def encode_object(value: object, what: str) -> bytes:
 def copy_object(value: object, what: str) -> Object:
     """A checked, private copy of an object from user code."""
     copy: Object = orjson.loads(encode_object(value, what))
+    # orjson writes a UUID or an enum as something else, and has no option to refuse them.
+    if copy != value:
+        _inspect(value, what, ())
     return copy
 
 
@@ -96,16 +100,19 @@ def _inspect(
     value: object, what: str, path: tuple[object, ...], depth: int = MAX_DATA_DEPTH
 ) -> None:
     def refuse(cause: str) -> InvalidData:
-        return InvalidData(f"{what} holds {cause} at {'.'.join(map(str, path)) or 'its top'}")
+        return InvalidData(f"{what} holds {cause} at {_shown(path) or 'its top'}")
 
     if isinstance(value, dict | list | tuple):
         if len(path) >= depth:
-            raise InvalidData(f"{what} nests deeper than {MAX_DATA_DEPTH} levels under {path[0]}")
+            under = _shown(path[:1])
+            raise InvalidData(f"{what} nests deeper than {MAX_DATA_DEPTH} levels under {under}")
         is_object = isinstance(value, dict)
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             if is_object and not isinstance(key, str):
                 raise refuse(f"the key {key!r}, which is not text,")
-            if child is not None and type(child) is not str:
+            if isinstance(key, str) and not key.isascii() and _SURROGATE.search(key):
+                raise refuse("a key with a lone surrogate, which is not Unicode,")
+            if child is not None and not (type(child) is str and child.isascii()):
                 _inspect(child, what, (*path, key), depth)
     elif isinstance(value, float):
         if not math.isfinite(value):
@@ -113,8 +120,13 @@ def _inspect(
     elif isinstance(value, int):
         if not MIN_INTEGER <= value <= MAX_INTEGER:
             raise refuse("an integer past 64 bits")
+    elif isinstance(value, str):
+        if _SURROGATE.search(value):
+            raise refuse("a lone surrogate, which is not Unicode,")
     else:
-        try:
-            orjson.dumps(value, option=_STRICT)
-        except orjson.JSONEncodeError:
-            raise refuse(f"{kind_of(value)}, which is not JSON,") from None
+        raise refuse(f"{kind_of(value)}, which is not JSON,")
+
+
+def _shown(path: tuple[object, ...]) -> str:
+    keys = (str(key)[:100] for key in path)
+    return ".".join(key if key.isprintable() else repr(key) for key in keys)

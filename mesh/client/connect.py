@@ -29,7 +29,9 @@ async def open_transport(url: str | None = None, **settings: Any) -> AsyncIterat
         connection = Connection(chosen)
         await connection.open()
         stack.push_async_callback(connection.close)
-        yield JetStreamTransport(connection)
+        transport = JetStreamTransport(connection)
+        await transport.require_jetstream()
+        yield transport
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ import orjson
 
 from mesh.core.keys import job_key
 from mesh.core.record import FORMAT
-from mesh.core.turn import Message
+from mesh.core.turn import SHORT_WAIT_MS, Message
 from mesh.jsondata import Object
 from mesh.runtime.catalog import Catalog
 from mesh.runtime.retries import Retries
@@ -38,6 +38,8 @@ class Backend:
         self.retries = Retries(transport.now_ms)
         self.gather_seconds = 0.1
         """How long a router gathers ended jobs, to plan their expiry in one write."""
+        self.short_wait_ms = SHORT_WAIT_MS
+        """Timers up to this long are held in the process."""
         self.waiters = 0
         """Callers waiting for a result. A virtual clock runs ahead only while there are any."""
 

@@ -1,14 +1,18 @@
 """Dead letters: messages that could not be used, kept whole with the reason."""
 
+import re
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from urllib.parse import quote, unquote
 
 from mesh.core.job.view import moment
 from mesh.core.keys import digest
 from mesh.errors import InvalidOption
-from mesh.runtime.backend import CODE, JOB_ID, SIGNAL_ID, STATUS, Backend
+from mesh.runtime.backend import CODE, GUID, JOB_ID, SIGNAL_ID, STATUS, Backend
+from mesh.runtime.retries import patiently
+from mesh.runtime.supervisor import is_count, require
 from mesh.telemetry import metrics
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID, Headers, Stored
@@ -43,24 +47,25 @@ def bury(
 
 class DeadLetters:
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._transport, self._layout = backend.transport, backend.layout
+        self._catalog = backend.catalog
         self._subject = f"{backend.layout.root}.dead.letter"
 
     async def count(self) -> int:
-        backend = self._backend
-        await backend.catalog.current()
-        if not backend.catalog.record:
+        if not await self._has_app():
             return 0
-        counts = await backend.transport.subject_counts(backend.layout.dead, self._subject)
-        return sum(counts.values())
+        read = partial(self._transport.subject_counts, self._layout.dead, self._subject)
+        return sum((await patiently("count the dead letters", read)).values())
 
     async def list(self, *, after: int = 0, limit: int = 100) -> list[DeadLetter]:
         """The oldest first. A large letter's body is empty here; `get` gives it."""
-        backend = self._backend
+        require(is_count(after) and after < 2**63, "after", "a letter's id, or 0", after)
+        require(is_count(limit), "limit", "a whole number", limit)
         letters: list[DeadLetter] = []
-        await backend.catalog.current()
-        while backend.catalog.record and len(letters) < limit:
-            stored = await backend.transport.first(backend.layout.dead, self._subject, after + 1)
+        has_app = await self._has_app()
+        while has_app and len(letters) < limit:
+            read = partial(self._transport.first, self._layout.dead, self._subject, after + 1)
+            stored = await patiently("list the dead letters", read)
             if stored is None:
                 break
             letters.append(_letter(stored, stored.data))
@@ -69,30 +74,41 @@ class DeadLetters:
 
     async def get(self, id: int) -> DeadLetter:
         stored = await self._stored(id)
-        return _letter(
-            stored, await parts.body(self._backend.transport, self._backend.layout, stored)
-        )
+        read = partial(parts.body, self._transport, self._layout, stored)
+        return _letter(stored, await patiently("read the dead letter", read))
 
     async def resend(self, id: int) -> None:
         """Publish the message again on its subject, then drop the letter."""
-        backend, letter = self._backend, await self.get(id)
-        owner = backend.layout.values("resent=")
-        await parts.send(backend.transport, letter.subject, letter.body, owner, letter.headers)
+        letter, layout = await self.get(id), self._layout
+        if not re.fullmatch(rf"{re.escape(layout.root)}(\.[^\s.]+)+", letter.subject):
+            raise InvalidOption(f"dead letter {id} did not come from a subject of {layout.app}")
+        # So that a write which is tried again, or two people resending, count once.
+        headers = letter.headers | {MESSAGE_ID: digest("resent", id), GUID: f"resent-{id}"}
+        owner = layout.values("resent=")
+        send = partial(parts.send, self._transport, letter.subject, letter.body, owner, headers)
+        await patiently("resend the dead letter", send)
         await self.drop(id)
 
     async def drop(self, id: int) -> None:
-        backend, stored = self._backend, await self._stored(id)
-        await backend.transport.delete(backend.layout.dead, id)
-        if parts.PARTS in stored.headers:
-            await parts.discard(backend.transport, backend.layout, stored.headers[parts.PARTS])
+        stored = await self._stored(id)
+
+        async def remove() -> None:
+            await self._transport.delete(self._layout.dead, id)
+            if parts.PARTS in stored.headers:
+                await parts.discard(self._transport, self._layout, stored.headers[parts.PARTS])
+
+        await patiently("drop the dead letter", remove)
+
+    async def _has_app(self) -> bool:
+        await patiently("read the dead letters", self._catalog.current)
+        return bool(self._catalog.record)
 
     async def _stored(self, id: int) -> Stored:
-        backend = self._backend
-        await backend.catalog.current()
-        exists = backend.catalog.record and 0 < id < 2**63
-        stored = await backend.transport.get(backend.layout.dead, id) if exists else None
+        exists = is_count(id, 1) and id < 2**63 and await self._has_app()
+        read = partial(self._transport.get, self._layout.dead, id)
+        stored = await patiently("read the dead letter", read) if exists else None
         if stored is None or stored.subject != self._subject:
-            raise InvalidOption(f"there is no dead letter {id}")
+            raise InvalidOption(f"there is no dead letter {id!r}")
         return stored
 
 

@@ -6,6 +6,7 @@ errors that close a client for good, such as changed credentials, are survived t
 
 import asyncio
 import logging
+import math
 import re
 import secrets
 from collections import deque
@@ -20,17 +21,26 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from mesh.errors import PermissionDenied, ServerError, Unavailable
-from mesh.transport.local.version import require_version
+from mesh.errors import InvalidOption, PermissionDenied, ServerError, Unavailable
+from mesh.transport.client import HungUp, ServerClient
 from mesh.transport.port import Headers
 from mesh.transport.settings import Settings
 
 logger = logging.getLogger("mesh")
 
 REQUEST_SECONDS = 5.0
-MINIMUM_PAYLOAD_BYTES = 512 * 1024
+_MOVE_ON_SECONDS = 4.0
+_WARN_EVERY_SECONDS = 10.0
 _TICK_SECONDS = 0.25
 _DENIED = re.compile(r'permissions violation for (publish|subscription) to "([^"]+)"')
+
+
+class NoService(Unavailable):
+    """The connection stands, but JetStream cannot be reached through it."""
+
+
+class Unanswered(NoService):
+    """A request ran out of time."""
 
 
 @dataclass(slots=True, eq=False)
@@ -44,19 +54,21 @@ class Listener:
 @dataclass(slots=True)
 class Request:
     subject: str
-    deadline: float
+    seconds: float
     future: asyncio.Future[Any]
     read: Callable[[asyncio.Future[Any], Msg], None]
     """Resolves the future from an answer, or leaves it open for more."""
+    sent: float = math.inf
+    """Its time runs from here, so that a long queue of writes does not time itself out."""
 
 
 class Connection:
     def __init__(self, settings: Settings) -> None:
         self.settings, self._urls = settings.resolved()
         self.where = ", ".join(self._urls)
-        self._options = self.settings.client_options()
+        self._peers: dict[str, str | None] = {}
         self._loop = asyncio.get_running_loop()
-        self._client: Client | None = None
+        self._client: ServerClient | None = None
         self._lost = asyncio.Event()
         self._inbox = f"{self.settings.inbox_prefix or '_INBOX'}.{secrets.token_hex(8)}"
         self._numbers = count()
@@ -64,143 +76,138 @@ class Connection:
         self._listeners = {Listener(f"{self._inbox}.*", "", self.on_answer)}
         self._outgoing: deque[Callable[[Client], Awaitable[object]]] = deque()
         self._has_outgoing = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._watcher: asyncio.Task[None] | None = None
+        self._writer: asyncio.Task[None] | None = None
         self._closed = False
-        self._trouble: Exception | None = None
-        self.clustered = False
+        self._trouble: ServerError | None = None
+        self._unserved_since = math.inf
+        self._warned = -math.inf
+        self.max_payload = 0
 
     async def open(self) -> None:
-        await self._connect()
-        self._tasks = [asyncio.create_task(duty()) for duty in (self._write, self._watch)]
+        try:
+            await self._connect()
+        except BaseException:
+            await self._drop("the connection was not opened")
+            raise
+        self._watcher = asyncio.create_task(self._watch())
 
     async def close(self) -> None:
-        with suppress(ServerError):
-            await self.flush()
-        self._closed = True
-        self._has_outgoing.set()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._drop("the connection was closed")
+        try:
+            with suppress(ServerError):
+                await self.flush()
+        finally:
+            self._closed, self._trouble = True, None
+            if self._watcher is not None:
+                self._watcher.cancel()
+                await asyncio.wait([self._watcher])
+            await self._drop("the connection was closed")
 
     async def _connect(self) -> None:
+        errors = []
         for _ in range(len(self._urls)):
             try:
                 await self._connect_to(self._urls[0])
                 return
             except ServerError as error:
-                self._trouble = error
+                errors.append(error)
                 await self._drop(str(error))
                 self._urls.append(self._urls.pop(0))
-        assert self._trouble is not None
+        # A server that answered says more than one that is down.
+        self._trouble = min(errors, key=lambda error: isinstance(error, Unavailable))
         raise self._trouble
 
     async def _connect_to(self, url: str) -> None:
-        client, errors = Client(), []
-
-        async def on_error(error: Exception) -> None:
-            errors.append(error)
-            if denied := _DENIED.search(str(error)):
-                self._on_denied(*denied.groups())
-
-        async def on_closed() -> None:
-            if client is self._client:
-                self._lost.set()
-
         try:
-            await client.connect(
-                url,
-                error_cb=on_error,
-                closed_cb=on_closed,
-                allow_reconnect=False,
-                max_reconnect_attempts=1,
-                reconnect_time_wait=0,
-                ping_interval=2,
-                max_outstanding_pings=2,
-                skip_subject_validation=True,
-                name="mesh",
-                **self._options,
-            )
-            self._client, self._trouble = client, None
-            self._lost.clear()
-            for listener in list(self._listeners):
-                await self._subscribe(listener, client)
-            await client.flush(2)
-        except Exception as error:
-            await _close(client)
-            raise _explain(url, errors[-1] if errors else error) from None
-        if isinstance(self._trouble, PermissionDenied):
+            client = await self._log_in(url)
+        except HungUp:
+            client = await self._log_in(url)
+        self._client, self._trouble, self._unserved_since = client, None, math.inf
+        self.max_payload = client.max_payload
+        self._lost.clear()
+        for listener in self._listeners:
+            self._enqueue(partial(self._subscribe, listener))
+        self._writer = asyncio.create_task(self._write(client))
+        await self.flush()
+        if self._trouble is not None:
             raise self._trouble
-        version = client.connected_server_version
-        require_version(f"{version.major}.{version.minor}.{version.patch}", f"the server at {url}")
-        if client.max_payload < MINIMUM_PAYLOAD_BYTES:
-            raise ServerError(f"the server at {url} has a max_payload under 512 KB; raise it")
-        if url.startswith("tls:") and not client._server_info.get("tls_required"):
-            raise ServerError(f"the server at {url} does not require TLS")
-        self.clustered = bool(client._server_info.get("cluster"))
-        scheme = url.partition(":")[0]
-        if scheme == "nats" and "tls" not in self._options:
-            peers = [f"nats://{peer.netloc}" for peer in client.discovered_servers]
-            self._urls += [peer for peer in peers if peer not in self._urls]
+
+    async def _log_in(self, url: str) -> ServerClient:
+        # Files are read each time, so renewed credentials and certificates need no restart.
+        options = self.settings.client_options() | {"tls_hostname": self._peers.get(url)}
+        client = ServerClient(url)
+        await client.open(options, self._on_error, partial(self._on_closed, client))
+        return client
+
+    def _on_closed(self, client: ServerClient) -> None:
+        if client is self._client:
+            self._lost.set()
 
     async def _drop(self, why: str) -> None:
         client, self._client = self._client, None
         self._outgoing.clear()
         self._fail(lambda request: True, lambda request: Unavailable(why))
-        if client is not None:
-            await _close(client)
+        if client is not None and self._writer is not None:
+            self._peers |= client.peers()
+            self._urls += [peer for peer in self._peers if peer not in self._urls]
+            self._writer.cancel()
+            await client.abort()
 
     async def _watch(self) -> None:
         """Time requests out, and reconnect."""
         while not self._closed:
+            before = self._loop.time()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await self._lost.wait()
-            if self._lost.is_set():
+            # nats-py reports a close only once its buffer is sent, which may be never.
+            if self._lost.is_set() or self._client is None or self._client.is_closed:
                 await self._reconnect()
-            now = self._loop.time()
+            # Judged by the tick's start: after a stall of this process, answers wait to be read.
             self._fail(
-                lambda request: request.deadline < now,  # noqa: B023
+                lambda request: request.sent + request.seconds < before,  # noqa: B023
                 lambda request: Unanswered(f"the server at {self.where} did not answer in time"),
             )
 
     async def _reconnect(self) -> None:
-        logger.warning("lost the connection to %s; reconnecting", self.where)
-        await self._drop(f"the connection to {self.where} was lost")
+        logger.warning("lost the connection to %s; reconnecting", self._urls[0])
+        await self._drop(f"the connection to {self._urls[0]} was lost")
         self._urls.append(self._urls.pop(0))
         delay = 0.05
         while not self._closed:
             try:
                 await self._connect()
-            except ServerError:
+            except (ServerError, InvalidOption) as error:
+                if isinstance(error, InvalidOption):
+                    self._trouble = Unavailable(str(error))
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, 1)
             else:
                 logger.warning("connected to %s again", self._urls[0])
                 return
 
-    async def _write(self) -> None:
+    async def _write(self, client: ServerClient) -> None:
         """nats-py writes only from coroutines. One writer keeps the order and spares the tasks."""
         outgoing = self._outgoing
-        while not self._closed:
-            await self._has_outgoing.wait()
-            self._has_outgoing.clear()
-            while outgoing and (client := self._client) is not None:
-                try:
-                    await outgoing.popleft()(client)
-                except Exception:
-                    if client is self._client:
-                        self._lost.set()
+        # nats-py may swallow a cancellation, so the loop looks for itself whether it is wanted.
+        while client is self._client:
+            if not outgoing:
+                self._has_outgoing.clear()
+                await self._has_outgoing.wait()
+                continue
+            try:
+                await outgoing.popleft()(client)
+            except Exception:
+                self._on_closed(client)
+                return
 
     def _enqueue(self, write: Callable[[Client], Awaitable[object]]) -> None:
         if self._client is not None:
             self._outgoing.append(write)
             self._has_outgoing.set()
 
-    def publish(
-        self, subject: str, data: bytes, reply: str = "", headers: Headers | None = None
-    ) -> None:
-        self._enqueue(lambda client: client.publish(subject, data, reply, headers))
+    def publish(self, subject: str, data: bytes) -> None:
+        self._enqueue(lambda client: client.publish(subject, data))
 
     def request(
         self,
@@ -212,16 +219,25 @@ class Connection:
         inbox: str | None = None,
     ) -> asyncio.Future[Any]:
         future = self._loop.create_future()
-        if self._client is None:
+        if self._closed:
+            future.set_exception(
+                ServerError("the connection is closed: its `async with` has ended")
+            )
+        elif self._client is None:
             trouble = self._trouble or Unavailable(f"not connected to {self.where}")
             kind = PermissionDenied if isinstance(trouble, PermissionDenied) else Unavailable
             future.set_exception(kind(str(trouble)))
-        elif len(data) > self._client.max_payload - 16384:
+        elif len(data) > self.max_payload - 16384:
             future.set_exception(ServerError(f"a message on {subject} is over max_payload"))
         else:
             reply = f"{inbox or self._inbox}.{next(self._numbers)}"
-            self._requests[reply] = Request(subject, self._loop.time() + seconds, future, read)
-            self.publish(subject, data, reply, headers)
+            request = self._requests[reply] = Request(subject, seconds, future, read)
+
+            def write(client: Client) -> Awaitable[None]:
+                request.sent = self._loop.time()
+                return client.publish(subject, data, reply, headers)
+
+            self._enqueue(write)
         return future
 
     def on_answer(self, message: Msg) -> None:
@@ -232,9 +248,22 @@ class Connection:
             try:
                 request.read(request.future, message)
             except Exception as error:
-                request.future.set_exception(error)
+                self._reject(request, error)
+            else:
+                self._unserved_since = math.inf
         if request.future.done():
             del self._requests[message.subject]
+
+    def _reject(self, request: Request, error: Exception) -> None:
+        request.future.set_exception(error)
+        if not isinstance(error, NoService):
+            self._unserved_since = math.inf
+            return
+        # A server that is cut off from its cluster still answers pings. Another may do better.
+        self._unserved_since = min(self._unserved_since, request.sent)
+        is_long = self._loop.time() - self._unserved_since > _MOVE_ON_SECONDS
+        if is_long and self._client is not None and (self._urls[1:] or self._client.peers()):
+            self._lost.set()
 
     def new_inbox(self) -> str:
         return f"{self._inbox}-{next(self._numbers)}"
@@ -246,17 +275,27 @@ class Connection:
             if request.future.done() or chosen(request):
                 del self._requests[reply]
                 if not request.future.done():
-                    request.future.set_exception(error(request))
+                    self._reject(request, error(request))
 
-    def _on_denied(self, action: str, subject: str) -> None:
-        if action == "subscription":
-            self._trouble = PermissionDenied(f"the server denies a subscription to {subject}")
-            logger.warning("%s", self._trouble)
+    def _on_error(self, error: Exception) -> None:
+        denied = _DENIED.search(str(error))
+        if denied is None:
+            return
         # nats-py gives the subject in lower case.
-        self._fail(
-            lambda request: request.subject.lower() == subject,
-            lambda request: PermissionDenied(f"the server denies publishing to {request.subject}"),
-        )
+        action, lowered = denied.groups()
+        known = [each.pattern for each in self._listeners]
+        known += [each.subject for each in self._requests.values()]
+        subject = next((each for each in known if each.lower() == lowered), lowered)
+        act = "publishing" if action == "publish" else "a subscription"
+        message = f"the server denies {act} to {subject}"
+        if subject.startswith(self._inbox):
+            self._trouble = PermissionDenied(f"{message}; allow it, or set inbox_prefix")
+        elif any(request.subject == subject for request in self._requests.values()):
+            self._fail(lambda each: each.subject == subject, lambda _: PermissionDenied(message))
+        elif self._loop.time() > self._warned + _WARN_EVERY_SECONDS:
+            # Nobody waits for an answer, so there is nobody to raise it to.
+            self._warned = self._loop.time()
+            logger.warning("%s", message)
 
     def listen(self, pattern: str, receive: Callable[[Msg], None], group: str = "") -> Listener:
         listener = Listener(pattern, group, receive)
@@ -304,26 +343,7 @@ class Connection:
             raise Unavailable(f"not connected to {self.where}")
         self._enqueue(mark)
         try:
-            async with asyncio.timeout(2):
+            async with asyncio.timeout(REQUEST_SECONDS / 2):
                 await (await done).flush()
         except Exception:
             raise Unavailable(f"the server at {self.where} did not answer in time") from None
-
-
-class Unanswered(Unavailable):
-    """A request ran out of time, though the connection stands."""
-
-
-async def _close(client: Client) -> None:
-    with suppress(Exception):
-        async with asyncio.timeout(1):
-            await client.close()
-
-
-def _explain(url: str, error: BaseException) -> ServerError:
-    cause = str(error).removeprefix("nats: ") or "it did not answer in time"
-    if "authorization" in cause.lower() or "authentication" in cause.lower():
-        return PermissionDenied(f"the server at {url} refused the credentials: {cause}")
-    if isinstance(error, ConnectionRefusedError):
-        cause = "the connection was refused; is nats-server running there?"
-    return Unavailable(f"cannot connect to the NATS server at {url}: {cause}")

@@ -65,7 +65,7 @@ class StreamSpec:
     latest_only: bool = False
     max_age_seconds: int = 0
     replicas: int | None = None
-    """None is three on a cluster, else one."""
+    """None is three, or as many as there are servers if they are fewer."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,32 +1,43 @@
 """How to reach and log in to a server: from arguments, else from the environment."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import nkeys  # type: ignore[import-untyped]
+from nats.aio.client import RawCredentials
+
 from mesh.errors import InvalidOption
-from mesh.names import closest
+from mesh.names import closest, is_topic
+
+_LOGIN = ("user", "password", "token", "credentials", "nkey_seed")
+_FILES = ("credentials", "tls_ca", "tls_cert", "tls_key")
+_CREDENTIALS = re.compile(r"BEGIN NATS USER JWT-+\s+(\S+).*BEGIN USER NKEY SEED-+\s+(\S+)", re.S)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
-    """Each field that is not given is read from `MESH_<FIELD>`, such as `MESH_TLS_CA`."""
+    """Each field that is not given is read from `MESH_<FIELD>`, such as `MESH_TLS_CA`.
+
+    No error repeats a value: even a path may be a secret that was put in the wrong place.
+    """
 
     url: str | None = field(default=None, repr=False)
     """One URL, or several of a cluster with commas between. None is the local server."""
     user: str | None = None
     password: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
-    credentials: str | Path | None = None
+    credentials: str | Path | None = field(default=None, repr=False)
     """The path of a `.creds` file."""
     nkey_seed: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
     tls_ca: str | Path | None = None
     tls_cert: str | Path | None = None
-    tls_key: str | Path | None = None
+    tls_key: str | Path | None = field(default=None, repr=False)
     domain: str | None = None
     inbox_prefix: str | None = None
 
@@ -38,65 +49,107 @@ class Settings:
             raise InvalidOption(
                 f"unknown option {name}" + (f"; did you mean {guess}?" if guess else "")
             )
-        values: dict[str, Any] = {
-            name: given.get(name) or os.environ.get(f"MESH_{name.upper()}") or None
-            for name in names
-        }
-        return cls(**values | {"tls": given.get("tls")})
+        values = {name: value for name, value in given.items() if value not in (None, "")}
+        url = values.get("url") or os.environ.get("MESH_URL")
+        # A login comes whole from one place: the arguments, else the URL, else the environment.
+        has_login = "@" in str(url) or not values.keys().isdisjoint(_LOGIN)
+        for name in names:
+            text = os.environ.get(f"MESH_{name.upper()}")
+            if text and name != "tls" and not (has_login and name in _LOGIN):
+                values.setdefault(name, text)
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        for name in (each.name for each in fields(self)):
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if name == "tls":
+                if not isinstance(value, ssl.SSLContext):
+                    raise InvalidOption("tls must be an ssl.SSLContext; or use a tls:// URL")
+            elif not isinstance(value, str | os.PathLike if name in _FILES else str):
+                raise InvalidOption(f"{name} must be text, not a {type(value).__name__}")
+            elif name in ("domain", "inbox_prefix") and not is_topic(value):
+                raise InvalidOption(f"{name} must be letters, digits, '-' or '_'")
+        if (self.user is None) != (self.password is None):
+            raise InvalidOption("user and password must be given together")
+        if self.tls_key is not None and self.tls_cert is None:
+            raise InvalidOption("tls_key needs tls_cert")
 
     def resolved(self) -> tuple["Settings", list[str]]:
         """The settings with any login moved out of the URLs, and the URLs, now safe to show."""
-        settings, urls = self, []
-        for text in (self.url or "").split(","):
+        texts = [text.strip() for text in (self.url or "").split(",")]
+        settings, addresses, is_secure = self, [], False
+        for index, text in enumerate(texts):
             try:
-                parts = urlsplit(text.strip() if "://" in text else "nats://" + text.strip())
-                if parts.scheme not in ("nats", "tls") or not parts.hostname or parts.query:
+                parts = urlsplit(text if "://" in text else "nats://" + text)
+                host, port = parts.hostname or "", parts.port
+                # A bare comma, slash, ? or # in a password makes a piece of it look like a host.
+                is_torn = index > 0 and "@" in text and "://" not in text
+                if is_torn or parts.path.strip("/") or parts.query or parts.fragment:
                     raise ValueError
-                host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-                urls.append(f"{parts.scheme}://{host}:{parts.port or 4222}")
+                if parts.scheme not in ("nats", "tls") or not re.fullmatch(r"[\w.:%-]+", host):
+                    raise ValueError
             except ValueError:
-                # The text may hold a password, so it is not repeated.
                 raise InvalidOption(
                     "the server URL must look like nats://host:4222 or tls://host:4222, "
                     "with any password in it percent-encoded"
                 ) from None
-            if parts.username and parts.password is not None:
+            addresses.append(f"{f'[{host}]' if ':' in host else host}:{port or 4222}")
+            is_secure |= parts.scheme == "tls"
+            if not parts.username or any(getattr(settings, name) for name in _LOGIN):
+                continue
+            if parts.password is None:
+                settings = replace(settings, token=unquote(parts.username))
+            else:
                 user, password = unquote(parts.username), unquote(parts.password)
                 settings = replace(settings, user=user, password=password)
-            elif parts.username:
-                settings = replace(settings, token=unquote(parts.username))
-        return settings, urls
+        # One server that needs TLS is enough: the same login goes to all of them.
+        return settings, [f"{'tls' if is_secure else 'nats'}://{each}" for each in addresses]
 
     def client_options(self) -> dict[str, Any]:
-        options = {
+        return {
             "user": self.user,
             "password": self.password,
             "token": self.token,
-            "user_credentials": self._credentials_file(),
-            "nkeys_seed_str": self.nkey_seed,
+            "user_credentials": self._read_credentials(),
+            "nkeys_seed_str": self.nkey_seed and _checked_seed(self.nkey_seed, "nkey_seed"),
             "tls": self.tls or self._tls_from_files(),
         }
-        return {name: value for name, value in options.items() if value is not None}
 
-    def _credentials_file(self) -> str | None:
+    def _read_credentials(self) -> RawCredentials | None:
         if self.credentials is None:
             return None
         try:
-            text = Path(self.credentials).read_bytes()
+            found = _CREDENTIALS.search(Path(self.credentials).read_text(errors="replace"))
         except OSError as error:
-            raise InvalidOption(f"cannot read credentials: {error}") from None
-        # nats-py would search a file without this line for ever.
-        if b"BEGIN NATS USER JWT" not in text:
-            raise InvalidOption(f"credentials: {self.credentials} is not a NATS .creds file")
-        return str(self.credentials)
+            raise InvalidOption(
+                f"cannot read the file that credentials names: {error.strerror}"
+            ) from None
+        if found is None:
+            raise InvalidOption("the file that credentials names is not a NATS .creds file")
+        # nats-py reads only the tidiest files, and searches others for ever.
+        seed = _checked_seed(found[2], "the seed in credentials")
+        return RawCredentials(f"BEGIN NATS USER JWT\n{found[1]}\nBEGIN USER NKEY SEED\n{seed}\n")
 
     def _tls_from_files(self) -> ssl.SSLContext | None:
         if self.tls_ca is None and self.tls_cert is None:
             return None
+        names = "tls_ca"
         try:
             context = ssl.create_default_context(cafile=self.tls_ca)
             if self.tls_cert is not None:
-                context.load_cert_chain(self.tls_cert, self.tls_key)
+                names = "tls_cert and tls_key"
+                # Without a password, OpenSSL would ask the terminal for that of a locked key.
+                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
         except OSError as error:
-            raise InvalidOption(f"cannot read tls_ca, tls_cert or tls_key: {error}") from None
+            raise InvalidOption(f"cannot load {names}: {error.strerror}") from None
         return context
+
+
+def _checked_seed(seed: str, name: str) -> str:
+    try:
+        nkeys.from_seed(bytearray(seed.strip().encode()))
+    except (nkeys.NkeysError, ValueError):
+        raise InvalidOption(f"{name} is not an NKey seed, which starts with SU") from None
+    return seed.strip()

@@ -1,0 +1,1 @@
+"""mesh against real servers: outages, clusters, logins and limits."""

@@ -1,0 +1,9 @@
+import pytest
+
+from mesh.runtime import retries
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Callers give up after a moment instead of outlasting an election."""
+    monkeypatch.setattr(retries, "CALLER_PATIENCE_SECONDS", 0.3)

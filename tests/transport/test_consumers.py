@@ -1,0 +1,177 @@
+"""The port's contract: consumers, pulls and acknowledgements."""
+
+import asyncio
+
+import pytest
+
+import mesh
+from mesh.transport import jetstream, memory, memory_server
+from mesh.transport.port import ConsumerInfo, ConsumerSpec
+from tests.support.flows import until
+
+
+@pytest.fixture
+async def queue(port, name, create):
+    await create(work_queue=True)
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in.*"))
+    return f"{name}.in.a"
+
+
+async def take(port, name, count=10, wait=0, consumer="reader"):
+    received = []
+    puller = await port.puller(name, consumer, received.append)
+    await puller.pull(count, wait)
+    await puller.close()
+    return received
+
+
+async def until_pulled(port, name):
+    async def is_pulled():
+        return (await port.consumers(name))[0].pulls
+
+    await until(is_pulled)
+
+
+async def test_a_pull_gives_matching_messages_in_order(port, name, queue):
+    await port.append(f"{name}.elsewhere", b"")
+    for data in (b"", b"second", b"third"):
+        await port.append(queue, data, {"Status": "408"})
+    first, second = await take(port, name, 2, 30)
+    stored = await port.get(name, 2)
+    assert (first.subject, first.sequence, first.data) == (queue, 2, b"")
+    assert (first.headers, first.time_ms) == ({"Status": "408"}, stored.time_ms)
+    assert (first.count, first.backlog, second.data, second.backlog) == (1, 2, b"second", 1)
+    assert await port.consumers(name) == [ConsumerInfo("reader", f"{name}.in.*", 1, 2, 0)]
+
+
+@pytest.mark.parametrize("wait", [0, 0.05])
+async def test_a_pull_ends_with_what_there_is(port, name, queue, wait):
+    assert await take(port, name, wait=wait) == []
+    await port.append(queue, b"")
+    assert len(await take(port, name, wait=wait)) == 1
+
+
+async def test_an_open_pull_gets_a_later_message(port, other, name, queue):
+    pull = asyncio.create_task(take(port, name, 1, 60))
+    await until_pulled(other, name)
+    await other.append(queue, b"late")
+    assert [each.data for each in await pull] == [b"late"]
+
+
+async def test_large_messages_all_arrive(port, name, queue):
+    for _ in range(40):
+        await port.append(queue, b"x" * 500_000)
+    received = []
+    puller = await port.puller(name, "reader", received.append)
+    while len(received) < 40:
+        await puller.pull(100, 0)
+    await puller.close()
+    assert [(each.sequence, each.count) for each in received] == [(n + 1, 1) for n in range(40)]
+
+
+async def test_closing_ends_the_pull_and_leaves_messages_to_others(port, other, name, queue):
+    received = []
+    puller = await port.puller(name, "reader", received.append)
+    pull = asyncio.create_task(puller.pull(1, 600))
+    await until_pulled(other, name)
+    await puller.close()
+    await pull
+    await puller.pull(1, 600)
+    await other.append(queue, b"")
+    assert [each.count for each in await take(other, name, 1, 30)] == [1]
+    assert received == []
+
+
+async def test_acknowledging_removes_from_a_work_queue(port, other, name, queue):
+    await port.append(queue, b"")
+    await port.append(queue, b"")
+    first, second = await take(port, name, 2, 30)
+    await other.acknowledge(first)
+    await other.acknowledge(first)
+    assert await port.get(name, 1) is None
+    port.settle(second)
+
+    async def is_empty():
+        return (await port.stream_info(name)).messages == 0
+
+    await until(is_empty)
+    assert (await port.consumers(name))[0].held == 0
+
+
+async def test_a_released_message_comes_again_after_its_delay(port, name, queue):
+    await port.append(queue, b"")
+    port.release(*await take(port, name, 1, 30))
+    (second,) = await take(port, name, 1, 30)
+    released = port.now_ms()
+    port.release(second, 0.3)
+    (third,) = await take(port, name, 1, 30)
+    assert (second.count, third.count) == (2, 3)
+    assert port.now_ms() - released >= 290
+    # A late acknowledgement counts, whoever holds the message by then.
+    await port.acknowledge(second)
+    assert await port.get(name, 1) is None
+
+
+async def test_only_a_message_that_is_not_kept_alive_comes_again(port, name, create, monkeypatch):
+    for module in (jetstream, memory, memory_server):
+        monkeypatch.setattr(module, "ACK_WAIT_SECONDS", 1.5)
+    await create(work_queue=True)
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.>"))
+    await port.append(f"{name}.kept", b"")
+    await port.append(f"{name}.left", b"")
+    kept, _ = await take(port, name, 2, 30)
+    again = []
+    while not again:
+        port.keep_alive(kept)
+        again = await take(port, name, wait=0.1)
+    assert [(each.sequence, each.count) for each in again] == [(2, 2)]
+
+
+async def test_a_paused_consumer_delivers_nothing(port, name, queue):
+    await port.pause_consumer(name, "reader", True)
+    await port.append(queue, b"")
+    assert await take(port, name, wait=0.05) == []
+    assert await take(port, name) == []
+    await port.pause_consumer(name, "reader", False)
+    assert len(await take(port, name, 1, 30)) == 1
+
+
+async def test_consumers_of_a_plain_stream_are_independent(port, name, create):
+    await create()
+    await port.append(f"{name}.a", b"old")
+    await port.create_consumer(ConsumerSpec(name, "all", f"{name}.>"))
+    await port.create_consumer(ConsumerSpec(name, "new", f"{name}.>", True, 3600))
+    await port.append(f"{name}.a", b"new")
+    await port.create_consumer(ConsumerSpec(name, "new", f"{name}.other"))
+    (delivery,) = await take(port, name, 1, 30, "new")
+    await port.acknowledge(delivery)
+    assert delivery.data == b"new"
+    assert [each.data for each in await take(port, name, 2, 30, "all")] == [b"old", b"new"]
+
+
+async def test_purged_messages_are_not_delivered(port, name, queue):
+    await port.append(queue, b"")
+    await port.append(f"{name}.in.b", b"")
+    await port.purge(name, queue)
+    assert [each.sequence for each in await take(port, name)] == [2]
+
+
+async def test_a_deleted_consumer_leaves_its_messages_to_the_next(port, name, queue):
+    await port.append(queue, b"")
+    await take(port, name, 1, 30)
+    await port.delete_consumer(name, "reader")
+    await port.delete_consumer(name, "reader")
+    assert await port.consumers(name) == []
+    with pytest.raises(mesh.Unavailable):
+        await take(port, name)
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in.*"))
+    assert [each.count for each in await take(port, name, 1, 30)] == [1]
+
+
+async def test_all_consumers_are_listed(port, name, create):
+    await create(work_queue=True)
+    names = [f"normal~größe~{number}" for number in range(260)]
+    for number, each in enumerate(names):
+        await port.create_consumer(ConsumerSpec(name, each, f"{name}.{number}"))
+    assert sorted(each.name for each in await port.consumers(name)) == sorted(names)
+    await port.delete_stream(name)
