@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ORDER := yaml-flows/order
 
-.PHONY: demo test setup
+.PHONY: faults demo test setup
 
 demo: setup
 	@$(BIN)/mesh run $(ORDER)/flow.yaml --workers $(ORDER)/workers.py --data @$(ORDER)/order.json
@@ -14,6 +14,9 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 3
+
+faults: setup
+	$(BIN)/python -m tests.faults $(OPTIONS)
 
 setup: $(INSTALLED)
 	@:

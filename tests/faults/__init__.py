@@ -1,0 +1,1 @@
+"""Real faults against real processes: `make faults`."""
