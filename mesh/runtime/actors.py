@@ -19,7 +19,7 @@ class Input:
     """A message for a machine. It has one hold on its carrier until it is committed."""
 
     message: Message | None
-    """None, with `answers`, hands a local entry over to the queue."""
+    """None only has the carrier's outbox sent; with `answers`, it queues that local entry."""
     carrier: Carrier
     answers: str | None = None
     """The local outbox entry that this answers, from memory."""

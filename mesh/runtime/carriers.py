@@ -100,10 +100,14 @@ class Carriers:
         if carrier.finished is not None:
             carrier.finished.set()
 
+    def needs_proof(self, carrier: Carrier) -> bool:
+        """Ask just before a write: the process may have been frozen during any wait."""
+        return not carrier.abandoned and self._transport.now_ms() - carrier.proven_ms > PROOF_MS
+
     async def prove(self, carrier: Carrier) -> bool:
         """Whether work may go on for this carrier. If it has left the queue, another did it."""
-        now = self._transport.now_ms()
-        if not carrier.abandoned and now - carrier.proven_ms > PROOF_MS:
+        while self.needs_proof(carrier):
+            now = self._transport.now_ms()
             if await self._transport.get(self._backend.layout.queue, carrier.sequence):
                 carrier.proven_ms = now
             else:

@@ -22,9 +22,10 @@ from mesh.errors import InvalidData, NewerFormat, UnknownVersion
 from mesh.jsondata import Object
 from mesh.runtime.actors import Actor, Actors, Input
 from mesh.runtime.backend import Backend, encode_message
-from mesh.runtime.carriers import PROOF_MS, SETBACK_SECONDS, Carriers
+from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.dead import bury
 from mesh.runtime.horizon import Horizon
+from mesh.runtime.incoming import reject
 from mesh.runtime.journals import catch_up
 from mesh.runtime.outbox import Outbox, accept, recall_local
 from mesh.runtime.supervisor import Background
@@ -87,15 +88,17 @@ class Committer:
     async def _commit(self, actor: Actor, group: list[Input]) -> None:
         conflicts = 0
         while True:
-            oldest = self._transport.now_ms() - PROOF_MS
-            for item in group:
-                if item.carrier.proven_ms < oldest:
-                    await self._carriers.prove(item.carrier)
+            if unproven := self._unproven(group):
+                await asyncio.gather(*map(self._carriers.prove, unproven))
             confirmed = actor.stale
             if actor.stale:
                 actor.journal = await catch_up(self._backend, actor.key, actor.journal)
             turn = await self._take_turn(actor, group)
             actor.stale = True
+            if self._unproven(group):
+                # The process was frozen meanwhile, perhaps until the machine was purged.
+                turn.state.roll_back()
+                continue
             if turn.state.changed:
                 try:
                     await self._append(actor, turn, group)
@@ -116,6 +119,9 @@ class Committer:
                 continue
             actor.stale = False
             return
+
+    def _unproven(self, group: list[Input]) -> list[Carrier]:
+        return [item.carrier for item in group if self._carriers.needs_proof(item.carrier)]
 
     async def _take_turn(self, actor: Actor, group: list[Input]) -> Turn:
         catalog, state, apply = self._backend.catalog, actor.journal.state, machine_for(actor.key)
@@ -153,9 +159,12 @@ class Committer:
             if message is None or carrier.delivery is None or "abort" in message:
                 item.message = None
                 continue
-            identity = f"queue-{carrier.sequence}-{item.answers}"
-            raw = encode_message({**message, "to": actor.key})
-            await bury(self._backend, identity, self._backend.layout.step, raw, {}, cause)
+            if item.answers is None:
+                await reject(self._backend, carrier.delivery, cause)
+            else:
+                identity = f"queue-{carrier.sequence}-{item.answers}"
+                raw = encode_message({**message, "to": actor.key})
+                await bury(self._backend, identity, self._backend.layout.step, raw, {}, cause)
             is_job = kind_of_key(actor.key) == "job"
             item.message = abort_for(message, carrier.sequence, cause) if is_job else None
             if item.message is not None and "status" in message:

@@ -9,12 +9,14 @@ from mesh.core.turn import Message
 from mesh.runtime.backend import Backend, encode_message
 from mesh.runtime.horizon import LAG_MS, QUIET_MS, Horizon
 from mesh.runtime.journals import last_record
+from mesh.runtime.segments import forget_objects
 
 _MAX_BATCH = 1000
 _AT_ONCE = 16
 
 Entry = tuple[str, int, int]
-"""A machine's key, when it expires, and its newest carrier."""
+"""A machine's key, when it expires, and its newest carrier. For stray parts, the last sequence that
+they can have takes the place of the time."""
 
 
 class Expiry:
@@ -44,50 +46,71 @@ class Expiry:
         if self._batches.get(due) is batch:
             del self._batches[due]
         entries = [entry for entry, _ in batch]
-        await self._backend.retries.forever("plan an expiry", lambda: self._set_timer(due, entries))
+        await self._backend.retries.forever(
+            "plan an expiry", lambda: self._set_timer(due, entries=entries)
+        )
         for _, stored in batch:
             if not stored.done():
                 stored.set_result(None)
 
-    def _set_timer(self, due: int, entries: list[Entry]) -> Awaitable[int]:
+    def _set_timer(self, due: int, **lists: list[Entry]) -> Awaitable[int]:
         transport, layout = self._backend.transport, self._backend.layout
-        raw = encode_message({"type": "expire", "entries": entries})
+        raw = encode_message({"type": "expire", **lists})
         return transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw)
 
     async def purge(self, message: Message) -> None:
         """What is not ready gets a new timer: to hold the carrier would hold the horizon back."""
+        retries = self._backend.retries
         waiting: list[Entry] = []
-        entries = iter(message["entries"])
+        strays: list[Entry] = []
+        entries, old_strays = iter(message["entries"]), iter(message.get("strays", ()))
 
         async def work() -> None:
             for key, expires, carrier in entries:
                 if carrier <= self._horizon.sequence:
-                    purge = partial(self._purge_one, key, expires)
-                    carrier = await self._backend.retries.forever("purge a journal", purge)
+                    purge = partial(self._purge_one, key, expires, strays)
+                    carrier = await retries.forever("purge a journal", purge)
                 if carrier:
                     waiting.append((key, expires, carrier))
+            for key, through, carrier in old_strays:
+                if carrier <= self._horizon.sequence:
+                    await retries.forever("purge a journal", partial(self._sweep, key, through))
+                else:
+                    strays.append((key, through, carrier))
 
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-        if waiting:
+        count = min(len(message["entries"]) + 1, _AT_ONCE)
+        await asyncio.gather(*(work() for _ in range(count)))
+        if waiting or strays:
             due = self._backend.transport.now_ms() + QUIET_MS // 2
-            await self._backend.retries.forever(
-                "plan an expiry", lambda: self._set_timer(due, waiting)
+            await retries.forever(
+                "plan an expiry", lambda: self._set_timer(due, entries=waiting, strays=strays)
             )
 
-    async def _purge_one(self, key: str, expires: int) -> int:
+    async def _purge_one(self, key: str, expires: int, strays: list[Entry]) -> int:
         """Gives 0, or the carrier that the horizon has yet to pass."""
-        transport = self._backend.transport
-        last = await last_record(self._backend, key)
-        if last is None:
-            return 0
-        record, sequence = last
-        stream, prefix = self._backend.layout.journal(key)
-        if record["head"].get("expires") != expires:
-            # It lives again. Whatever ends that life plans its own purge.
-            return 0
-        carrier: int = record["head"]["carrier"]
-        if carrier > self._horizon.sequence:
-            return carrier
-        # Only through the record that was read: a new life may have begun since.
-        await transport.purge(stream, f"{prefix}.>", sequence + 1)
+        backend, transport = self._backend, self._backend.transport
+        stream, prefix = backend.layout.journal(key)
+        if last := await last_record(backend, key):
+            record, sequence = last
+            if record["head"].get("expires") != expires:
+                # It lives again. Whatever ends that life plans its own purge.
+                return 0
+            carrier: int = record["head"]["carrier"]
+            if carrier > self._horizon.sequence:
+                return carrier
+            if "offloaded" in record["head"]:
+                await forget_objects(backend, key, sequence)
+            # Only through the record that was read: a new life may have begun since.
+            await transport.purge(stream, f"{prefix}.>", sequence + 1)
+        if await transport.first(stream, f"{prefix}.>"):
+            # Parts of a write that failed or was repeated, or of a start that is on its way.
+            through = (await transport.stream_info(stream)).last_sequence
+            queued = (await transport.stream_info(backend.layout.queue)).last_sequence
+            strays.append((key, through, queued + 1))
         return 0
+
+    async def _sweep(self, key: str, through: int) -> None:
+        """No message that names these parts can still come. A new life would purge them itself."""
+        stream, prefix = self._backend.layout.journal(key)
+        if await last_record(self._backend, key) is None:
+            await self._backend.transport.purge(stream, f"{prefix}.>", through + 1)

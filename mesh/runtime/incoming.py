@@ -1,22 +1,47 @@
 """Reading what arrives on the queue. Anything may, so each reader can raise a `MeshError`."""
 
+import logging
+from contextlib import suppress
+
 import orjson
 from pydantic import ValidationError
 
 from mesh.core.job.admission import require_id
-from mesh.core.keys import job_key
+from mesh.core.keys import KEY, job_key
 from mesh.core.machines import is_deliverable
 from mesh.core.record import require_format
 from mesh.core.turn import Message
 from mesh.envelope import Metadata, StreamData
 from mesh.errors import InvalidData
 from mesh.jsondata import Object, decode_object
-from mesh.runtime.backend import CODE, GUID, SIGNAL_ID, STATUS
+from mesh.runtime.backend import CODE, GUID, SIGNAL_ID, STATUS, Backend
+from mesh.runtime.dead import bury
 from mesh.telemetry import spans
+from mesh.transport import parts
 from mesh.transport.port import Stored
+
+logger = logging.getLogger("mesh")
 
 ENVELOPE_BYTES = 64 * 1024
 _STATUSES = ("success", "pending", "error")
+_FIELDS: dict[str, dict[str, type]] = {
+    "start": {"id": str, "life": str, "topic": str, "version": str, "data": dict, "at": int},
+    "response": {"metadata": dict},
+    "abort": {"id": str, "code": int, "reason": str},
+    "expire": {"entries": list},
+}
+"""What is read outside a machine's turn. Within one, any mistake sets the message aside."""
+
+
+async def reject(backend: Backend, stored: Stored, reason: str) -> None:
+    """Put a message of the queue in the dead letters."""
+    transport, layout, raw = backend.transport, backend.layout, stored.data
+    with suppress(InvalidData):
+        raw = await parts.body(transport, layout, stored)
+    # If it has left the queue, another router dealt with it, and that is why its parts are gone.
+    if await transport.get(layout.queue, stored.sequence):
+        logger.warning("a message on %r went to the dead letters: %s", stored.subject, reason)
+        await bury(backend, f"queue-{stored.sequence}", stored.subject, raw, stored.headers, reason)
 
 
 def describe(error: ValidationError) -> str:
@@ -37,7 +62,30 @@ def read_internal(raw: bytes) -> Message:
     require_format(message, "a queued message")
     if message.get("type") != "expire" and not is_deliverable(message):
         raise InvalidData("the message names no machine, or has an unknown type")
+    if not _is_well_formed(message):
+        raise InvalidData(f"the {message['type']} message lacks a field, or has a wrong one")
     return message
+
+
+def _is_well_formed(message: Message) -> bool:
+    type = message["type"]
+    for name, kind in _FIELDS.get(type, {}).items():
+        if not isinstance(message.get(name), kind):
+            return False
+    if type == "response":
+        return isinstance(message["metadata"].get("after") or 0, int)
+    if type == "expire":
+        strays = message.get("strays", [])
+        return isinstance(strays, list) and all(map(_is_entry, message["entries"] + strays))
+    lane = message.get("lane")
+    return lane is None or (isinstance(lane, dict) and isinstance(lane.get("to"), str))
+
+
+def _is_entry(entry: object) -> bool:
+    match entry:
+        case [str(key), int(), int()]:
+            return bool(KEY.fullmatch(key))
+    return False
 
 
 def read_task(raw: bytes, topic: str) -> Object:

@@ -1,6 +1,8 @@
 """From a delivery on the queue to the inputs of state machines, or to the dead letters."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
@@ -15,9 +17,8 @@ from mesh.runtime.actors import Input
 from mesh.runtime.backend import JOB_ID, Backend
 from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.committer import Committer
-from mesh.runtime.dead import bury
 from mesh.runtime.expiry import Expiry
-from mesh.runtime.incoming import read_internal, read_reply, refusal_of_reply
+from mesh.runtime.incoming import read_internal, read_reply, refusal_of_reply, reject
 from mesh.runtime.signal_lines import SignalLines
 from mesh.runtime.slots import claim, waiting_start
 from mesh.runtime.strikes import CONDEMNED, SUSPECT_FROM_DELIVERY, Strikes
@@ -27,6 +28,8 @@ from mesh.transport import parts
 from mesh.transport.port import Delivery, Stored
 
 logger = logging.getLogger("mesh")
+
+_TRIAL_SECONDS = 60
 
 
 class Intake:
@@ -40,7 +43,7 @@ class Intake:
     ) -> None:
         self._backend, self._carriers, self._committer = backend, carriers, committer
         self._expiry, self._background = expiry, background
-        self._signals = SignalLines(backend, carriers, committer, background, self._reject)
+        self._signals = SignalLines(backend, carriers, committer, background)
         self._strikes = Strikes(backend, backend.layout.queue)
         self._lanes: dict[str, Carrier] = {}
         self._prefix = len(backend.layout.root) + 1
@@ -66,7 +69,7 @@ class Intake:
         except MeshError:
             return False
         type = message["type"]
-        if type in COMMANDS or type == "expire" or "lane" in message or _follows(message):
+        if type in COMMANDS or type == "expire" or _has_lane(message) or _follows(message):
             return False
         self._submit(message, carrier, len(delivery.data))
         return True
@@ -79,9 +82,13 @@ class Intake:
     async def _try_suspect(
         self, carrier: Carrier, delivery: Delivery, kind: str, topic: str
     ) -> None:
-        async with self._strikes.trial(delivery.sequence) as may_run:
+        async def step_back() -> None:
+            if kind == "signal" and is_topic(topic):
+                await _for_a_while(self._signals.wait_until_first(topic, delivery))
+
+        async with self._strikes.trial(delivery.sequence, step_back) as may_run:
             await self._handle(carrier, delivery, kind if may_run else "condemned " + kind, topic)
-            await carrier.wait()
+            await _for_a_while(carrier.wait())
 
     async def _handle(self, carrier: Carrier, delivery: Delivery, kind: str, topic: str) -> None:
         try:
@@ -111,7 +118,7 @@ class Intake:
             else:
                 await self._apply(carrier, _read(kind, delivery, raw), len(raw))
         except (InvalidData, UnknownTopic) as error:
-            await self._reject(delivery, str(error))
+            await reject(backend, delivery, str(error))
             if kind == "reply" and (refusal := refusal_of_reply(raw, str(error))):
                 self._submit(refusal, carrier)
 
@@ -125,7 +132,7 @@ class Intake:
                 self._submit(waiting[0], self._borrowed(waiting[1]))
         elif _follows(message):
             await self._apply_earlier_reports(message)
-        elif "lane" in message:
+        elif _has_lane(message):
             await self._start_in_order(carrier, message, weight)
             return
         self._submit(message, carrier, weight)
@@ -180,24 +187,30 @@ class Intake:
             raise InvalidData(f"Duplicate job: {start['id']}")
 
     async def _condemn(self, carrier: Carrier, delivery: Delivery, kind: str, raw: bytes) -> None:
-        await self._reject(delivery, CONDEMNED)
+        message: Message = {}
+        # A newer format raises here, before anything is touched.
         with suppress(InvalidData):
             message = _read(kind, delivery, raw) if kind in ("reply", "slot", "step") else {}
-            if "to" in message and kind_of_key(message["to"]) == "job":
-                abort = abort_for(message, carrier.sequence, CONDEMNED)
-                self._committer.submit(message["to"], Input(abort, carrier))
+        await reject(self._backend, delivery, CONDEMNED)
+        if message and message["type"] != "expire":
+            # Even with nothing to apply, what the message may have caused must still be sent.
+            is_job = kind_of_key(message["to"]) == "job"
+            abort = abort_for(message, carrier.sequence, CONDEMNED) if is_job else None
+            self._committer.submit(message["to"], Input(abort, carrier))
 
-    async def _reject(self, stored: Stored, reason: str) -> None:
-        backend, raw = self._backend, stored.data
-        with suppress(InvalidData):
-            raw = await parts.body(backend.transport, backend.layout, stored)
-        logger.warning("a message on %r went to the dead letters: %s", stored.subject, reason)
-        identity = f"queue-{stored.sequence}"
-        await bury(backend, identity, stored.subject, raw, stored.headers, reason)
+
+async def _for_a_while(wait: Awaitable[None]) -> None:
+    """Not for ever: what a suspect waits for may in turn be waiting for the suspect."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(wait, _TRIAL_SECONDS)
 
 
 def _read(kind: str, stored: Stored, raw: bytes) -> Message:
     return read_reply(stored, raw) if kind == "reply" else read_internal(raw)
+
+
+def _has_lane(message: Message) -> bool:
+    return message["type"] == "start" and bool(message.get("lane"))
 
 
 def _follows(message: Message) -> int:

@@ -12,7 +12,7 @@ from functools import partial
 
 from mesh.core.job.attempts import task_for
 from mesh.core.state import State
-from mesh.core.turn import SHORT_WAIT_MS, Effect, Message, Turn
+from mesh.core.turn import Effect, Message, Turn
 from mesh.errors import ServerError
 from mesh.runtime.actors import Actor, Input
 from mesh.runtime.backend import Backend
@@ -91,7 +91,7 @@ class Outbox:
             if carrier is None or carrier.received < recent or carrier.is_redelivered:
                 continue
             if effect["kind"] == "timer":
-                effect["local"] = effect["at"] - turn.now <= SHORT_WAIT_MS
+                effect["local"] = effect["at"] - turn.now <= self._backend.short_wait_ms
             elif effect["kind"] == "task" and self._pool is not None:
                 step = turn.state.get("steps", effect["step"])
                 if step is not None and self._pool.claim(step["topic"]):
@@ -129,7 +129,12 @@ class Outbox:
                 actor.stored[number] = carrier.sequence
         if writes:
             begun: list[asyncio.Future[object]] = [
-                asyncio.ensure_future(write()) for _, _, write in writes
+                asyncio.ensure_future(
+                    self._write_proven(carrier, write)
+                    if self._carriers.needs_proof(carrier)
+                    else write()
+                )
+                for _, carrier, write in writes
             ]
             sending = self._background.spawn(self._see_stored(actor, writes, begun))
             sending.add_done_callback(lambda task: _abandon(begun) if task.cancelled() else None)
@@ -151,14 +156,15 @@ class Outbox:
             self._carriers.let_go(carrier)
 
     async def _until_stored(self, carrier: Carrier, write: Write, first: Awaitable[object]) -> None:
-        async def again() -> None:
-            if await self._carriers.prove(carrier):
-                await write()
-
         try:
             await first
         except ServerError as error:
+            again = partial(self._write_proven, carrier, write)
             await self._backend.retries.again("send an effect", again, error)
+
+    async def _write_proven(self, carrier: Carrier, write: Write) -> None:
+        if await self._carriers.prove(carrier):
+            await write()
 
     def _start_local(self, actor: Actor, number: str, effect: Effect, carrier: Carrier) -> None:
         def answer(message: Message | None) -> None:

@@ -4,7 +4,7 @@ Before a router applies a signal, it applies every earlier one that is still que
 Those are not its own to acknowledge, and their routers will find them applied.
 """
 
-from collections.abc import Awaitable, Callable
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +15,16 @@ from mesh.runtime.actors import Input
 from mesh.runtime.backend import Backend
 from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.committer import Committer
-from mesh.runtime.incoming import read_signal
+from mesh.runtime.incoming import read_signal, reject
 from mesh.runtime.supervisor import Background
 from mesh.transport import parts
 from mesh.transport.port import Stored
 
 _TOPICS_REMEMBERED = 10_000
+
+
+class _SetBack(Exception):
+    """An earlier signal may have been handed back. A mailbox would drop it if it were overtaken."""
 
 
 @dataclass(slots=True)
@@ -39,10 +43,9 @@ class SignalLines:
         carriers: Carriers,
         committer: Committer,
         background: Background,
-        reject: Callable[[Stored, str], Awaitable[None]],
     ) -> None:
         self._backend, self._carriers, self._committer = backend, carriers, committer
-        self._background, self._reject = background, reject
+        self._background = background
         self._lines: dict[str, Line] = {}
 
     def add(self, topic: str, carrier: Carrier) -> None:
@@ -52,6 +55,23 @@ class SignalLines:
         if not line.busy:
             line.busy = True
             self._background.spawn(self._work(topic, line))
+
+    async def wait_until_first(self, topic: str, signal: Stored) -> None:
+        """Until routing this signal would apply no other."""
+        backend = self._backend
+        read = partial(backend.transport.first, backend.layout.queue, backend.layout.signal(topic))
+        while True:
+            first = await backend.retries.forever("read the queue", read)
+            if first is None or first.sequence >= signal.sequence:
+                return
+            ahead = [
+                sequence
+                for sequence, carrier in self._carriers.held.items()
+                if sequence < signal.sequence
+                and carrier.delivery is not None
+                and carrier.delivery.subject == signal.subject
+            ]
+            await (self._carriers.held[max(ahead)].wait() if ahead else asyncio.sleep(0.25))
 
     async def _work(self, topic: str, line: Line) -> None:
         retries = self._backend.retries
@@ -75,30 +95,38 @@ class SignalLines:
             del self._lines[topic]
 
     async def _route_in_order(self, topic: str, line: Line, carrier: Carrier) -> None:
+        while True:
+            if line.setbacks != self._committer.setbacks:
+                line.setbacks, line.through = self._committer.setbacks, 0
+            with suppress(_SetBack):
+                return await self._route_through(topic, line, carrier)
+
+    async def _route_through(self, topic: str, line: Line, carrier: Carrier) -> None:
         transport, layout = self._backend.transport, self._backend.layout
         assert carrier.delivery is not None
-        if line.setbacks != self._committer.setbacks:
-            line.setbacks, line.through = self._committer.setbacks, 0
         while line.through + 1 < carrier.sequence:
             earlier = await transport.first(layout.queue, layout.signal(topic), line.through + 1)
             if earlier is None or earlier.sequence >= carrier.sequence:
                 break
             with suppress(InvalidData, UnknownTopic):
                 await self._route(
-                    topic, earlier, Carrier(earlier.sequence, None, transport.now_ms())
+                    topic, line, earlier, Carrier(earlier.sequence, None, transport.now_ms())
                 )
             line.through = earlier.sequence
         try:
-            await self._route(topic, carrier.delivery, carrier)
+            await self._route(topic, line, carrier.delivery, carrier)
         except (InvalidData, UnknownTopic) as error:
-            await self._reject(carrier.delivery, str(error))
+            await reject(self._backend, carrier.delivery, str(error))
         line.through = max(line.through, carrier.sequence)
 
-    async def _route(self, topic: str, stored: Stored, carrier: Carrier) -> None:
+    async def _route(self, topic: str, line: Line, stored: Stored, carrier: Carrier) -> None:
         backend = self._backend
         raw = await parts.body(backend.transport, backend.layout, stored)
         signal = read_signal(topic, stored, raw)
         rules = await backend.catalog.signal_rules()
-        for key in mailboxes_for(rules, topic, signal["data"], stored.time_ms):
-            message = {"type": "signal", "to": key, "signal": signal}
+        keys = mailboxes_for(rules, topic, signal["data"], stored.time_ms)
+        if line.setbacks != self._committer.setbacks:
+            raise _SetBack
+        for key in keys:
+            message = {"type": "signal", "to": key, "signal": signal, "mailboxes": keys}
             self._committer.submit(key, Input(message, carrier, weight=len(raw)))

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable
 
-import orjson
-
 from mesh.core.job.admission import gives_way
-from mesh.core.record import require_format
 from mesh.core.turn import Message
+from mesh.errors import InvalidData
+from mesh.jsondata import Object
 from mesh.runtime.backend import Backend, encode_message
+from mesh.runtime.incoming import read_internal
 from mesh.runtime.journals import read_head
 from mesh.transport import parts
 from mesh.transport.port import Conflict
@@ -33,7 +33,7 @@ async def _contend(backend: Backend, start: Message) -> bool:
     delay = 0.005
     while True:
         head = await read_head(backend, key)
-        if life in (head.get("life"), *head.get("earlier_lives", ())):
+        if _has_run(life, head):
             return True
         if head and not gives_way(head, start, now_ms()):
             return False
@@ -49,7 +49,12 @@ async def _contend(backend: Backend, start: Message) -> bool:
             if rival[0]["life"] != life:
                 return False
         # A rival may have passed through the slot since the first read. If none did, none can.
-        return (await read_head(backend, key)).get("life") in (None, replaces, life)
+        head = await read_head(backend, key)
+        return head.get("life") in (None, replaces) or _has_run(life, head)
+
+
+def _has_run(life: str, head: Object) -> bool:
+    return life in (head.get("life"), *head.get("earlier_lives", ()))
 
 
 async def waiting_start(backend: Backend, key: str) -> tuple[Message, int] | None:
@@ -59,6 +64,8 @@ async def waiting_start(backend: Backend, key: str) -> tuple[Message, int] | Non
         return None
     try:
         raw = await parts.body(backend.transport, backend.layout, stored)
-    except parts.PartsMissing:
+        start = read_internal(raw)
+    except InvalidData:
+        # It has just been dealt with, or is on its way to the dead letters.
         return None
-    return require_format(orjson.loads(raw), "a start"), stored.sequence
+    return (start, stored.sequence) if start["type"] == "start" else None

@@ -6,6 +6,7 @@ faults: `request`, `post` and `arrive`.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
@@ -221,7 +222,7 @@ class MemoryPuller:
     ) -> None:
         self._transport, self._stream, self._consumer = transport, stream, consumer
         self._receive = receive
-        self._withdraw: Callable[[], None] = lambda: None
+        self.withdraw: Callable[[], None] = lambda: None
         self._closed = False
 
     async def pull(self, count: int, wait_seconds: float) -> None:
@@ -245,7 +246,7 @@ class MemoryPuller:
                     consumer.pulls = [each for each in consumer.pulls if each is not pull]
                     pull.finish()
 
-            self._withdraw = withdraw
+            self.withdraw = withdraw
             expiry = asyncio.get_running_loop().call_later(wait_seconds, withdraw)
             consumer.pulls.append(pull)
             if self._closed:
@@ -254,8 +255,9 @@ class MemoryPuller:
 
         await transport.request("pull", open_pull)
         await over.wait()
-        self._withdraw()
+        self.withdraw()
 
     async def close(self) -> None:
         self._closed = True
-        await self._transport.request("flush", lambda: self._withdraw())
+        with suppress(Unavailable):
+            await self._transport.request("flush", lambda: self.withdraw())

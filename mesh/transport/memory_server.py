@@ -6,6 +6,7 @@ import random
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mesh.errors import ServerError, Unavailable
@@ -242,6 +243,9 @@ class MemoryServer:
             stream.remove(sequence)
 
     def notify(self, notice: Notice) -> bool:
+        # A stream stores whatever is published on its subjects, asked for an answer or not.
+        with suppress(Unavailable):
+            self.append(notice.subject, notice.data, None, None)
         groups: dict[object, list[Callable[[Notice], None]]] = {}
         for number, (pattern, group, receive) in self.listeners.items():
             if matches(pattern, notice.subject):

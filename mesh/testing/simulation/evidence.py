@@ -1,0 +1,131 @@
+"""What clients were told, what handlers saw and what the journals recorded."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import unquote
+
+import orjson
+
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import view
+from mesh.core.keys import kind_of_key
+from mesh.core.record import Journal
+from mesh.jsondata import Object
+from mesh.transport.port import Stored
+
+Answer = Literal["acknowledged", "refused", "unknown"]
+
+
+@dataclass(slots=True)
+class Start:
+    """`token` is in the start data, and in no other start's."""
+
+    token: str
+    endings: tuple[str, ...]
+    """The statuses that its job may end with."""
+    data: Object
+    """What its job's data must hold, if it completes."""
+    answer: Answer = "unknown"
+    told: tuple[str, Object | None] | None = None
+    """The status and data that its client was given."""
+
+
+@dataclass(slots=True)
+class Signal:
+    token: str
+    key: str
+    answer: Answer = "unknown"
+
+
+@dataclass(slots=True)
+class Call:
+    """One run of a handler. Its result holds its number."""
+
+    number: int
+    metadata: Object
+    guid: str
+    data: Object
+
+
+@dataclass(slots=True)
+class Life:
+    """One job, from its start to its purge. Each event has its place in the server's `order`."""
+
+    input: Object
+    head: Object
+    data: Object = field(default_factory=dict)
+    events: list[Object] = field(default_factory=list)
+    versions: set[str] = field(default_factory=set)
+
+    def __str__(self) -> str:
+        return f"job {self.head['id']} ({self.head['topic']}, {self.token})"
+
+    @property
+    def token(self) -> str:
+        return str(self.input.get("token") or self.head.get("tick"))
+
+    def noted(self, *types: str) -> Iterator[Object]:
+        return (event for event in self.events if event["type"] in types)
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.starts: list[Start] = []
+        self.signals: list[Signal] = []
+        self.calls: list[Call] = []
+        self.heard: set[str] = set()
+        """The ids of the events that the durable subscriber was given."""
+        self.faulty = False
+        self.lives: dict[str, Life] = {}
+        self.journals: dict[str, Journal] = {}
+        self.by_token: dict[str, list[Life]] = defaultdict(list)
+        self.stamped: dict[str, set[str]] = defaultdict(set)
+        """Life -> the versions that its start was stored with."""
+        self.events: dict[str, Object] = {}
+        self.dead: list[tuple[str, bytes]] = []
+        self.anomalies: list[str] = []
+        """Found on the way, rather than by a checker."""
+        self.silent: list[str] = []
+        self.leftovers: list[str] = []
+        self._read = 0
+
+    def read(self, log: list[Stored]) -> None:
+        """Take in what the server has stored since the last call."""
+        for order, stored in enumerate(log[self._read :], self._read):
+            tokens = stored.subject.split(".")
+            if tokens[2] == "journal" and tokens[-1] == "record":
+                self._read_record(tokens[4], stored, order)
+            elif tokens[2] == "dead":
+                self.dead.append((unquote(stored.headers["Mesh-Reason"]), stored.data))
+            elif tokens[2] == "event":
+                event = orjson.loads(stored.data)
+                self.events[event["metadata"]["guid"]] = event
+            elif tokens[2] == "slot":
+                start = orjson.loads(stored.data)
+                self.stamped[start["life"]].add(start["version"])
+        self._read = len(log)
+
+    def _read_record(self, key: str, stored: Stored, order: int) -> None:
+        record, journal = orjson.loads(stored.data), self.journals.setdefault(key, Journal())
+        before, head = journal.state.head, record["head"]
+        if record["previous"] != journal.sequence and (
+            record["previous"] or "expires" not in before
+        ):
+            self.anomalies.append(f"record {stored.sequence} of {key} ignores the one before it")
+        journal.read(record, stored.sequence, len(stored.data))
+        if kind_of_key(key) != "job":
+            return
+        life = self.lives.get(head["life"])
+        if life is None:
+            life = self.lives[head["life"]] = Life(journal.state.get("start", "input"), head)
+            self.by_token[life.token].append(life)
+        life.head, life.data = head, dict(journal.state.rows("data"))
+        life.versions.add(head["version"])
+        life.events += [{**event, "order": order} for event in record["events"]]
+        if head["status"] not in FINISHED and not view(journal.state).waiting:
+            self.silent.append(f"{life} named no wait in record {stored.sequence}")
+
+    def is_dead(self, token: str) -> bool:
+        return any(orjson.dumps(token) in body for _, body in self.dead)

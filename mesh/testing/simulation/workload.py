@@ -1,0 +1,201 @@
+"""The flow, its handlers, and what clients do. A new operation needs only `@operation`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from mesh.errors import TaskError
+from mesh.flow.load import load_flow
+from mesh.flow.model import Flow
+from mesh.jsondata import Object
+from mesh.runtime.task import Task
+from mesh.runtime.workers import Workers
+from mesh.testing.simulation.client import Client
+from mesh.testing.simulation.evidence import Call, Evidence
+from mesh.testing.simulation.world import Process
+from mesh.transport.parts import PART_BYTES
+
+LANE_LIMIT = 2
+STOPPED = ("completed", "interrupted")
+
+
+@cache
+def flow(version: str) -> Flow:
+    """Version 2 alone has a schedule."""
+    text = files(__package__).joinpath("flow.yaml").read_text().replace("VERSION", version)
+    if version == "2":
+        text = text.replace("# SCHEDULE", "schedule: {cron: '* * * * *'}")
+    return load_flow(YAML(typ="safe").load(text))
+
+
+def workers(process: Process, evidence: Evidence) -> Workers:
+    async def work(data: Object, task: Task) -> Object:
+        metadata = task.envelope.metadata.model_dump(by_alias=True)
+        call = Call(len(evidence.calls), metadata, task.guid, data)
+        evidence.calls.append(call)
+        process.connection.network.note(process.name, f"run {call.number}: {metadata['aid']}")
+        for report in range(data.get("reports", 0)):
+            await task.progress({"run": call.number, "report": report})
+        # Like a handler in a thread, it outlives its timeout.
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(data.get("seconds", 0))
+        if task.attempt <= data.get("fails", 0):
+            raise TaskError(503, "it was told to fail")
+        return {
+            "run": call.number,
+            "attempt": task.attempt,
+            "length": len(data.get("padding", "")),
+            "padding": "x" * data.get("grow", 0),
+        }
+
+    found = Workers()
+    found.on("quick")(work)
+    found.on("slow")(work)
+    return found
+
+
+Operation = Callable[[Client], Awaitable[None]]
+OPERATIONS: list[Operation] = []
+
+
+def operation(function: Operation) -> Operation:
+    OPERATIONS.append(function)
+    return function
+
+
+@operation
+async def sequence(client: Client) -> None:
+    grow = PART_BYTES + 1 if client.random.random() < 0.15 else 3
+    await client.run("sequence", {"grow": grow}, holds={"length": grow})
+
+
+@operation
+async def retries(client: Client) -> None:
+    fails = client.random.randint(1, 3)
+    ending = "completed" if fails < 3 else "failed"
+    await client.run("single", {"fails": fails}, (ending,), {"attempt": fails + 1})
+
+
+@operation
+async def timer(client: Client) -> None:
+    await client.start("nap", {"seconds": client.random.choice([0.1, 2, 3 * 86_400])})
+
+
+@operation
+async def timeout(client: Client) -> None:
+    seconds = client.random.choice([0.1, 0.99, 1.5])
+    await client.run("deadline", {"seconds": seconds}, ("completed", "failed"))
+
+
+@operation
+async def join(client: Client) -> None:
+    await client.run("join", {"seconds": client.random.choice([0, 0.3])}, holds={"joined": True})
+
+
+@operation
+async def each(client: Client) -> None:
+    # Long items make the state large enough to be recorded as changes.
+    lengths = [client.random.randrange(2000) for _ in range(client.random.randint(0, 6))]
+    items = ["x" * length for length in lengths]
+    await client.run("each", {"items": items}, holds={"lengths": lengths})
+
+
+@operation
+async def cycle(client: Client) -> None:
+    await client.run("cycle", {"rounds": 3}, holds={"count": 3})
+
+
+@operation
+async def pending_replies(client: Client) -> None:
+    await client.run("progress", {})
+
+
+async def _listen(client: Client, seconds: float | None = None, rounds: int = 1) -> None:
+    data = {"key": client.name, "seconds": seconds, "rounds": rounds}
+    await client.start("listen", data, ("completed", "failed") if seconds else STOPPED)
+
+
+@operation
+async def early_signals(client: Client) -> None:
+    for _ in range(3):
+        await client.signal()
+    await _listen(client, rounds=client.random.randint(2, 3))
+
+
+@operation
+async def signal_racing_a_timer(client: Client) -> None:
+    await _listen(client, seconds=0.5)
+    await asyncio.sleep(client.random.uniform(0.45, 0.55))
+    await client.signal()
+    await _listen(client, seconds=2)
+
+
+@operation
+async def broadcast(client: Client) -> None:
+    await _listen(client)
+    await _listen(client, rounds=2)
+    await client.dawdle()
+    await client.signal(id="once")
+    await client.start("tell", {"key": client.name})
+
+
+@operation
+async def child(client: Client) -> None:
+    data = {"child": client.random.choice(["single", "saga"]), "seconds": 0.1}
+    await client.run("parent", data, holds={"answered": True})
+
+
+@operation
+async def undo(client: Client) -> None:
+    await client.run("saga", {"fails": 1, "seconds": client.random.choice([0, 0.5])}, ("failed",))
+
+
+@operation
+async def interrupt(client: Client) -> None:
+    topic = client.random.choice(["saga", "parent", "lane"])
+    data: dict[str, Any] = {"seconds": 0.5, "child": "saga", "key": "shared"}
+    if job := await client.start(topic, data, STOPPED):
+        await client.dawdle()
+        await client.command(job.interrupt)
+
+
+@operation
+async def pause(client: Client) -> None:
+    if job := await client.start("cycle", {"rounds": 3}, STOPPED, {"count": 3}):
+        await client.command(job.pause)
+        await client.dawdle()
+        await client.command(job.resume)
+
+
+@operation
+async def concurrency(client: Client) -> None:
+    for _ in range(LANE_LIMIT + 1):
+        await client.start("lane", {"key": "shared", "seconds": 0.2})
+
+
+@operation
+async def contended_id(client: Client) -> None:
+    """With a short `expire`, later rounds take the id over."""
+    for _ in range(3):
+        starts = (client.start("single", {"expire": 0.2}, id="wanted id") for _ in range(2))
+        await asyncio.gather(*starts)
+        await client.dawdle()
+
+
+@operation
+async def from_outside(client: Client) -> None:
+    await client.start_from_outside("single", client.random.choice([None, "wanted id"]))
+    await _listen(client)
+    await client.signal_from_outside()
+
+
+@operation
+async def new_version(client: Client) -> None:
+    await client.start("nap", {"seconds": 1})
+    await client.command(lambda: client.app.deploy(flow("2")))
+    await client.run("sequence", {})

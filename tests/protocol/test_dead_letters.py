@@ -1,0 +1,184 @@
+import asyncio
+
+import orjson
+import pytest
+
+import mesh
+from tests.protocol.stage import staged
+from tests.support.flows import chain, flow, until, until_waiting, worker
+
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
+HOOK = {"type": "hook", "signal": {"topic": "poke", "match": {"key": "k"}}}
+METADATA = {"guid": "g", "aid": "a0", "jid": "nobody", "gid": "g", "dad": ",0,0"}
+
+
+def nested(depth):
+    return b'{"key":"k","a":' + b"[" * depth + b"]" * depth + b"}"
+
+
+def internal(**fields):
+    return orjson.dumps({"format": 1, "to": "nobody", **fields})
+
+
+def reply(data):
+    return b'{"metadata":%s,"data":%s}' % (orjson.dumps(METADATA), data)
+
+
+def unusable(layout):
+    """Subject, body, headers, and a part of the reason."""
+    huge, journal = b'{"key":"k","n":%d}' % 2**64, layout.journal_stream(0)
+    for subject in ("start.go", "signal.poke", "reply", "step", "slot.A", "task.normal.echo"):
+        for body in (b"", b"{", b"\xff", b"[1]", nested(5000)):
+            yield subject, body, {}, ""
+        for named in ("nonsense", f"{layout.meta} 1", f"{journal} 1,x"):
+            yield subject, b"", {"Mesh-Parts": named}, "Mesh-Parts"
+        for sequence in (10**9, 10**19 - 1):
+            yield subject, b"", {"Mesh-Parts": f"{journal} {sequence}"}, "arts"
+    for subject in ("start.go", "signal.poke"):
+        yield subject, huge, {}, "past 64 bits"
+        yield subject, nested(200), {}, "nests deeper"
+    yield "start.og", b"{}", {}, "subscribes to 'og'"
+    yield "start.a%b", b"{}", {}, "topic"
+    yield "start.go", b'{"n":"one"}', {}, "does not fit its schema"
+    yield "start.go", b"{}", {"Mesh-Job-Id": "x" * 5000}, "a job id has"
+    yield "signal.pock", b"{}", {}, "no hook waits"
+    yield "signal.poke", b"{}", {}, "can match no hook"
+    yield "signal.poke", b'{"key":"k","$expire":"soon"}', {}, "$expire"
+    yield "signal.poke", b'{"key":"k"}', {"Mesh-Status": "fine"}, "Mesh-Status"
+    yield "signal.poke", b'{"key":"k"}', {"Mesh-Code": "-1"}, "Mesh-Code"
+    yield "reply", b"{}", {}, "not a StreamData"
+    yield "reply", b'{"metadata":{"guid":"g","aid":"a"},"data":{}}', {}, "lacks the jid"
+    yield "reply", reply(huge), {}, "past 64 bits"
+    yield "reply", reply(nested(200)), {}, "nests deeper"
+    yield "task.normal.echo", b'{"data":{}}', {}, "not a StreamData"
+    yield "step", b"{}", {}, "mesh's own"
+    yield "step", internal(type="dance"), {}, "unknown type"
+    yield "step", internal(type="grant", to="a.*"), {}, "names no machine"
+    for type in ("response", "start", "abort", "expire"):
+        yield "step", internal(type=type), {}, "lacks a field"
+    yield "step", internal(type="expire", entries=[["*", 1, 1]]), {}, "lacks a field"
+    yield "step", internal(type="response", metadata={"after": "x"}), {}, "lacks a field"
+
+
+@pytest.fixture
+async def served(app):
+    workers = mesh.Workers()
+
+    @workers.on("echo")
+    async def echo(data):
+        return data
+
+    await app.deploy(flow(app, chain("go", worker("echo"), HOOK, input={"schema": SCHEMA})))
+    async with app.serve(workers):
+        yield app
+
+
+async def test_unusable_messages_are_kept_with_their_reasons_and_block_nothing(served):
+    app, transport, layout = served, served.backend.transport, served.backend.layout
+    cases = list(unusable(layout))
+    for subject, body, headers, _ in cases:
+        await transport.append(f"{layout.root}.{subject}", body, headers)
+    job = await app.publish("go", {"n": 1}, id="A")
+    await app.signal("poke", {"key": "k"})
+    assert await job.result(30) == {"echo": {"n": 1}}
+
+    async def is_drained():
+        tasks = await transport.stream_info(layout.tasks)
+        return not tasks.messages and not await transport.first(layout.queue, f"{layout.root}.>")
+
+    await until(is_drained)
+    letters = await app.dead_letters.list(limit=1000)
+    assert len(letters) == len(cases) == await app.dead_letters.count()
+    assert all(letter.reason for letter in letters)
+    for subject, body, _, reason in cases:
+        assert any(
+            (letter.subject, letter.body) == (f"{layout.root}.{subject}", body)
+            and reason in letter.reason
+            for letter in letters
+        ), (subject, body[:80], reason)
+
+
+@pytest.mark.parametrize("size", [10, 600_000])
+async def test_a_letter_is_resent_once_its_cause_is_mended(served, size):
+    app, transport, layout = served, served.backend.transport, served.backend.layout
+    body = orjson.dumps({"text": "x" * size})
+    for id in ("resent", "dropped"):
+        await transport.append(f"{layout.root}.start.new", body, {"Mesh-Job-Id": id})
+
+    async def both():
+        letters = await app.dead_letters.list()
+        return len(letters) == 2 and {each.headers["Mesh-Job-Id"]: each.id for each in letters}
+
+    ids = await until(both)
+    assert (await app.dead_letters.get(ids["resent"])).body == body
+    await app.deploy(flow(app, chain("new", worker("echo"), HOOK), version="2"))
+    await app.dead_letters.resend(ids["resent"])
+    await app.dead_letters.drop(ids["dropped"])
+    await until(lambda: transport.last(layout.journal("resent")[0], record_of(layout, "resent")))
+    state = await until_waiting(app.job("resent"), "signal poke")
+    assert state.data == {"echo": orjson.loads(body)}
+    assert (await transport.stream_info(layout.dead)).messages == 0
+    with pytest.raises(mesh.MeshError, match="no dead letter"):
+        await app.dead_letters.get(ids["dropped"])
+
+
+def record_of(layout, key):
+    return f"{layout.journal(key)[1]}.log.record"
+
+
+@staged
+async def test_an_unusable_reply_fails_the_step_that_it_was_meant_for(stage):
+    stage.serve("router")
+    job = await stage.start("sequence")
+    (task,) = await stage.until(lambda: stage.logged(r"\.task\."))
+    answer = {"metadata": orjson.loads(task.data)["metadata"], "data": [1]}
+    stage.server.append(stage.layout.reply, orjson.dumps(answer), None, None)
+    with pytest.raises(mesh.JobFailed, match="not a StreamData") as failure:
+        await job.result(60)
+    assert failure.value.code == 422
+    assert len(stage.evidence.dead) == 1
+
+
+@pytest.mark.parametrize("depth", [1, 500])
+@staged
+async def test_a_message_that_its_machine_cannot_apply_is_set_aside(stage, depth, caplog):
+    stage.serve("router")
+    body = internal(type="acquire", to="semaphore=1")[:-1] + b',"deep":%s}' % nested(depth)
+    stage.server.append(stage.layout.step, body, None, None)
+    await stage.quiet()
+    assert stage.evidence.dead == [("KeyError: 'member'", body)]
+    assert "could not be applied" in caplog.text
+    caplog.clear()
+
+
+@staged
+async def test_a_message_of_a_newer_format_waits_untouched(stage):
+    stage.serve("both")
+    sequence = stage.server.append(stage.layout.step, internal(format=99, type="new"), None, None)
+    await (await stage.start("sequence")).result(60)
+    await asyncio.sleep(120)
+    assert [each.sequence for each in stage.server.waiting()] == [sequence]
+    assert not stage.evidence.dead
+
+
+@staged
+async def test_a_journal_of_a_newer_format_waits_untouched(stage):
+    first = stage.serve("router")
+    job = await stage.start("single")
+    await stage.quiet_router()
+    first.crash()
+    (stored,) = stage.logged(r"\.record")
+    newer = {**orjson.loads(stored.data), "format": 99, "previous": stored.sequence, "events": []}
+    upgrade = stage.server.append(stored.subject, orjson.dumps(newer), None, None)
+    stage.serve("both")
+    await (await stage.start("sequence")).result(60)
+    await asyncio.sleep(120)
+    with pytest.raises(mesh.MeshError, match="upgrade mesh"):
+        await job.state()
+    assert len(stage.records(job)) == 2
+    assert not stage.evidence.dead
+    # Once the record can be read, the reply that waited is applied.
+    stage.server.stream_for(stored.subject).messages[upgrade].data = orjson.dumps(
+        newer | {"format": stage.records(job)[0]["format"]}
+    )
+    assert (await job.result(60))["attempt"] == 1

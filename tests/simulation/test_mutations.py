@@ -1,0 +1,67 @@
+"""A simulator that passes proves little, unless it fails when a safeguard is taken away."""
+
+from mesh.core.turn import Turn
+from mesh.runtime import committer
+from mesh.runtime.horizon import Horizon
+from mesh.testing.simulation.run import simulate
+from mesh.testing.simulation.wire import Connection
+
+
+def assert_caught(*checkers):
+    for seed in range(1, 100):
+        outcome = simulate(seed)
+        if any(violation.startswith(checkers) for violation in outcome.violations):
+            assert f"python -m mesh.testing.simulation --seeds {seed}" in outcome.report()
+            return
+    raise AssertionError("no seed noticed")
+
+
+def test_without_the_outbox(monkeypatch):
+    encode = committer._encode
+
+    def encode_without_outbox(record):
+        tables = {name: rows for name, rows in record["tables"].items() if name != "outbox"}
+        return encode({**record, "tables": tables})
+
+    monkeypatch.setattr(committer, "_encode", encode_without_outbox)
+    assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
+
+
+def test_without_the_expected_sequence(monkeypatch):
+    append = Connection.append
+
+    def append_blindly(self, subject, data, headers=None, expect=None):
+        return append(self, subject, data, headers, None if subject.endswith(".record") else expect)
+
+    monkeypatch.setattr(Connection, "append", append_blindly)
+    assert_caught("each_envelope_counts_once")
+
+
+def test_without_the_leader_read(monkeypatch):
+    take_turn, commit = committer.Committer._take_turn, committer.Committer._commit
+
+    async def trust_the_cache(self, actor, group):
+        if not actor.stale:
+            turn = await take_turn(self, actor, group)
+            changed = turn.state.changed
+            turn.state.roll_back()
+            if not changed:
+                return self._outbox.dispatch(actor, group, turn.effects)
+        return await commit(self, actor, group)
+
+    monkeypatch.setattr(committer.Committer, "_commit", trust_the_cache)
+    assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
+
+
+def test_without_remembering_ids(monkeypatch):
+    first_time = Turn.first_time
+    monkeypatch.setattr(Turn, "first_time", lambda turn, id: first_time(turn, id) or True)
+    assert_caught("each_envelope_counts_once", "a_signal_is_consumed_once")
+
+
+def test_without_the_horizon(monkeypatch):
+    def leap(self, progress, last, now):
+        return None if progress["horizon"] else {"horizon": 2**62, "stage": 0}
+
+    monkeypatch.setattr(Horizon, "_next", leap)
+    assert_caught("each_envelope_counts_once", "a_signal_is_consumed_once")

@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from mesh.testing.simulation.run import CALM_EVERY, simulate
+from mesh.testing.simulation.workload import OPERATIONS
+
+FAULTS = {
+    *("crash", "stop", "pause", "restart", "outage", "minutes", "delay", "duplicate"),
+    *("late write", "lost request", "lost answer", "lost delivery", "lost notice", "stale scan"),
+}
+
+
+def command(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, "-m", "mesh.testing.simulation", *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_the_promises_hold(first):
+    counts = Counter()
+    for seed in range(first, first + 50):
+        outcome = simulate(seed)
+        assert not outcome.violations, outcome.report()
+        counts += outcome.counts
+    assert counts.keys() >= {operation.__name__ for operation in OPERATIONS}
+    # The rarest need much else to happen first, so a few dozen seeds may go without them.
+    assert counts.keys() >= FAULTS - {"stale scan", "lost notice"}
+
+
+def test_some_seeds_have_no_faults():
+    outcome = simulate(CALM_EVERY)
+    assert outcome.counts["jobs"]
+    assert not [what for _, _, what in outcome.trace if what.startswith("FAULT")]
+
+
+def test_a_seed_decides_the_whole_trace():
+    traces = [simulate(seed).trace for seed in (1, 2, 3, 3, 2, 1)]
+    assert traces == traces[::-1]
+    assert traces[0] != traces[1]
+
+
+def test_another_interpreter_gives_the_same_trace():
+    one = command("--seeds", "1-4", "--trace", PYTHONHASHSEED="1")
+    other = command("--seeds", "1-4", "--trace", "--jobs", "2", PYTHONHASHSEED="2")
+    assert (one.returncode, one.stderr) == (0, "")
+    assert "FAULT" in one.stdout
+    assert one.stdout.endswith("seeds run: 4; with violations: 0\n")
+    assert one.stdout == other.stdout
+
+
+def test_a_wrong_range_is_refused():
+    result = command("--seeds", "9-3")
+    assert result.returncode == 2
+    assert "such as 7 or 0-199" in result.stderr
