@@ -1,0 +1,117 @@
+"""A search's filters: checked, and turned into the terms under which jobs are indexed."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from math import isfinite
+from typing import Any
+
+from mesh.core.job.scope import as_text
+from mesh.errors import InvalidOption
+from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms
+from mesh.flow.tree import suggest
+from mesh.index.results import STATUSES
+from mesh.runtime.supervisor import is_count, require
+
+DEFAULT_LIMIT = 100
+MAX_LIMIT = 10_000
+_NAMES = (
+    *("status", "flow", "version", "since", "until", "activity", "attributes", "parent"),
+    *("id_prefix", "limit", "after"),
+)
+_CURSOR = re.compile(r"(-?[0-9]{1,16})\.([A-Za-z0-9_=-]{1,64})")
+
+Term = tuple[str, ...]
+"""Something true of a job, such as `("activity", "charge")`."""
+EVERY_JOB: Term = ("job",)
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    terms: tuple[Term, ...]
+    since: int | None
+    until: int | None
+    id_prefix: bytes
+    limit: int
+    after: tuple[int, str] | None
+    """The creation time and key of the job before the page."""
+
+
+def place_terms(status: str | None, flow: str | None, version: str | None) -> list[Term]:
+    """Status is paired with the others: both halves can be common while the pair is rare."""
+    pair = () if status is None else (status,)
+    named = (("flow", flow), ("version", version))
+    terms: list[Term] = [(name, value, *pair) for name, value in named if value is not None]
+    return terms or [(*EVERY_JOB, *pair)]
+
+
+def check_filters(given: Mapping[str, Any], now: int) -> Filters:
+    """None stands for a filter that is left out. Raises `InvalidOption`."""
+    for name in sorted(given.keys() - _NAMES):
+        raise InvalidOption(f"there is no filter {name!r}. {suggest(name, _NAMES, 'filters')}")
+    status, limit, after = given.get("status"), given.get("limit"), given.get("after")
+    require(status is None or status in STATUSES, "status", f"one of {', '.join(STATUSES)}", status)
+    limit = DEFAULT_LIMIT if limit is None else limit
+    require(is_count(limit, 1) and limit <= MAX_LIMIT, "limit", f"1 to {MAX_LIMIT:,}", limit)
+    cursor = _CURSOR.fullmatch(after) if isinstance(after, str) else None
+    require(after is None or cursor, "after", "the `next` of an earlier page", after)
+
+    texts = {
+        name: _text(name, given[name])
+        for name in ("flow", "version", "activity", "parent", "id_prefix")
+        if given.get(name) is not None
+    }
+    terms = place_terms(status, texts.get("flow"), texts.get("version"))
+    terms += [(name, texts[name]) for name in ("activity", "parent") if name in texts]
+    attributes = {} if given.get("attributes") is None else given["attributes"]
+    require(isinstance(attributes, Mapping), "attributes", "a map of names to values", attributes)
+    require(len(attributes) <= 100, "attributes", "at most 100 values", len(attributes))
+    for name, value in attributes.items():
+        label = f"the attribute {_text('the name of an attribute', name)!r}"
+        terms.append(("attribute", name, value_text(label, value)))
+    return Filters(
+        tuple(term for term in terms if term != EVERY_JOB) or (EVERY_JOB,),
+        time_ms("since", given.get("since"), now),
+        time_ms("until", given.get("until"), now),
+        texts.get("id_prefix", "").encode(),
+        limit,
+        (int(cursor[1]), cursor[2]) if cursor else None,
+    )
+
+
+def _text(name: str, value: Any) -> str:
+    require(isinstance(value, str), name, "text", value)
+    require(not re.search("[\ud800-\udfff]", value), name, "valid Unicode", value)
+    return str(value)
+
+
+def value_text(name: str, value: Any) -> str:
+    """Values compare as text, so that 7 and "7", or true and "true", are one."""
+    if isinstance(value, str):
+        return _text(name, value)
+    is_integer = isinstance(value, int) and -(2**63) <= value < 2**64
+    if not is_integer and not (isinstance(value, float) and isfinite(value)):
+        raise InvalidOption(f"{name} must be text, true, false or a number that fits 64 bits")
+    return as_text(value)
+
+
+def time_ms(name: str, value: Any, now: int) -> int | None:
+    """An instant, or a duration before now. No zone means UTC."""
+    if value is None:
+        return None
+    if isinstance(value, datetime):
+        return ((value if value.tzinfo else value.replace(tzinfo=UTC)) - EPOCH) // MILLISECOND
+    if isinstance(value, timedelta):
+        return now - value // MILLISECOND
+    # A bare number could be seconds ago or an epoch time, so it is neither.
+    if isinstance(value, str) and not value.replace(".", "").strip().isdecimal():
+        for read in (instant_ms, lambda text: now - duration_ms(text)):
+            try:
+                return read(value)
+            except ValueError:
+                continue
+    raise InvalidOption(
+        f"{name} must be a datetime, an instant such as 2024-02-29T13:45Z, "
+        f"or a time ago such as 2h, not {value!r}"
+    )
