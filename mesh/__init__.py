@@ -27,7 +27,7 @@ from mesh.errors import (
 )
 
 if TYPE_CHECKING:
-    from mesh import testing
+    from mesh import sync, testing
     from mesh.client.app import App
     from mesh.client.connect import connect
     from mesh.client.events import Event
@@ -58,7 +58,7 @@ _MODULES = {
     "Workers": "runtime.workers",
     "connect": "client.connect",
 }
-_SUBMODULES = ("testing",)
+_SUBMODULES = ("sync", "testing")
 
 __all__ = [
     "App",
@@ -95,6 +95,7 @@ __all__ = [
     "Workers",
     "WrongState",
     "connect",
+    "sync",
     "testing",
 ]
 

@@ -43,6 +43,7 @@ class LifespanKeeper:
         """Set once the first incarnation is up, or has failed."""
         self._entered: Incarnation | None = None
         self._exited = asyncio.Event()
+        self._finished = False
         pool.on_restart = self._on_restart
 
     def _on_restart(self, error: Restart) -> None:
@@ -60,6 +61,7 @@ class LifespanKeeper:
     async def finish(self) -> None:
         """Leave the lifespan without throwing into it, so that the code after its `yield` runs."""
         self.supervisor.retire()
+        self._finished = True
         if self._entered is not None:
             self._entered.stop()
             with suppress(TimeoutError):
@@ -99,7 +101,8 @@ class LifespanKeeper:
             if await asyncio.shield(incarnation.ended) is None:
                 seconds = self._drain_seconds
         finally:
-            await self.drain(seconds)
+            if not self._finished:
+                await self.drain(seconds)
 
     async def _outlast_grace(self, incarnation: Incarnation) -> None:
         backoff = self._workers.restart

@@ -124,7 +124,8 @@ class Pool:
             lane.ready.append(work)
             books.book(lane.topic, 1)
             books.review(lane)
-            self.dispatch()
+            if books.free > 0:
+                self.dispatch()
             if lane.ready and self._sweep is None:
                 self._sweep = self._loop.call_later(_GRACE_SECONDS, self._decline_overdue)
 

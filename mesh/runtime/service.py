@@ -103,6 +103,8 @@ class Service:
         try:
             await self._keeper.run()
         except Exception as error:
+            if self.failure.done():
+                logger.exception("the workers' lifespan failed while stopping")
             self.fail(error)
         else:
             if not self._stopping:

@@ -1,80 +1,28 @@
-"""An `App` in memory, whose clock jumps over the waits."""
+"""An `App` in memory, on a virtual clock."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
+from typing import Any
 
 from mesh.client.app import App
 from mesh.client.connect import require_app_id
-from mesh.core.job.view import moment
-from mesh.errors import InvalidOption
-from mesh.flow.durations import duration_ms
-from mesh.runtime.supervisor import Background
-from mesh.transport.memory import MemoryTransport
+from mesh.flow.load import Source, load_flow
+from mesh.flow.model import Flow
+from mesh.runtime.supervisor import Background, require
+from mesh.runtime.workers import Workers
+from mesh.testing.clock import VirtualClock, WatchedTransport
 from mesh.transport.memory_server import MemoryServer
-
-_QUIET_TURNS = 20
-_POLL_SECONDS = 0.001
-
-
-class VirtualClock:
-    """The app's clock. It runs at the real speed, and jumps whenever only a timer is left to wait
-    for: by itself while a result is awaited, and on `advance`."""
-
-    def __init__(self, server: MemoryServer) -> None:
-        self._server = server
-
-    def now(self) -> datetime:
-        return moment(self._server.now_ms())
-
-    async def advance(self, duration: float | str) -> None:
-        """Move on by seconds or text such as "3d", letting all that falls due run in its order."""
-        try:
-            end = self._server.now_ms() + duration_ms(duration)
-        except ValueError as error:
-            raise InvalidOption(f"cannot advance the clock: {error}") from None
-        await self.settle()
-        while (due := self._server.next_schedule()) is not None and due <= end:
-            self.jump_to(due)
-            await self.settle()
-        self.jump_to(end)
-
-    async def settle(self) -> None:
-        """Return once every job that can move has come to a wait or to its end."""
-        quiet = 0
-        while quiet < _QUIET_TURNS:
-            quiet = quiet + 1 if self._server.is_idle() else 0
-            await asyncio.sleep(0 if quiet else _POLL_SECONDS)
-
-    def jump_to(self, at_ms: int) -> None:
-        self._server.skip(max(at_ms - self._server.now_ms(), 0))
 
 
 class TestApp(App):
     __test__ = False
 
     def __init__(self, server: MemoryServer, name: str) -> None:
-        super().__init__(MemoryTransport(server), name)
-        self.backend.gather_seconds = 0
-        self.server = server
-        self.clock = VirtualClock(server)
-
-    async def skip_while_awaited(self) -> None:
-        while True:
-            await self.clock.settle()
-            due = self.server.next_schedule()
-            if self.backend.waiters and due is not None and self._has_own_timers():
-                self.clock.jump_to(due)
-            else:
-                await asyncio.sleep(_POLL_SECONDS)
-
-    def _has_own_timers(self) -> bool:
-        """Running ahead only to purge finished jobs would make them vanish from under a test."""
-        timers = self.server.stream(self.backend.layout.queue).select(
-            self.backend.layout.timer("*")
-        )
-        return any(b'"type":"timehook"' in timer.data for timer in timers)
+        transport = WatchedTransport(server)
+        super().__init__(transport, name)
+        self.backend.gather_seconds = self.backend.short_wait_ms = 0
+        self.clock = VirtualClock(transport)
 
 
 @asynccontextmanager
@@ -86,12 +34,31 @@ async def connect(
     The `timeout` of `request` and `result` stays in real seconds.
     """
     require_app_id(name)
+    is_instant = isinstance(now, datetime) and now.tzinfo is not None
+    require(now is None or is_instant, "now", "a datetime with a time zone", now)
     server = MemoryServer(now_ms=None if now is None else int(now.timestamp() * 1000))
     background = Background()
     async with TestApp(server, name) as app:
         if skip_time:
-            background.spawn(app.skip_while_awaited())
+            background.spawn(app.clock.skip_while(lambda: app.backend.waiters))
         try:
             yield app
         finally:
             await background.cancel()
+
+
+@asynccontextmanager
+async def serve(
+    flow: Source | Flow,
+    workers: Workers | None = None,
+    *,
+    now: datetime | None = None,
+    skip_time: bool = True,
+    **options: Any,
+) -> AsyncIterator[TestApp]:
+    """`connect`, `deploy` and `serve` in one. Handlers still running at the end are cancelled."""
+    flow = flow if isinstance(flow, Flow) else load_flow(flow)
+    async with connect(flow.app, now=now, skip_time=skip_time) as app:
+        await app.deploy(flow)
+        async with app.serve(workers, **{"drain_timeout": 0} | options):
+            yield app

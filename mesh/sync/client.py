@@ -1,0 +1,159 @@
+"""The blocking `App` and `Job`. To mirror a new method, add a line."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from types import TracebackType
+from typing import Any, Concatenate, Self, cast
+
+from mesh.client import events
+from mesh.client.app import App as AsyncApp
+from mesh.client.connect import connect as connect_async
+from mesh.client.job import Job as AsyncJob
+from mesh.core.job.admission import require_id
+from mesh.errors import Timeout
+from mesh.jsondata import Object
+from mesh.runtime import dead
+from mesh.runtime.supervisor import is_seconds, require
+from mesh.sync.link import Link
+from mesh.sync.mirror import Arguments, Mirror, blocking, iterating
+
+
+class Job(Mirror):
+    def __init__(self, link: Link, id: str) -> None:
+        super().__init__(link)
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"<mesh.sync.Job {self.id!r}>"
+
+    def _original(self, app: AsyncApp) -> AsyncJob:
+        return app.job(self.id)
+
+    state = blocking(AsyncJob.state)
+    result = blocking(AsyncJob.result)
+    history = blocking(AsyncJob.history)
+    follow = iterating(AsyncJob.follow)
+    interrupt = blocking(AsyncJob.interrupt)
+    pause = blocking(AsyncJob.pause)
+    resume = blocking(AsyncJob.resume)
+    configure = blocking(AsyncJob.configure)
+    retry = blocking(AsyncJob.retry)
+    rewind = blocking(AsyncJob.rewind)
+    delete = blocking(AsyncJob.delete)
+
+
+def _giving_job(
+    method: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, AsyncJob]],
+) -> Callable[Concatenate[Mirror, Arguments], Job]:
+    return cast("Callable[Concatenate[Mirror, Arguments], Job]", blocking(method))
+
+
+class DeadLetters(Mirror):
+    def _original(self, app: AsyncApp) -> dead.DeadLetters:
+        return app.dead_letters
+
+    count = blocking(dead.DeadLetters.count)
+    list = blocking(dead.DeadLetters.list)
+    get = blocking(dead.DeadLetters.get)
+    resend = blocking(dead.DeadLetters.resend)
+    drop = blocking(dead.DeadLetters.drop)
+
+
+class Subscription:
+    """`with app.subscribe(…) as events: for event in events`. It stays in its process."""
+
+    def __init__(self, link: Link, pattern: str, group: str | None) -> None:
+        self._portal = link.portal
+        self._events = self._portal.target.subscribe(pattern, group)
+
+    def __enter__(self) -> Self:
+        self._portal.run(self._events.__aenter__)
+        return self
+
+    def __exit__(
+        self,
+        error_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._portal.run(partial(self._events.__aexit__, error_type, error, traceback))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> events.Event:
+        return self.next()
+
+    def next(self, timeout: float | None = None) -> events.Event:
+        """The next event. Raises `Timeout` if none comes in time."""
+        require(timeout is None or is_seconds(timeout), "timeout", "seconds or None", timeout)
+
+        async def take() -> events.Event | None:
+            try:
+                async with asyncio.timeout(timeout) as limit:
+                    return await anext(self._events, None)
+            except TimeoutError:
+                if limit.expired():
+                    raise Timeout(f"no event came in {timeout:g} s") from None
+                raise
+
+        if (event := self._portal.run(take)) is None:
+            raise StopIteration
+        return event
+
+
+class App(Mirror):
+    """Any number of threads may share it, and it outlives a fork."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self.name = link.portal.target.name
+        self.dead_letters = DeadLetters(link)
+
+    def __repr__(self) -> str:
+        return f"<mesh.sync.App {self.name}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Calls that other threads are waiting in raise `Unavailable`."""
+        self._link.close()
+
+    def _original(self, app: AsyncApp) -> AsyncApp:
+        return app
+
+    deploy = blocking(AsyncApp.deploy)
+    activate = blocking(AsyncApp.activate)
+    versions = blocking(AsyncApp.versions)
+    flow = blocking(AsyncApp.flow)
+    publish = _giving_job(AsyncApp.publish)
+    request = blocking(AsyncApp.request)
+    signal = blocking(AsyncApp.signal)
+    status = blocking(AsyncApp.status)
+    throttle = blocking(AsyncApp.throttle)
+
+    def job(self, id: str) -> Job:
+        """A handle. The job need not exist until the handle is used."""
+        return Job(self._link, require_id(id))
+
+    def subscribe(self, pattern: str, group: str | None = None) -> Subscription:
+        """Follow events. With a `group`, each is acknowledged after the loop body."""
+        return Subscription(self._link, pattern, group)
+
+    def call(
+        self, topic: str, data: Any = None, job: Job | str | None = None, timeout: float = 30
+    ) -> Object:
+        """Ask a worker directly. Raises `TaskError`, `NoWorker` or `Timeout`."""
+        job_id = job.id if isinstance(job, Job) else job
+        result: Object = self._run(lambda app: app.call(topic, data, job_id, timeout))
+        return result
+
+
+def connect(name: str, url: str | None = None, **settings: Any) -> App:
+    """Like `mesh.connect`. Use the app in a `with` block, or keep it for the process's life."""
+    return App(Link(partial(connect_async, name, url, **settings)))

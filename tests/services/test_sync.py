@@ -1,0 +1,143 @@
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+
+import pytest
+
+import mesh
+from mesh.runtime.dead import DeadLetters
+from mesh.sync.link import Link
+from tests.support.flows import chain, flow, worker
+from tests.support.servers import free_port
+from tests.workers.support import workers_of
+
+WAIT = {"type": "hook", "signal": {"topic": "wake", "match": {"n": "{{ input.n }}"}}}
+
+
+def graphs(name):
+    return flow(name, chain("go", worker("work"), publishes="done"), chain("wait", WAIT))
+
+
+@pytest.fixture(params=["memory", "nats"])
+def client(request, name):
+    workers = workers_of(lambda data, task: data | ({"job": task.job.id} if task.job else {}))
+    if request.param == "memory":
+        with mesh.testing.serve_sync(graphs(name), workers) as app:
+            yield app
+        return
+    url = request.getfixturevalue("nats_url")
+
+    @asynccontextmanager
+    async def serving():
+        async with mesh.connect(name, url) as app, app.serve(workers):
+            yield app
+
+    with closing(Link(serving)), mesh.sync.connect(name, url) as app:
+        app.deploy(graphs(name))
+        yield app
+
+
+@pytest.mark.parametrize(
+    ("original", "mirror"),
+    [(mesh.App, mesh.sync.App), (mesh.Job, mesh.sync.Job), (DeadLetters, mesh.sync.DeadLetters)],
+)
+def test_every_public_call_has_a_blocking_twin(original, mirror):
+    for name, method in inspect.getmembers(original, inspect.isfunction):
+        if not name.startswith("_") and name != "serve":
+            twin = getattr(mirror, name)
+            assert not inspect.iscoroutinefunction(twin) and not inspect.isasyncgenfunction(twin)
+            parameters = [
+                [(each.name, each.default) for each in inspect.signature(one).parameters.values()]
+                for one in (method, twin)
+            ]
+            assert parameters[0] == parameters[1], name
+
+
+def test_jobs_and_their_errors(client):
+    job = client.publish("wait", {"n": 1}, id="one")
+    assert job.state().status == "running"
+    assert client.call("work", job=job) == {"job": "one"}
+    with pytest.raises(mesh.Timeout, match="one gave no result"):
+        job.result(0)
+    with pytest.raises(mesh.DuplicateJob) as duplicate:
+        client.request("wait", {"n": 1}, id="one")
+    client.signal("wake", {"n": 1})
+    assert duplicate.value.job.result(30) == {}
+    assert list(job.follow()) == job.history() != []
+    other = client.publish("wait", {"n": 2})
+    other.interrupt(reason="enough")
+    with pytest.raises(mesh.JobFailed, match="enough"):
+        client.job(other.id).result(30)
+    with pytest.raises(mesh.UnknownTopic):
+        client.publish("nothing")
+    assert client.dead_letters.list() == []
+
+
+def test_many_threads_share_an_app(client):
+    with ThreadPoolExecutor(16) as threads:
+        data = list(threads.map(lambda n: client.request("go", {"n": n}, timeout=30), range(64)))
+    assert data == [{"work": {"n": n}} for n in range(64)]
+
+
+def test_subscriptions(client):
+    with pytest.raises(KeyError), client.subscribe("done", group="mail") as events:
+        with pytest.raises(mesh.Timeout, match="no event"):
+            events.next(timeout=0.01)
+        job = client.publish("go")
+        for event in events:
+            raise KeyError(event.job_id)
+    with client.subscribe("done", group="mail") as events:
+        assert events.next(30).job_id == job.id
+
+
+def test_closing_ends_the_calls_of_other_threads(client):
+    job = client.publish("wait", {"n": 1})
+    history = job.follow()
+    next(history)
+    with ThreadPoolExecutor() as threads:
+        waits = [threads.submit(job.result), threads.submit(list, history)]
+        job.state()
+        client.close()
+    for wait in waits:
+        with pytest.raises(mesh.Unavailable, match="closed"):
+            wait.result()
+    with pytest.raises(mesh.Unavailable, match="closed"):
+        client.versions()
+
+
+def test_connecting_fails_at_once():
+    with pytest.raises(mesh.Unavailable, match="refused"):
+        mesh.sync.connect("shop", f"nats://127.0.0.1:{free_port()}")
+    with pytest.raises(mesh.InvalidOption, match="app's name"):
+        mesh.sync.connect("a shop")
+
+
+SCRIPT = """
+import atexit, os, signal, sys, threading
+import mesh
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+app = mesh.sync.connect(*sys.argv[1:])
+job = app.publish("wait", {"n": 1}, id="parent")
+if not os.fork():
+    app.publish("wait", {"n": 1}, id="child")
+    print(job.state().status, flush=True)
+    sys.exit()
+assert os.wait()[1] == 0
+try:
+    threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    job.result()
+except KeyboardInterrupt:
+    print(app.job("child").state().status)
+atexit.register(lambda: print(app.publish("wait", {"n": 1}, id="last").id))
+"""
+
+
+def test_an_app_kept_open_survives_a_fork_and_ctrl_c_and_lets_the_process_end(nats_url, name):
+    with mesh.sync.connect(name, nats_url) as app:
+        app.deploy(graphs(name))
+    command = [sys.executable, "-c", SCRIPT, name, nats_url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout.split(), done.stderr) == (["running", "running", "last"], "")

@@ -1,0 +1,201 @@
+import asyncio
+from collections import Counter
+
+import pytest
+
+import mesh
+from tests.support.flows import chain, flow, until, worker
+from tests.workers.support import (
+    Gate,
+    deploy_step,
+    publish_many,
+    results,
+    serving,
+    virtually,
+    workers_of,
+)
+
+
+async def waiting_on_the_server(app):
+    backend = app.backend
+    return sum(each.waiting for each in await backend.transport.consumers(backend.layout.tasks))
+
+
+async def test_slots_bound_the_handlers_and_a_call_still_answers(app, shortcut):
+    gate = Gate()
+    workers = workers_of(gate)
+    workers.on("price")(lambda: {"cents": 5})
+    await deploy_step(app)
+    async with serving(app, workers, shortcut, max_concurrent_tasks=4):
+        jobs = await publish_many(app, 20)
+        await until(lambda: gate.running == 3)
+        assert await app.call("price") == {"cents": 5}
+        gate.open.set()
+        await results(jobs)
+    assert (gate.most, len(gate.tasks)) == (3, 20)
+
+
+async def test_a_topic_has_a_bound_of_its_own_and_blocks_no_other(app, shortcut):
+    gate, workers = Gate(), workers_of(dict, "other")
+    workers.on("work", max_concurrent_tasks=2)(gate)
+    await app.deploy(flow(app, chain("go", worker("work")), chain("aside", worker("other"))))
+    async with serving(app, workers, shortcut, max_concurrent_tasks=4):
+        jobs = await publish_many(app, 20)
+        await until(lambda: gate.running == 2)
+        await results(await publish_many(app, 5, "aside"))
+        gate.open.set()
+        await results(jobs)
+    assert (gate.most, len(gate.tasks)) == (2, 20)
+
+
+@virtually
+async def test_brief_tasks_that_turn_long_stay_within_the_default_bound(app):
+    gate, others = Gate(), Gate()
+    await deploy_step(app)
+    async with app.serve(workers_of(gate)):
+        gate.open.set()
+        await app.request("go")
+        gate.open.clear()
+        jobs = await publish_many(app, 250)
+        await asyncio.sleep(5)
+        async with app.serve(workers_of(others), router=False, max_concurrent_tasks=200):
+            await until(lambda: others.running == 250 - 99, timeout=1)
+            others.open.set()
+        gate.open.set()
+        await results(jobs)
+    assert (gate.most, len(gate.tasks)) == (99, 100)
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+async def test_a_busy_worker_hoards_nothing_past_its_prefetch(app, prefetch):
+    gate, others = Gate(), []
+    await deploy_step(app)
+    async with app.serve():
+        jobs = await publish_many(app, 12)
+
+        async def waiting(count):
+            return await waiting_on_the_server(app) == count
+
+        await until(lambda: waiting(12))
+        options = {"router": False, "max_concurrent_tasks": 3, "prefetch": prefetch}
+        async with app.serve(workers_of(gate), **options):
+            await until(lambda: waiting(10 - prefetch))
+            async with app.serve(workers_of(lambda data: others.append(data)), router=False):
+                await until(lambda: len(others) == 10 - prefetch)
+            gate.open.set()
+            await results(jobs)
+    assert len(gate.tasks) == 2 + prefetch
+
+
+async def test_a_declined_task_goes_elsewhere_and_spends_no_attempt(app):
+    gate = Gate()
+    busy = workers_of(gate)
+    busy.on("other")(lambda: {"by": "busy"})
+    await app.deploy(flow(app, chain("go", worker("work")), chain("aside", worker("other"))))
+    async with serving(app, busy, shortcut=False, max_concurrent_tasks=2) as service:
+        await app.publish("go")
+        await until(lambda: gate.running)
+        job = await app.publish("aside")
+        await until(lambda: service.describe()["counts"]["declined"] == 1)
+        free = workers_of(lambda task: {"attempt": task.attempt}, "other")
+        async with app.serve(free, router=False):
+            assert await job.result(30) == {"other": {"attempt": 1}}
+        gate.open.set()
+
+
+def prioritised(app, steps=1):
+    graphs = [
+        chain(priority, *[worker("work")] * steps, priority=priority)
+        for priority in ("high", "normal", "low")
+    ]
+    return flow(app, *graphs)
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [(None, (60, 30, 10)), ({"high": 1, "normal": 1, "low": 2}, (25, 25, 50))],
+)
+async def test_queued_priorities_share_slots_by_weight(app, weights, expected):
+    order = []
+
+    async def handler(task):
+        order.append(task.envelope.metadata.wfn)
+        await asyncio.sleep(0.012)
+
+    async def queued():
+        return await waiting_on_the_server(app) == 270
+
+    await app.deploy(prioritised(app))
+    async with app.serve():
+        for priority in ("high", "normal", "low"):
+            await publish_many(app, 90, priority)
+        await until(queued)
+        options = {"router": False, "max_concurrent_tasks": 5, "priority_weights": weights}
+        async with app.serve(workers_of(handler), **options):
+            await until(lambda: len(order) >= 110)
+    counts = Counter(order[10:110])
+    assert (counts["high"], counts["normal"], counts["low"]) == pytest.approx(expected, abs=6)
+
+
+@pytest.mark.parametrize("seconds", [0.002, 0.05], ids=["brief", "long"])
+@pytest.mark.parametrize("low_by", ["queue", "shortcut"])
+@virtually
+async def test_low_tasks_get_their_share_under_a_flood_of_high_ones(app, seconds, low_by):
+    order = []
+
+    async def handler(task):
+        order.append(task.envelope.metadata.wfn)
+        await asyncio.sleep(seconds)
+
+    async def flood():
+        while True:
+            await app.request("high")
+
+    await app.deploy(prioritised(app))
+    async with app.serve(workers_of(handler), max_concurrent_tasks=5):
+        floods = [asyncio.create_task(flood()) for _ in range(25)]
+        await until(lambda: len(order) > 100)
+        if low_by == "queue":
+            async with app.serve():
+                jobs = await publish_many(app, 60, "low")
+        else:
+            jobs = await publish_many(app, 60, "low")
+        await until(lambda: order.count("low") >= 50)
+        for each in floods:
+            each.cancel()
+        await results(jobs)
+    first = order.index("low")
+    assert first < 300
+    assert order[first : first + 280].count("low") == pytest.approx(280 / 7, abs=6)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"max_concurrent_tasks": 0}, "max_concurrent_tasks must be 1 or more, not 0"),
+        ({"max_concurrent_tasks": "8"}, "max_concurrent_tasks must"),
+        ({"max_concurrent_tasks": 2, "reserved_call_tasks": 2}, "reserved_call_tasks must"),
+        ({"prefetch": -1}, "prefetch must"),
+        ({"drain_timeout": float("nan")}, "drain_timeout must"),
+        ({"router": "no"}, "router must"),
+        ({"priority_weights": {"low": 0}}, "priority_weights must"),
+        ({"priority_weights": {"urgent": 1}}, "priority_weights must"),
+        ({"drain_timout": 1}, "did you mean drain_timeout"),
+        *[({"worker_id": bad}, "worker_id must") for bad in ("", "a b", "a\n", "x" * 64, 7)],
+    ],
+)
+@virtually
+async def test_bad_options_fail_at_once_by_name(app, options, text):
+    with pytest.raises(mesh.InvalidOption, match=text):
+        app.serve(**options)
+
+
+@virtually
+async def test_one_slot_keeps_none_for_calls_and_warns_once(app, caplog):
+    await deploy_step(app)
+    async with app.serve(workers_of(Gate()), max_concurrent_tasks=1, drain_timeout=0):
+        await app.publish("go")
+        await asyncio.sleep(1)
+        with pytest.raises(mesh.NoWorker, match="busy"):
+            await app.call("work")
+    assert caplog.text.count("no slot is kept for calls") == 1
