@@ -1,0 +1,90 @@
+"""The process in which `mesh dev` runs a router and the user's workers.
+
+It writes a line when it is serving, and drains when its standard input closes. So it stops with
+its parent, however that ends.
+"""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+from mesh.cli.connecting import connected
+from mesh.cli.event_loop import before_abort
+from mesh.cli.options import Common
+from mesh.cli.output import print_text
+from mesh.cli.process import Outcome, run_process
+from mesh.cli.services import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, serving_all, until_ready
+from mesh.cli.workers import load_workers
+
+_STOP_SECONDS = EDITING_DRAIN_SECONDS + 10
+
+
+class Child:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        before_abort.append(process.kill)
+
+    @classmethod
+    async def start(cls, app: str, sources: Sequence[str], url: str | None) -> Self:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__, app, *sources),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            # The URL may hold a password, so it stays out of the process list.
+            env=os.environ | ({"MESH_URL": url} if url else {}),
+            # Ctrl-C is for the parent alone.
+            start_new_session=True,
+        )
+        return cls(process)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.returncode is not None
+
+    async def became_ready(self) -> bool:
+        assert self._process.stdout is not None
+        return bool(await self._process.stdout.readline())
+
+    async def stop(self) -> int:
+        process = self._process
+        assert process.stdin is not None
+        process.stdin.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _STOP_SECONDS)
+        if not self.has_ended:
+            process.kill()
+        status = await process.wait()
+        before_abort.remove(process.kill)
+        return status
+
+
+def _serve() -> Outcome:
+    name, *sources = sys.argv[1:]
+    workers = load_workers(sources)
+
+    async def serve() -> None:
+        loop, orphaned = asyncio.get_running_loop(), asyncio.Event()
+
+        def watch_parent() -> None:
+            os.read(0, 1)
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(orphaned.set)
+
+        threading.Thread(target=watch_parent, daemon=True).start()
+        async with (
+            connected(Common(app=name)) as app,
+            serving_all(app, workers, drain_timeout=EDITING_DRAIN_SECONDS) as services,
+        ):
+            await until_ready(services, LIFESPAN_SECONDS)
+            print_text("ready")
+            await orphaned.wait()
+
+    return serve()
+
+
+if __name__ == "__main__":
+    run_process(_serve)

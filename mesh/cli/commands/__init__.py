@@ -1,0 +1,1 @@
+"""The commands. `mesh.cli.dispatch` lists them, and imports only the one that is called."""

@@ -1,0 +1,107 @@
+"""`mesh dev`. This process keeps the server and deploys the flow; a child runs the user's code."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from mesh.cli.child import Child
+from mesh.cli.connecting import connected
+from mesh.cli.failure import Failure
+from mesh.cli.flows import deploy_edited, read_flow
+from mesh.cli.options import COMMON, Common, WorkerSources
+from mesh.cli.output import messages, say
+from mesh.cli.problems import print_problems
+from mesh.cli.process import report
+from mesh.cli.watching import code_folders, code_stamps, pause_after, stamps
+from mesh.client.app import App
+from mesh.errors import FlowError, MeshError
+from mesh.flow.load import load_flow
+from mesh.flow.model import Flow
+
+
+async def dev(flow: Path, /, *, workers: WorkerSources = (), common: Common = COMMON) -> None:
+    """Serve a flow and its workers, reloading both on change.
+
+    Parameters
+    ----------
+    flow
+        The flow file.
+    """
+    loaded = read_flow(flow)
+    with suppress(asyncio.CancelledError):
+        async with connected(common, loaded) as app:
+            flows, code = _FlowReloader(app, flow, loaded), _CodeReloader(app, workers, common)
+            version = (await deploy_edited(app, loaded)).version
+            try:
+                await code.start()
+                # What lives as long as the command and runs no user code, as a console, goes here.
+                say(f"{app.name} is ready, on version {version}. Watching for changes.", "green")
+                while True:
+                    await flows.reload_if_changed()
+                    await code.reload_if_changed()
+            finally:
+                await code.stop()
+
+
+class _FlowReloader:
+    def __init__(self, app: App, path: Path, flow: Flow) -> None:
+        self._app, self._path, self._flow = app, path, flow
+        self._stamps: object = None
+        self._trouble = ""
+
+    async def reload_if_changed(self) -> None:
+        # A broken flow is read every time: the cure may be in a file that is not known yet.
+        found = stamps(self._flow.sources)
+        if found == self._stamps and not self._trouble:
+            return
+        self._stamps = found
+        try:
+            flow = load_flow(self._path)
+            if flow.digest != self._flow.digest or self._trouble:
+                version = (await deploy_edited(self._app, flow)).version
+                print_problems(flow.warnings, messages())
+                say(f"Reloaded the flow: new jobs use version {version}.", "green")
+            self._flow, self._trouble = flow, ""
+        except MeshError as error:
+            if str(error) != self._trouble:
+                report(error)
+                if isinstance(error, FlowError):
+                    say("The last good flow stays active.", "yellow")
+            self._trouble = str(error)
+
+
+class _CodeReloader:
+    def __init__(self, app: App, sources: tuple[str, ...], common: Common) -> None:
+        self._arguments = (app.name, sources, common.url)
+        self._folders = code_folders(sources)
+        self._stamps = code_stamps(self._folders)
+        self._children: list[Child] = []
+
+    async def start(self) -> None:
+        """The old child goes only once the new one is serving."""
+        self._children.append(child := await Child.start(*self._arguments))
+        if not await child.became_ready():
+            self._children.remove(child)
+            raise Failure(status=await child.stop())
+        while len(self._children) > 1:
+            await self._children[0].stop()
+            del self._children[0]
+
+    async def reload_if_changed(self) -> None:
+        found = await pause_after(lambda: code_stamps(self._folders))
+        if self._children and self._children[0].has_ended:
+            status = await self._children.pop().stop()
+            say(f"The workers ended with status {status}. Save a file to restart them.", "red")
+        if found == self._stamps:
+            return
+        self._stamps = code_stamps(self._folders)
+        try:
+            await self.start()
+        except Failure:
+            if self._children:
+                say("The last good workers keep running.", "yellow")
+        else:
+            say("Reloaded the workers.", "green")
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(child.stop() for child in self._children))

@@ -1,0 +1,115 @@
+"""`mesh status` and `mesh throttle`."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from mesh.cli.connecting import connected
+from mesh.cli.drawing import duration
+from mesh.cli.options import COMMON, Common
+from mesh.cli.output import brief, counted, print_done, print_result, say, styled, table
+from mesh.cli.services import listed
+from mesh.client.fleet import Process, Queue, Status
+from mesh.errors import UnknownTopic
+from mesh.names import closest
+from mesh.runtime.catalog import worker_topics
+
+Topic = Annotated[str, Parameter(help="A worker topic.")]
+
+throttle = App("throttle", help="Pause, resume or rate-limit a worker topic.")
+
+
+async def status(*, common: Common = COMMON) -> None:
+    """List the routers, workers and queues."""
+    async with connected(common) as app:
+        found = await app.status()
+    print_result(found, common.json, lambda: _draw(found))
+
+
+def _draw(found: Status) -> RenderableType:
+    version = f"version {found.version}" if found.version else "no active version"
+    parts: list[RenderableType] = [Text("  ").join([styled(found.app, "bold"), styled(version)])]
+    if found.processes:
+        headings = ("process", "state", "runs", "tasks", "done", "failed", "restarts")
+        parts += ["", table(headings, map(_process_row, found.processes))]
+    rows = [_queue_row(queue, found) for queue in found.queues]
+    parts += ["", table(("queue", "priority", "depth", "oldest", ""), rows)]
+    notes = [] if found.routers else [styled("No router is running, so no job moves.", "red")]
+    for process in found.processes:
+        if process.running_job_ids:
+            jobs = listed([brief(each, 40) for each in process.running_job_ids], 5)
+            notes.append(styled(f"{process.worker_id} is working on {jobs}"))
+        for failure in process.write_retries.latest[:3]:
+            text = f"{process.worker_id} could not {failure.what} {counted(failure.count, 'time')}"
+            text += f", last at {failure.last:%H:%M:%S} UTC: {failure.cause}"
+            notes.append(styled(text, "yellow"))
+    if found.dead_letters:
+        letters = counted(found.dead_letters, "dead letter")
+        notes.append(styled(f"{letters}; see `mesh dead list`", "yellow"))
+    return Group(*parts, *([""] if notes else []), *notes)
+
+
+def _process_row(process: Process) -> list[object]:
+    age = duration((datetime.now(UTC) - process.started).total_seconds())
+    state = f"up {age}" if process.state == "up" else process.state
+    return [
+        process.worker_id,
+        styled(state, "green" if process.state == "up" else "yellow"),
+        listed(["router"] * process.router + process.topics),
+        *(f"{process.counts.get(name, 0):,}" for name in ("running", "succeeded", "failed")),
+        process.restarts,
+    ]
+
+
+def _queue_row(queue: Queue, found: Status) -> list[object]:
+    setting = found.throttles.get(queue.topic or "", {})
+    notes = [styled("no worker", "red")] if queue.topic in found.unserved else []
+    notes += [styled("paused", "yellow")] if setting.get("paused") else []
+    notes += [styled(f"{setting['rate']:g}/s", "yellow")] if "rate" in setting else []
+    oldest = "" if queue.oldest_seconds is None else duration(queue.oldest_seconds)
+    name = queue.topic or "(routers)"
+    return [name, queue.priority or "", f"{queue.depth:,}", oldest, Text(", ").join(notes)]
+
+
+@throttle.command
+async def pause(topic: Topic, /, *, common: Common = COMMON) -> None:
+    """Keep the topic's tasks in their queue."""
+    await _throttle(topic, common, f"{topic} is paused.", paused=True)
+
+
+@throttle.command
+async def resume(topic: Topic, /, *, common: Common = COMMON) -> None:
+    """Lift the topic's pause or limit."""
+    await _throttle(topic, common, f"{topic} runs freely.")
+
+
+@throttle.command
+async def rate(topic: Topic, per_second: float, /, *, common: Common = COMMON) -> None:
+    """Limit the topic across the fleet.
+
+    Parameters
+    ----------
+    per_second
+        Tasks a second; 0.5 is one in two seconds.
+    """
+    await _throttle(topic, common, f"{topic} runs {per_second:g} tasks a second.", rate=per_second)
+
+
+async def _throttle(
+    topic: str, common: Common, sentence: str, paused: bool = False, rate: float | None = None
+) -> None:
+    async with connected(common) as app:
+        await app.throttle(topic, paused=paused, rate=rate)
+        try:
+            known = {name for _, name in worker_topics(await app.flow())}
+        except UnknownTopic:
+            known = {None}
+    # Only a warning: an older version may use the topic, or a flow may compute it.
+    if not known & {topic, None}:
+        guess = closest(topic, filter(None, known))
+        advice = f" Did you mean {guess}?" if guess else ""
+        say(f"The active version sends no task to {topic}.{advice}", "yellow")
+    print_done({"topic": topic, "paused": paused, "rate": rate}, common.json, sentence)

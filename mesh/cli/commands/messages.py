@@ -1,0 +1,141 @@
+"""`mesh publish`, `signal` and `subscribe`."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+from rich.text import Text
+
+from mesh.cli.connecting import connected
+from mesh.cli.drawing import STATUS_STYLES
+from mesh.cli.options import COMMON, Common, Config, Data, read_object
+from mesh.cli.output import (
+    highlighted,
+    print_data,
+    print_done,
+    print_result,
+    say,
+    styled,
+)
+from mesh.cli.process import Outcome
+from mesh.client.events import Event
+from mesh.errors import InvalidOption
+from mesh.runtime.supervisor import is_seconds, require
+
+
+def publish(
+    topic: str,
+    /,
+    *,
+    data: Data = "{}",
+    id: str | None = None,
+    config: Config = None,
+    wait: bool = False,
+    timeout: float | None = None,
+    common: Common = COMMON,
+) -> Outcome:
+    """Start a job.
+
+    Parameters
+    ----------
+    topic
+        The topic that a graph subscribes to.
+    id
+        The job's id. A second start with the same id is refused.
+    wait
+        Wait for the job to end, and print its data instead of its id.
+    timeout
+        With --wait, the seconds after which to stop waiting. The job goes on.
+    """
+    if timeout is not None and not wait:
+        raise InvalidOption("--timeout needs --wait")
+    require(timeout is None or is_seconds(timeout), "--timeout", "seconds", timeout)
+    start = read_object(data, "--data")
+    settings = None if config is None else read_object(config, "--config")
+
+    async def start_job() -> None:
+        async with connected(common) as app:
+            job = await app.publish(topic, start, id, settings)
+            if wait:
+                say(f"Started job {job.id}")
+                print_data(await job.result(timeout), common.json)
+            else:
+                print_done({"id": job.id}, common.json, f"Started job {job.id}")
+
+    return start_job()
+
+
+def signal(
+    topic: str,
+    /,
+    *,
+    data: Data = "{}",
+    id: str | None = None,
+    status: Literal["success", "pending", "error"] = "success",
+    code: int = 200,
+    common: Common = COMMON,
+) -> Outcome:
+    """Wake the jobs that wait for a signal.
+
+    Parameters
+    ----------
+    topic
+        The topic that a hook waits on.
+    id
+        The signal's own id. A second signal with the same id is dropped.
+    status
+        A pending signal leaves the wait open; an error fails the hook.
+    code
+        The code that transitions see.
+    """
+    payload = read_object(data, "--data")
+
+    async def send() -> None:
+        async with connected(common) as app:
+            await app.signal(topic, payload, id, status, code)
+        print_done({"topic": topic, "sent": True}, common.json, f"Sent the signal {topic}.")
+
+    return send()
+
+
+async def subscribe(
+    pattern: str = ">",
+    /,
+    *,
+    group: str | None = None,
+    count: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    common: Common = COMMON,
+) -> None:
+    """Print the events that jobs publish.
+
+    Parameters
+    ----------
+    pattern
+        A topic, in which * stands for one word and a last > for the rest.
+    group
+        Share the events with others of this name, and catch up on those missed.
+    count
+        Stop after this many events.
+    """
+    with suppress(asyncio.CancelledError):
+        async with connected(common) as app, app.subscribe(pattern, group) as events:
+            say(f"Listening to {pattern}", "dim")
+            seen = 0
+            async for event in events:
+                _print_event(event, common.json)
+                if (seen := seen + 1) == count:
+                    break
+
+
+def _print_event(event: Event, as_json: bool) -> None:
+    fields = ("topic", "job_id", "status", "data", "error", "id")
+
+    def draw() -> Text:
+        parts = [styled(event.topic, "bold"), styled(event.job_id, "dim")]
+        parts.append(styled(event.status, STATUS_STYLES.get(event.status, "")))
+        if event.error is not None:
+            parts.append(styled(f"{event.error.code} {event.error.message}", "red"))
+        return Text("  ").join([*parts, highlighted(event.data, indent=False)])
+
+    print_result({name: getattr(event, name) for name in fields}, as_json, draw)

@@ -1,0 +1,148 @@
+"""`mesh run`."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from mesh.cli.connecting import connected
+from mesh.cli.failure import WRONG_CALL, Failure
+from mesh.cli.flows import deploy_edited, read_flow
+from mesh.cli.following import Follower
+from mesh.cli.live import viewing
+from mesh.cli.options import COMMON, Common, Config, Data, WorkerSources, read_object
+from mesh.cli.output import print_data, say, show_command
+from mesh.cli.process import Outcome
+from mesh.cli.services import (
+    EDITING_DRAIN_SECONDS,
+    LIFESPAN_SECONDS,
+    listed,
+    serving_all,
+    topics_of,
+    until_ready,
+)
+from mesh.cli.workers import load_workers
+from mesh.client.app import App
+from mesh.client.job import Job
+from mesh.core.job.admission import graph_for
+from mesh.core.job.view import JobState
+from mesh.errors import DuplicateJob, WrongState
+from mesh.flow.config import check_config
+from mesh.flow.model import Flow, Graph
+from mesh.flow.values.base import Constant
+from mesh.names import closest
+
+
+def run(
+    flow: Path,
+    topic: str | None = None,
+    /,
+    *,
+    workers: WorkerSources = (),
+    data: Data = "{}",
+    id: str | None = None,
+    config: Config = None,
+    common: Common = COMMON,
+) -> Outcome:
+    """Deploy a flow, run one job and print its data.
+
+    Parameters
+    ----------
+    flow
+        The flow file.
+    topic
+        The graph to start, if the flow has several.
+    id
+        The job's id.
+    """
+    start = read_object(data, "--data")
+    settings = None if config is None else check_config(read_object(config, "--config"))
+    loaded = read_flow(flow)
+    graph = _entry_graph(loaded) if topic is None else graph_for(loaded, topic)
+    served = load_workers(workers)
+
+    async def run_job() -> None:
+        async with connected(common, loaded) as app:
+            await deploy_edited(app, loaded)
+            async with serving_all(app, served, drain_timeout=EDITING_DRAIN_SECONDS) as services:
+                await until_ready(services, LIFESPAN_SECONDS)
+                try:
+                    job = await app.publish(graph.topic, start, id, settings)
+                except DuplicateJob as duplicate:
+                    raise await _explain_duplicate(duplicate.job) from None
+                state = await _see_through(app, job, graph, topics_of(served))
+                print_data(state.data, common.json)
+
+    return run_job()
+
+
+def _entry_graph(flow: Flow) -> Graph:
+    """The only graph, or the only one that nothing else in the flow starts."""
+    graphs = list(flow.graphs.values())
+    awaited = {
+        activity.topic.value
+        for graph in graphs
+        for activity in graph.activities.values()
+        if activity.type == "await"
+        and isinstance(activity.topic, Constant)
+        and activity.topic.value != graph.topic
+    }
+    entries = [graph for graph in graphs if graph.topic not in awaited and graph.after is None]
+    for candidates in (graphs, entries):
+        if len(candidates) == 1:
+            return candidates[0]
+    topics = listed([graph.topic for graph in graphs])
+    raise Failure(f"the flow has several graphs; name the topic to start: {topics}", WRONG_CALL)
+
+
+async def _explain_duplicate(job: Job) -> Failure:
+    status = (await job.state()).status
+    return Failure(
+        f"job {job.id} exists already ({status}), so nothing was started. "
+        f"Give this one another id with --id, or see `{show_command(job.id)}`"
+    )
+
+
+async def _see_through(app: App, job: Job, graph: Graph, served: list[str]) -> JobState:
+    """The job belongs to this command: left running, it would go on under a later one."""
+    with viewing(graph, job.id) as view:
+        follower = Follower(app, job, view)
+        try:
+            unserved = await follower.follow()
+        except asyncio.CancelledError:
+            say("Interrupting the job. Press Ctrl-C again to leave it as it is.", "yellow")
+            say(await _interrupt(job, follower, "mesh run was stopped"))
+            raise
+        if unserved:
+            cause = f"no worker serves {listed(unserved)}"
+            fate = await _interrupt(job, follower, cause)
+            raise Failure(f"{cause}. {_advice(unserved, served)}\n{fate}")
+    state = await job.state()
+    if (error := state.error) is not None:
+        place = f" at {error.activity}" if error.activity else ""
+        raise Failure(f"job {job.id} {state.status}{place} with code {error.code}: {error.message}")
+    return state
+
+
+async def _interrupt(job: Job, follower: Follower, reason: str) -> str:
+    """Says what has become of the job."""
+    with suppress(WrongState):
+        await job.interrupt(reason=reason)
+    await follower.follow(patience=0)
+    state = await job.state()
+    if state.finished:
+        verb = "was interrupted" if state.status == "interrupted" else f"has {state.status}"
+        return f"The job {verb}; see `{show_command(job.id)}`"
+    return (
+        "The job begins no more steps, and ends once workers are there to settle its undo; "
+        f"see `{show_command(job.id)}`"
+    )
+
+
+def _advice(unserved: list[str], served: list[str]) -> str:
+    if not served:
+        return "Name the file that holds the handlers with --workers."
+    advice = f"The workers serve {listed(served)}."
+    for topic in unserved[:3]:
+        if guess := closest(topic, served):
+            advice += f" Is {topic} or {guess} misspelt?"
+    return advice

@@ -1,0 +1,142 @@
+"""`mesh serve`."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from mesh.cli import health as probes
+from mesh.cli.connecting import connected
+from mesh.cli.failure import WRONG_CALL, Failure
+from mesh.cli.flows import read_flow
+from mesh.cli.options import COMMON, Common, WorkerSources
+from mesh.cli.output import counted, say
+from mesh.cli.process import Outcome
+from mesh.cli.services import listed, serving_all, topics_of, until_ready
+from mesh.cli.workers import load_workers
+from mesh.client.app import App
+from mesh.errors import ServerError
+from mesh.flow.model import Flow
+from mesh.runtime.options import ServeOptions
+from mesh.runtime.service import Service
+from mesh.runtime.workers import Workers
+
+_ANSWER_SECONDS = 0.9
+"""Within the second that probes commonly allow."""
+
+
+def serve(
+    *,
+    workers: WorkerSources = (),
+    flow: Path | None = None,
+    router: Annotated[bool, Parameter(negative="--no-router")] = True,
+    max_concurrent_tasks: int = 100,
+    reserved_call_tasks: int | None = None,
+    prefetch: int = 0,
+    priority_weights: str | None = None,
+    drain_timeout: float = 30,
+    worker_id: str | None = None,
+    stop_on_permanent_rejection: bool = False,
+    health: str | None = None,
+    common: Common = COMMON,
+) -> Outcome:
+    """Run a router and workers.
+
+    Parameters
+    ----------
+    flow
+        A flow file to deploy first.
+    router
+        Whether to run a router beside the workers.
+    max_concurrent_tasks
+        Handlers that may run at once, for each Workers.
+    reserved_call_tasks
+        Of those, the slots kept for direct calls; by default 1.
+    prefetch
+        Tasks to take from each queue before there is room for them.
+    priority_weights
+        The priorities' shares, as in high=6,normal=3,low=1.
+    drain_timeout
+        Seconds that handlers get to finish when the process is stopped.
+    worker_id
+        This process's name in `mesh status`.
+    stop_on_permanent_rejection
+        Drain and fail, instead of trying again, when the server refuses the worker.
+    health
+        Answer /livez and /readyz on this PORT (of loopback) or HOST:PORT.
+    """
+    options: dict[str, Any] = {
+        "router": router,
+        "max_concurrent_tasks": max_concurrent_tasks,
+        "reserved_call_tasks": reserved_call_tasks,
+        "prefetch": prefetch,
+        "priority_weights": None if priority_weights is None else _weights(priority_weights),
+        "drain_timeout": drain_timeout,
+        "worker_id": worker_id,
+        "stop_on_permanent_rejection": stop_on_permanent_rejection,
+    }
+    ServeOptions.of(**options)
+    if not (router or workers):
+        raise Failure("with --no-router and no --workers there is nothing to serve", WRONG_CALL)
+    address = None if health is None else probes.parse_address(health)
+    loaded = None if flow is None else read_flow(flow)
+    return _Server(load_workers(workers), options).run(common, loaded, address)
+
+
+def _weights(text: str) -> dict[str, float]:
+    try:
+        pairs = [each.split("=") for each in text.split(",")]
+        return {priority.strip(): float(weight) for priority, weight in pairs}
+    except ValueError:
+        message = f"--priority-weights takes the form high=6,normal=3,low=1, not {text!r}"
+        raise Failure(message, WRONG_CALL) from None
+
+
+class _Server:
+    def __init__(self, workers: list[Workers], options: dict[str, Any]) -> None:
+        self._workers, self._options = workers, options
+        self._app: App | None = None
+        self._services: list[Service] = []
+
+    async def run(self, common: Common, flow: Flow | None, address: tuple[str, int] | None) -> None:
+        with suppress(asyncio.CancelledError):
+            async with AsyncExitStack() as stack:
+                enter, url = stack.enter_async_context, None
+                if address is not None:
+                    url = await enter(probes.answering(*address, self._is_ready))
+                app = self._app = await enter(connected(common, flow, wait_for_app=True))
+                if flow is not None:
+                    await app.deploy(flow)
+                self._services = await enter(serving_all(app, self._workers, **self._options))
+                await until_ready(self._services)
+                say(self._ready_line(app, url), "green")
+                try:
+                    await asyncio.Future()
+                finally:
+                    self._announce_drain()
+
+    def _ready_line(self, app: App, health_url: str | None) -> str:
+        parts = ["a router"] if self._options["router"] else []
+        parts += [f"workers for {listed(topics_of(self._workers))}"] if self._workers else []
+        line = f"{app.name} is ready: {self._services[0].worker_id} runs {' and '.join(parts)}"
+        return f"{line}; health at {health_url}" if health_url else line
+
+    def _announce_drain(self) -> None:
+        running = sum(each.describe()["counts"].get("running", 0) for each in self._services)
+        if running:
+            say(
+                f"Stopping: waiting up to {self._options['drain_timeout']:g} s for "
+                f"{counted(running, 'task')}. A second signal stops at once."
+            )
+
+    async def _is_ready(self) -> bool:
+        if self._app is None or not self._services:
+            return False
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await self._app.backend.transport.flush()
+        except (ServerError, TimeoutError):
+            return False
+        return all(service.ready for service in self._services)

@@ -1,0 +1,76 @@
+"""The list of commands, and the way from arguments to one of them.
+
+To add a command, write a function in `commands/` and give it a row here. Its signature and
+docstring make its options and help. It raises `MeshError` to fail, and may be `async`. One that
+must work before the event loop runs, as importing the user's code must, returns a coroutine.
+"""
+
+import sys
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from mesh.cli.failure import WRONG_CALL, Failure
+from mesh.cli.process import Outcome
+
+COMMANDS = {
+    "Writing flows": [
+        ("init", "init:init", "Create a small working project."),
+        ("check", "check:check", "Find the mistakes in flows, without a server."),
+        ("graph", "check:graph", "Draw a flow as a Mermaid flowchart."),
+        ("run", "run:run", "Deploy a flow, run one job and print its data."),
+        ("dev", "dev:dev", "Serve a flow and its workers, reloading both on change."),
+    ],
+    "Running an app": [
+        ("deploy", "deploy:deploy", "Store a flow as a version, and make new jobs use it."),
+        ("activate", "deploy:activate", "Make new jobs use a deployed version."),
+        ("serve", "serve:serve", "Run a router and workers."),
+        ("status", "fleet:status", "List the routers, workers and queues."),
+        ("throttle", "fleet:throttle", "Pause, resume or rate-limit a worker topic."),
+        ("dead", "dead:dead", "List, show, resend or drop the dead letters."),
+    ],
+    "Jobs": [
+        ("publish", "messages:publish", "Start a job."),
+        ("signal", "messages:signal", "Wake the jobs that wait for a signal."),
+        ("subscribe", "messages:subscribe", "Print the events that jobs publish."),
+        ("show", "job:show", "Show where a job stands and what it waits for."),
+        ("interrupt", "job:interrupt", "Stop a job, and undo its steps."),
+        ("pause", "job:pause", "Keep a job from beginning anything new."),
+        ("resume", "job:resume", "Let a paused job go on."),
+    ],
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("mesh-workflows")
+
+
+def build() -> App:
+    app = App(
+        "mesh",
+        help="Durable workflows: YAML graphs over NATS JetStream.",
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+    )
+    for title, rows in COMMANDS.items():
+        group = Group.create_ordered(title)
+        for order, (name, path, summary) in enumerate(rows):
+            app.command(
+                f"mesh.cli.commands.{path}", name=name, help=summary, group=group, sort_key=order
+            )
+    for flag in ("--help", "--version"):
+        app[flag].group = "Options"
+    return app
+
+
+def dispatch() -> Outcome:
+    app, arguments = build(), sys.argv[1:]
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        called = " ".join(("mesh", *(error.command_chain or ())))
+        raise Failure(f"{error}\nSee `{called} --help`.", WRONG_CALL) from None
+    outcome: Outcome = command(*bound.args, **bound.kwargs)
+    return outcome

@@ -1,0 +1,64 @@
+"""Running a command's coroutine, with logs, telemetry and signals.
+
+The first SIGINT or SIGTERM cancels the coroutine, which may clean up for as long as it needs. The
+second ends the process at once.
+"""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from mesh.cli.failure import Failure
+from mesh.cli.logs import log_to_standard_error
+from mesh.cli.process import exit_now
+from mesh.telemetry.export import exporting
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+before_abort: list[Callable[[], object]] = []
+"""What must be done even when the process is ended at once."""
+
+_CLOSE_SECONDS = 0.5
+
+
+def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
+    loop = new_event_loop()
+    task = loop.create_task(coroutine)
+    received: list[int] = []
+
+    def on_signal(number: int, frame: object) -> None:
+        if received or task.done():
+            for action in before_abort:
+                with suppress(OSError):
+                    action()
+            exit_now(128 + number)
+        received.append(number)
+        loop.call_soon_threadsafe(task.cancel)
+
+    # Not the loop's own handlers: these must run even while a user's handler blocks the loop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    log_to_standard_error()
+    with exporting():
+        try:
+            loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            raise Failure(status=128 + received[0]) from None
+        finally:
+            loop.run_until_complete(_cancel_the_rest())
+            loop.close()
+
+
+async def _cancel_the_rest() -> None:
+    """Unlike `asyncio.run`, this waits neither for threads nor for tasks that will not stop."""
+    rest = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in rest:
+        task.cancel()
+    closing = asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())
+    await asyncio.wait({*rest, closing}, timeout=_CLOSE_SECONDS)

@@ -1,0 +1,114 @@
+"""Exporting traces and metrics from the commands, as the standard OTEL_* variables ask.
+
+A program that embeds mesh sets up the SDK itself; mesh only ever uses the API.
+"""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mesh.telemetry.metrics import is_measuring
+from mesh.telemetry.spans import is_tracing
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.resources import Resource
+
+logger = logging.getLogger("mesh")
+
+_FLUSH_SECONDS = 5.0
+_PROTOCOL = "http/protobuf"
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    """Set up what is asked for, unless the workers' code has a provider, and flush at the end."""
+    shutdowns = []
+    if _setting("OTEL_SDK_DISABLED").lower() != "true":
+        if not is_tracing() and (names := _exporters("TRACES")):
+            shutdowns.append(_export_traces(names))
+        if not is_measuring() and (names := _exporters("METRICS")):
+            shutdowns.append(_export_metrics(names))
+    try:
+        yield
+    finally:
+        # In threads, so that a collector that is away holds up the exit only briefly.
+        threads = [threading.Thread(target=each, daemon=True) for each in shutdowns]
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        if any(thread.is_alive() for thread in threads):
+            logger.warning("the collector did not take the last traces or metrics in time")
+
+
+def _setting(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+
+def _exporters(signal: str) -> set[str]:
+    def otlp(key: str) -> str:
+        return _setting(f"OTEL_EXPORTER_OTLP_{signal}_{key}", f"OTEL_EXPORTER_OTLP_{key}")
+
+    variable = f"OTEL_{signal}_EXPORTER"
+    asked = _setting(variable).lower() or ("otlp" if otlp("ENDPOINT") else "none")
+    names = {name.strip() for name in asked.split(",")} - {"none", ""}
+    for name in sorted(names - {"otlp", "console"}):
+        logger.warning("%s=%s is ignored: mesh has otlp, console and none", variable, name)
+        names.remove(name)
+    if "otlp" in names and otlp("PROTOCOL") not in ("", _PROTOCOL):
+        logger.warning(
+            "%s are not exported: OTLP over %s is not installed. Set "
+            "OTEL_EXPORTER_OTLP_PROTOCOL=%s, and use the collector's HTTP port (usually 4318)",
+            signal.lower(),
+            otlp("PROTOCOL"),
+            _PROTOCOL,
+        )
+        names.remove("otlp")
+    return names
+
+
+def _resource() -> "Resource":
+    from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+
+    is_named = SERVICE_NAME in OTELResourceDetector().detect().attributes
+    return Resource.create({} if is_named else {SERVICE_NAME: "mesh"})
+
+
+def _export_traces(names: set[str]) -> Callable[[], object]:
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+    provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
+    for name in names:
+        exporter = OTLPSpanExporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    return provider.shutdown
+
+
+def _export_metrics(names: set[str]) -> Callable[[], object]:
+    from opentelemetry import metrics
+    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import (
+        ConsoleMetricExporter,
+        PeriodicExportingMetricReader,
+    )
+
+    readers = [
+        PeriodicExportingMetricReader(
+            OTLPMetricExporter() if name == "otlp" else ConsoleMetricExporter(out=sys.stderr)
+        )
+        for name in names
+    ]
+    provider = MeterProvider(readers, _resource(), shutdown_on_exit=False)
+    metrics.set_meter_provider(provider)
+    return provider.shutdown
