@@ -1,0 +1,165 @@
+"""The search index of one app: caught up before each answer, so that routers pay nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import orjson
+from sqlalchemy import Connection, select
+
+from mesh.core.job.starting import preview
+from mesh.core.record import require_format
+from mesh.core.state import State
+from mesh.core.turn import Turn
+from mesh.errors import InvalidData, UnknownVersion
+from mesh.index import entries, queries, tables
+from mesh.index.database import Database
+from mesh.index.filters import Filters
+from mesh.index.location import Location
+from mesh.index.projection import BATCH, Change, Position, Projection
+from mesh.index.results import JobPage, Overview, Stats
+from mesh.index.tables import jobs, sources
+from mesh.jsondata import Object
+from mesh.runtime.backend import Backend
+from mesh.runtime.journals import last_record, record_subject
+from mesh.runtime.retries import patiently
+from mesh.transport import parts
+from mesh.transport.port import Stored
+
+Result = TypeVar("Result")
+
+_READS_AT_ONCE = 64
+_DAY_MS = 86_400_000
+_UNUSED_MS = 30 * _DAY_MS
+"""The rows of an app that nobody has searched for this long are dropped: it may be deleted."""
+
+
+class Index(Projection):
+    def __init__(self, backend: Backend, location: Location) -> None:
+        super().__init__(backend, Database(location, tables.set_up), sources)
+        self._tidied = 0
+
+    async def page(self, filters: Filters) -> JobPage:
+        return await self._answer(partial(queries.page, filters=filters))
+
+    async def count(self, filters: Filters) -> int:
+        return await self._answer(partial(queries.count, filters=filters))
+
+    async def stats(self, filters: Filters) -> Stats:
+        return await self._answer(partial(queries.stats, filters=filters))
+
+    async def overview(self, buckets: range) -> Overview:
+        return await self._answer(partial(queries.overview, buckets=buckets))
+
+    async def rebuild(self) -> None:
+        await patiently("read the app", self.start_again)
+        await patiently("update the search index", self.catch_up)
+
+    async def _answer(self, query: Callable[[Connection, str], Result]) -> Result:
+        def ask(connection: Connection, source: str) -> tuple[Result, str]:
+            result = query(connection, source)
+            epoch = connection.scalar(select(sources.c.epoch).where(sources.c.source == source))
+            return result, epoch or ""
+
+        while True:
+            source, epoch = await patiently("update the search index", self.catch_up)
+            result, answered_in = await self.database.run(partial(ask, source=source))
+            if answered_in == epoch:
+                return result
+
+    def needs_tables(self, head: Object) -> bool:
+        return entries.needs_tables(head)
+
+    def write(self, connection: Connection, changes: list[Change]) -> None:
+        tables.write(connection, self.source, changes, self.transport.now_ms())
+
+    def forget(self, connection: Connection, source: str) -> None:
+        tables.forget(connection, source)
+
+    async def advance(self) -> None:
+        # A start leaves its slot only once it is in a journal, so in this order none is missed.
+        await self._follow_slots()
+        await self.follow_journals()
+        for shard in range(self.backend.layout.shards):
+            await self._drop_purged(shard)
+        while expired := await self.database.run(self._expired):
+            await self.commit(partial(tables.remove, source=self.source, keys=expired))
+        if self.transport.now_ms() > self.progress.written + _DAY_MS:
+            await self.commit(lambda connection: None)
+        await self._drop_unused_daily()
+
+    async def _follow_slots(self) -> None:
+        queue, slots = self.backend.layout.queue, self.backend.layout.slot("*")
+        goal = await self.goal(queue)
+        while self.progress.positions[queue].sequence < goal:
+            found = await self.scan(queue, slots)
+            changes = [change for change in await _each(self._waiting, found) if change]
+            position = Position(found[-1].sequence if found else goal, 0, 0)
+            await self.commit(partial(self.write, changes=changes), {queue: position})
+
+    async def _waiting(self, stored: Stored) -> Change | None:
+        """The job that a start is about to give, unless it has run or never will."""
+        backend, catalog = self.backend, self.backend.catalog
+        key = stored.subject.rpartition(".")[2]
+        last = await last_record(backend, key)
+        try:
+            raw = await parts.body(self.transport, backend.layout, stored)
+            start = require_format(orjson.loads(raw), "a start")
+            if last is not None and start.get("replaces") != last[0]["head"]["life"]:
+                return None
+            await catalog.flow(start["version"])
+            turn = Turn(key, State(), self.transport.now_ms(), catalog.flows, start["version"])
+            preview(turn, start)
+        except (InvalidData, UnknownVersion, ValueError, LookupError, TypeError, AttributeError):
+            # Not a start that mesh wrote. A router will move it to the dead letters.
+            return None
+        # It comes after the records of earlier lives, purged or not, and no later than its own.
+        read = self.progress.positions[backend.layout.journal(key)[0]].sequence
+        return Change(key, max(read, last[1] if last else 0) + 1, turn.state)
+
+    async def _drop_purged(self, shard: int) -> None:
+        """Remove the jobs whose end was purged before the index could read it."""
+        layout, source = self.backend.layout, self.source
+        stream = layout.journal_stream(shard)
+        listed = select(jobs.c.job).where(jobs.c.source == source)
+        while (position := self.progress.positions[stream]).doubtful:
+            rows = await self.database.run(lambda connection: connection.scalars(listed).all())
+            pattern = f"{layout.root}.journal.{shard}.*.log.record"
+            present = await self.transport.subject_counts(stream, pattern)
+            missing = []
+            for key in (row.removeprefix(source) for row in rows):
+                own_stream, subject = record_subject(self.backend, key)
+                if own_stream == stream and subject not in present:
+                    missing.append(key)
+            answers = await _each(self._is_gone, missing)
+            gone = [key for key, is_gone in zip(missing, answers, strict=True) if is_gone]
+            remove = partial(tables.remove, source=source, keys=gone)
+            await self.commit(remove, {stream: position._replace(doubtful=False)})
+
+    async def _is_gone(self, key: str) -> bool:
+        layout, last = self.backend.layout, self.transport.last
+        in_slot = await last(layout.queue, layout.slot(key))
+        return in_slot is None and await last(*record_subject(self.backend, key)) is None
+
+    def _expired(self, connection: Connection) -> list[str]:
+        due = (jobs.c.source == self.source, jobs.c.expires <= self.transport.now_ms())
+        rows = connection.scalars(select(jobs.c.job).where(*due).limit(BATCH))
+        return [row.removeprefix(self.source) for row in rows]
+
+    async def _drop_unused_daily(self) -> None:
+        def drop(connection: Connection) -> None:
+            unused = select(sources.c.source).where(sources.c.written < now - _UNUSED_MS)
+            for source in connection.scalars(unused).all():
+                tables.forget(connection, source)
+
+        if (now := self.transport.now_ms()) > self._tidied + _DAY_MS:
+            self._tidied = now
+            await self.database.run(drop)
+
+
+async def _each(read: Callable[[Any], Awaitable[Result]], items: Sequence[Any]) -> list[Result]:
+    results: list[Result] = []
+    for at in range(0, len(items), _READS_AT_ONCE):
+        results += await asyncio.gather(*map(read, items[at : at + _READS_AT_ONCE]))
+    return results
