@@ -96,7 +96,7 @@ async def test_a_timeout_names_the_topic_that_nobody_serves_and_leaves_the_job(a
     async with app.serve():
         with pytest.raises(mesh.Timeout, match=r"job A gave no result in 1 s.*charge.*no worker"):
             await app.request("go", id="A", timeout=1)
-        async with app.serve(workers_of(dict, "card.charge"), router=False):
+        async with app.serve(workers_of(lambda data: {}, "card.charge"), router=False):
             assert await app.job("A").result(30) == {"card.charge": {}}
 
 

@@ -36,7 +36,7 @@ async def test_slots_bound_the_handlers_and_a_call_still_answers(app, shortcut):
 
 
 async def test_a_topic_has_a_bound_of_its_own_and_blocks_no_other(app, shortcut):
-    gate, workers = Gate(), workers_of(dict, "other")
+    gate, workers = Gate(), workers_of(lambda data: {}, "other")
     workers.on("work", max_concurrent_tasks=2)(gate)
     await app.deploy(flow(app, chain("go", worker("work")), chain("aside", worker("other"))))
     async with serving(app, workers, shortcut, max_concurrent_tasks=4):

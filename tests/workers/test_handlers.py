@@ -139,7 +139,7 @@ def test_unusable_handlers_are_refused_by_topic():
         with pytest.raises(mesh.InvalidOption, match=f"the handler of work .*{text}"):
             workers_of(handler)
     with pytest.raises(mesh.InvalidOption, match="already has a handler"):
-        workers_of(dict).on("work")(dict)
+        workers_of(lambda data: {}).on("work")(lambda data: {})
     with pytest.raises(mesh.InvalidOption, match="cannot be served"):
         mesh.Workers().on("work.*")
 

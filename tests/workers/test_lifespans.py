@@ -211,7 +211,7 @@ async def test_calls_wait_in_a_bounded_buffer_or_fail(app, options, answered):
         yield
 
     restart = mesh.Backoff(minimum=0.01, **options)
-    async with app.serve(workers_of(dict, lifespan=lifespan, restart=restart)):
+    async with app.serve(workers_of(lambda data: {}, lifespan=lifespan, restart=restart)):
         calls = [asyncio.create_task(app.call("work")) for _ in range(3)]
         await until(lambda: sum(call.done() for call in calls) == 3 - answered)
         up.set()
