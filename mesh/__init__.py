@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from mesh.client.job import Job
     from mesh.core.job.view import JobError, JobState
     from mesh.envelope import StreamData
+    from mesh.index.errors import DatabaseUnavailable
+    from mesh.index.results import JobPage, JobSummary
     from mesh.runtime.lifespan import Incarnation
     from mesh.runtime.supervisor import Backoff
     from mesh.runtime.task import Reply, Task
@@ -45,13 +47,16 @@ if TYPE_CHECKING:
 _MODULES = {
     "App": "client.app",
     "Backoff": "runtime.supervisor",
+    "DatabaseUnavailable": "index.errors",
     "Event": "client.events",
     "HistoryEvent": "client.history",
     "Incarnation": "runtime.lifespan",
     "Job": "client.job",
     "JobError": "core.job.view",
     "JobIds": "telemetry.logs",
+    "JobPage": "index.results",
     "JobState": "core.job.view",
+    "JobSummary": "index.results",
     "Reply": "runtime.task",
     "StreamData": "envelope",
     "Task": "runtime.task",
@@ -63,6 +68,7 @@ _SUBMODULES = ("sync", "testing")
 __all__ = [
     "App",
     "Backoff",
+    "DatabaseUnavailable",
     "DuplicateJob",
     "Event",
     "FlowError",
@@ -74,7 +80,9 @@ __all__ = [
     "JobError",
     "JobFailed",
     "JobIds",
+    "JobPage",
     "JobState",
+    "JobSummary",
     "MeshError",
     "NewerFormat",
     "NoWorker",

@@ -9,6 +9,7 @@ from typing import Any, Self
 from mesh.client import calls, fleet
 from mesh.client.events import Subscription
 from mesh.client.job import Job
+from mesh.client.search import Jobs
 from mesh.client.serving import serving
 from mesh.client.waiting import Ending
 from mesh.core.job.admission import admit, require_id
@@ -47,6 +48,7 @@ class App:
     ) -> None:
         self.name = name
         self.backend = Backend(transport, name, replicas, shards)
+        self.jobs = Jobs(self.backend)
         self.dead_letters = DeadLetters(self.backend)
         self._stop_listening: Callable[[], None] = lambda: None
 
@@ -59,6 +61,7 @@ class App:
 
     async def __aexit__(self, *exception: object) -> None:
         self._stop_listening()
+        await self.jobs.close()
 
     def __repr__(self) -> str:
         return f"<mesh.App {self.name}>"
@@ -198,17 +201,24 @@ class App:
         return Subscription(self.backend, pattern, group)
 
     def serve(
-        self, workers: Workers | None = None, **options: Any
+        self,
+        workers: Workers | None = None,
+        *,
+        index: bool = False,
+        attribute_stores: Mapping[str, str] | None = None,
+        **options: Any,
     ) -> AbstractAsyncContextManager[Service]:
         """Run a router and these workers for as long as the context lasts.
 
         Options: `router`, `max_concurrent_tasks`, `reserved_call_tasks`, `prefetch`,
         `priority_weights`, `drain_timeout`, `worker_id`, `stop_on_permanent_rejection`.
+        `index` keeps the search index current meanwhile; `attribute_stores` maps names to URLs.
         """
         require(
             workers is None or isinstance(workers, Workers), "workers", "a mesh.Workers", workers
         )
-        return serving(self.backend, workers, ServeOptions.of(**options))
+        checked = ServeOptions.of(**options)
+        return serving(self.backend, workers, checked, self.jobs.following(index, attribute_stores))
 
     async def call(
         self, topic: str, data: Any = None, job: Job | str | None = None, timeout: float = 30

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 from mesh.runtime.backend import Backend
 from mesh.runtime.options import ServeOptions
@@ -25,7 +25,10 @@ _terminations: list[Callable[[], None]] = []
 
 @asynccontextmanager
 async def serving(
-    backend: Backend, workers: Workers | None, options: ServeOptions
+    backend: Backend,
+    workers: Workers | None,
+    options: ServeOptions,
+    following: AbstractAsyncContextManager[None],
 ) -> AsyncIterator[Service]:
     service, host = Service(backend, workers, options), asyncio.current_task()
     assert host is not None
@@ -41,18 +44,19 @@ async def serving(
             cancelled = host.cancel()
 
     service.failure.add_done_callback(end_block)
-    with _on_sigterm(lambda: service.fail(_Terminated())):
-        try:
-            await service.start()
-            yield service
-        except asyncio.CancelledError:
-            if not cancelled or host.cancelling() > 1:
-                raise
-        finally:
-            inside = False
-            if cancelled:
-                host.uncancel()
-            await service.stop()
+    async with following:
+        with _on_sigterm(lambda: service.fail(_Terminated())):
+            try:
+                await service.start()
+                yield service
+            except asyncio.CancelledError:
+                if not cancelled or host.cancelling() > 1:
+                    raise
+            finally:
+                inside = False
+                if cancelled:
+                    host.uncancel()
+                await service.stop()
     if service.failure.done():
         if not isinstance(service.failure.result(), _Terminated):
             raise service.failure.result()

@@ -17,6 +17,7 @@ from mesh.runtime import dead
 from mesh.runtime.supervisor import is_seconds, require
 from mesh.sync.link import Link
 from mesh.sync.mirror import Arguments, Mirror, blocking, iterating
+from mesh.sync.search import Jobs
 
 
 class Job(Mirror):
@@ -37,10 +38,13 @@ class Job(Mirror):
     interrupt = blocking(AsyncJob.interrupt)
     pause = blocking(AsyncJob.pause)
     resume = blocking(AsyncJob.resume)
-    configure = blocking(AsyncJob.configure)
     retry = blocking(AsyncJob.retry)
     rewind = blocking(AsyncJob.rewind)
     delete = blocking(AsyncJob.delete)
+
+    def configure(self, **config: Any) -> None:
+        """Change the job's settings."""
+        self._run(lambda job: job.configure(**config))
 
 
 def _giving_job(
@@ -109,6 +113,7 @@ class App(Mirror):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self.name = link.portal.target.name
+        self.jobs = Jobs(link)
         self.dead_letters = DeadLetters(link)
 
     def __repr__(self) -> str:

@@ -60,5 +60,6 @@ async def serve(
     flow = flow if isinstance(flow, Flow) else load_flow(flow)
     async with connect(flow.app, now=now, skip_time=skip_time) as app:
         await app.deploy(flow)
-        async with app.serve(workers, **{"drain_timeout": 0} | options):
+        options.setdefault("drain_timeout", 0)
+        async with app.serve(workers, **options):
             yield app

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 import mesh
+from mesh.client.search import Jobs, Search
 from mesh.runtime.dead import DeadLetters
 from mesh.sync.link import Link
 from tests.support.flows import chain, flow, worker
@@ -41,11 +42,17 @@ def client(request, name):
 
 @pytest.mark.parametrize(
     ("original", "mirror"),
-    [(mesh.App, mesh.sync.App), (mesh.Job, mesh.sync.Job), (DeadLetters, mesh.sync.DeadLetters)],
+    [
+        (mesh.App, mesh.sync.App),
+        (mesh.Job, mesh.sync.Job),
+        (DeadLetters, mesh.sync.DeadLetters),
+        (Jobs, mesh.sync.Jobs),
+        (Search, mesh.sync.Search),
+    ],
 )
 def test_every_public_call_has_a_blocking_twin(original, mirror):
     for name, method in inspect.getmembers(original, inspect.isfunction):
-        if not name.startswith("_") and name != "serve":
+        if not name.startswith("_") and name not in ("serve", "following", "close"):
             twin = getattr(mirror, name)
             assert not inspect.iscoroutinefunction(twin) and not inspect.isasyncgenfunction(twin)
             parameters = [
@@ -79,6 +86,16 @@ def test_many_threads_share_an_app(client):
     with ThreadPoolExecutor(16) as threads:
         data = list(threads.map(lambda n: client.request("go", {"n": n}, timeout=30), range(64)))
     assert data == [{"work": {"n": n}} for n in range(64)]
+
+
+def test_searching(client):
+    for id in "abc":
+        client.request("go", id=id, timeout=30)
+    search = client.jobs(status="completed", limit=2)
+    assert sorted(job.id for job in search) == ["a", "b", "c"]
+    assert (len(search.page()), search.count()) == (2, 3)
+    with pytest.raises(mesh.InvalidOption, match="status"):
+        client.jobs(status="lost")
 
 
 def test_subscriptions(client):
