@@ -76,11 +76,16 @@ class ServerClient(Client):
         """The cluster's other servers, each with the name to expect in its certificate."""
         return {each.uri.geturl(): each.tls_name for each in self._server_pool if each.discovered}
 
-    async def abort(self) -> None:
-        """Close without sending what is buffered: a frozen server would never take it."""
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # nats-py first sends what is buffered. A frozen server would hold that up for ever, and a
+        # dead one would end the closing halfway, leaving its tasks behind.
         self._pending, self._pending_data_size = [], 0
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
+        await super()._close(status, do_cbs)
+
+    async def abort(self) -> None:
+        """Close at once. What was not flushed is dropped."""
         with suppress(Exception):
             async with asyncio.timeout(1):
                 await self.close()

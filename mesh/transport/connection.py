@@ -160,8 +160,7 @@ class Connection:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await self._lost.wait()
-            # nats-py reports a close only once its buffer is sent, which may be never.
-            if self._lost.is_set() or self._client is None or self._client.is_closed:
+            if self._lost.is_set() or (self._client is not None and self._client.is_closed):
                 await self._reconnect()
             # Judged by the tick's start: after a stall of this process, answers wait to be read.
             self._fail(
@@ -281,17 +280,27 @@ class Connection:
         denied = _DENIED.search(str(error))
         if denied is None:
             return
-        # nats-py gives the subject in lower case.
         action, lowered = denied.groups()
-        known = [each.pattern for each in self._listeners]
-        known += [each.subject for each in self._requests.values()]
-        subject = next((each for each in known if each.lower() == lowered), lowered)
+        known = {each.pattern for each in self._listeners}
+        known |= {each.subject for each in self._requests.values()}
+        # A domain's own server checks the API's subjects without the domain.
+        checked = {
+            each: each.replace(f"$JS.{self.settings.domain}.API", "$JS.API") for each in known
+        }
+        # nats-py gives the subject in lower case.
+        meant = {
+            each: form
+            for each in known
+            for form in (each, checked[each])
+            if form.lower() == lowered
+        }
+        subject = min(meant.values(), default=lowered)
         act = "publishing" if action == "publish" else "a subscription"
         message = f"the server denies {act} to {subject}"
         if subject.startswith(self._inbox):
             self._trouble = PermissionDenied(f"{message}; allow it, or set inbox_prefix")
-        elif any(request.subject == subject for request in self._requests.values()):
-            self._fail(lambda each: each.subject == subject, lambda _: PermissionDenied(message))
+        elif action == "publish" and any(each.subject in meant for each in self._requests.values()):
+            self._fail(lambda each: each.subject in meant, lambda _: PermissionDenied(message))
         elif self._loop.time() > self._warned + _WARN_EVERY_SECONDS:
             # Nobody waits for an answer, so there is nobody to raise it to.
             self._warned = self._loop.time()
@@ -330,7 +339,7 @@ class Connection:
         if listener.subscription is not None:
             with suppress(Exception):
                 async with asyncio.timeout(2):
-                    await listener.subscription.drain()  # type: ignore[no-untyped-call]
+                    await asyncio.gather(listener.subscription.drain())  # type: ignore[no-untyped-call]
 
     async def flush(self) -> None:
         done: asyncio.Future[Client] = self._loop.create_future()
@@ -344,6 +353,7 @@ class Connection:
         self._enqueue(mark)
         try:
             async with asyncio.timeout(REQUEST_SECONDS / 2):
-                await (await done).flush()
+                # nats-py may swallow a cancellation; gather raises it all the same.
+                await asyncio.gather((await done).flush())
         except Exception:
             raise Unavailable(f"the server at {self.where} did not answer in time") from None

@@ -148,8 +148,13 @@ class JetStreamTransport:
         return StreamInfo(state["messages"], state["bytes"], state["last_seq"])
 
     async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]:
-        answer = await self._call(f"STREAM.INFO.{stream}", {"subjects_filter": pattern})
-        return dict(answer["state"].get("subjects") or {})
+        found: dict[str, int] = {}
+        while True:
+            query = {"subjects_filter": pattern, "offset": len(found)}
+            answer, before = await self._call(f"STREAM.INFO.{stream}", query), len(found)
+            found |= answer["state"].get("subjects") or {}
+            if len(found) == before or len(found) >= answer["total"]:
+                return found
 
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None

@@ -4,16 +4,20 @@ The header is `Mesh-Parts: <stream> <sequence>,<sequence>,…`. Parts lie in the
 under its subjects, so the purge that removes the owner removes them too.
 """
 
+import asyncio
+import re
 from collections.abc import Awaitable
+from contextlib import suppress
 
-from mesh.errors import InvalidData
+from mesh.errors import InvalidData, ServerError
 from mesh.transport.layout import Layout
-from mesh.transport.port import Headers, NoStream, Stored, Transport
+from mesh.transport.port import Conflict, Headers, NoStream, Stored, Transport
 
 PARTS = "Mesh-Parts"
 PART_BYTES = 256 * 1024
 _AT_ONCE = 16
 _MAX_PARTS = 2048
+_SEQUENCE = re.compile(r"[1-9][0-9]{0,17}")
 
 
 class PartsMissing(InvalidData):
@@ -33,43 +37,47 @@ def send(
         return transport.append(subject, data, headers, expect)
 
     async def send_in_parts() -> int:
-        named = await store(transport, data, owner)
-        return await transport.append(subject, b"", {**(headers or {}), PARTS: named}, expect)
+        numbers = await _store(transport, data, owner)
+        named = {**(headers or {}), PARTS: f"{owner[0]} {','.join(map(str, numbers))}"}
+        try:
+            return await transport.append(subject, b"", named, expect)
+        except Conflict:
+            # After any other error the message may have landed, and then it needs its parts.
+            await _take_back(transport, owner[0], numbers)
+            raise
 
     return send_in_parts()
 
 
-async def store(transport: Transport, data: bytes, owner: tuple[str, str]) -> str:
+async def _store(transport: Transport, data: bytes, owner: tuple[str, str]) -> list[int]:
     stream, subject = owner
     if len(data) > PART_BYTES * _MAX_PARTS:
         raise InvalidData(f"{len(data):,} bytes are too many to store at once")
     numbers: list[int] = []
     for start in range(0, len(data), PART_BYTES * _AT_ONCE):
         offsets = range(start, min(len(data), start + PART_BYTES * _AT_ONCE), PART_BYTES)
-        numbers += await all_of(
-            [transport.append(subject, data[at : at + PART_BYTES]) for at in offsets]
-        )
-    return f"{stream} {','.join(map(str, numbers))}"
+        writes = [transport.append(subject, data[at : at + PART_BYTES]) for at in offsets]
+        results = await asyncio.gather(*writes, return_exceptions=True)
+        numbers += [each for each in results if isinstance(each, int)]
+        if errors := [each for each in results if isinstance(each, BaseException)]:
+            await _take_back(transport, stream, numbers)
+            raise errors[0]
+    return numbers
 
 
-async def all_of(writes: list[Awaitable[int]]) -> list[int]:
-    """Wait for all, and only then raise the first error, so that none is left unread."""
-    results, errors = [], []
-    for write in writes:
-        try:
-            results.append(await write)
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
-    return results
+async def _take_back(transport: Transport, stream: str, numbers: list[int]) -> None:
+    """Or each try at a value that does not fit would use up what room the store has left."""
+    with suppress(ServerError):
+        for sequence in numbers:
+            await transport.delete(stream, sequence)
 
 
 def sequences(layout: Layout, named: str) -> tuple[str, list[int]]:
     stream, _, listed = named.partition(" ")
     numbers = listed.split(",")
     own = {layout.events, layout.dead, *map(layout.journal_stream, range(layout.shards))}
-    if stream not in own or not all(each.isdecimal() and len(each) < 20 for each in numbers):
+    fits = len(numbers) <= _MAX_PARTS and all(map(_SEQUENCE.fullmatch, numbers))
+    if stream not in own or not fits:
         raise InvalidData(f"the {PARTS} header does not name parts of this app")
     return stream, [int(each) for each in numbers]
 

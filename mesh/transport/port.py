@@ -125,7 +125,7 @@ class Transport(Protocol):
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> Awaitable[int]:
         """Store a message and give its sequence. It is on its way when the call returns, so
-        messages are stored in the order of the calls.
+        messages are stored in the order of the calls. Any other call may overtake it.
 
         With `expect`, raises `Conflict` unless that is the subject's last sequence (0 for none).
         """

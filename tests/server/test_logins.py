@@ -3,12 +3,16 @@
 import logging
 import shutil
 import ssl
+import sys
 import traceback
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
 import mesh
+from mesh.transport.local.server import local_server
 from mesh.transport.settings import Settings
 from tests.server.keys import Key, make_certificates, trusting, write_credentials
 from tests.server.support import echo, echo_flow, greeting, open_and_close, run_a_job, stand_in
@@ -181,3 +185,15 @@ async def test_nothing_is_sent_to_a_server_without_tls(tmp_path, certificates, w
         with pytest.raises(mesh.ServerError, match="offers no TLS"):
             await open_and_close(token="hunter2", **settings[way])
     assert await heard == b""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_the_local_servers_token_is_in_no_command_line(tmp_path):
+    commands = []
+    async with local_server() as server:
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (process / "cwd").readlink().is_relative_to(tmp_path):
+                    commands.append((process / "cmdline").read_text())
+    assert any("nats-server" in command for command in commands)
+    assert not any(server.token in command for command in commands)

@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 
+import pytest
+
 import mesh
 from mesh.runtime import retries
 from tests.server.support import echo, echo_flow
@@ -73,6 +75,15 @@ async def test_a_frozen_server_is_left_though_writes_are_stuck(tmp_path, caplog)
                 assert "lost the connection" in caplog.text
                 server.resume()
                 assert await app.request("run", data, timeout=60) == {"echo": data}
+
+
+async def test_a_value_that_does_not_fit_leaves_the_room_to_others(tmp_path, impatient):
+    with Server(tmp_path, config="jetstream { max_file_store: 2MB }") as server:
+        async with mesh.connect("shop", server.url) as app:
+            await app.deploy(echo_flow(app))
+            with pytest.raises(mesh.Timeout, match="the store is full"):
+                await app.publish("run", {"text": "x" * 3_000_000})
+            await app.publish("run", {"text": "x" * 1_000_000})
 
 
 async def test_a_copy_of_the_stopped_store_restores_every_kind_of_job(tmp_path):

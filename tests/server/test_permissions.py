@@ -119,3 +119,12 @@ async def test_apps_never_see_each_others_work(connect, name):
             assert len((await app.status()).processes) <= 1
 
         await asyncio.gather(*map(check, apps, followers))
+
+
+async def test_a_denied_subject_is_named_within_a_domain(tmp_path, impatient):
+    user = '{user: a, password: x, permissions: {publish: "$JS.API.INFO"}}'
+    config = f"jetstream {{ domain: hub }}\nauthorization {{ users: [{user}] }}"
+    with Server(tmp_path, config=config) as server:
+        async with mesh.connect("shop", server.url, user="a", password="x", domain="hub") as app:
+            with pytest.raises(mesh.PermissionDenied, match=r"\$JS\.API\.STREAM.*MESH_shop_META"):
+                await app.versions()

@@ -63,7 +63,7 @@ async def test_the_largest_value_passes_and_one_byte_more_is_refused(nats_url, n
         await app.deploy(echo_flow(app))
         with pytest.raises(mesh.InvalidData, match=r"the start data is .* the limit is 64 MiB"):
             await app.publish("run", {"text": text + "x"})
-        async with app.serve(), app.serve(workers, router=False):
+        async with app.serve(workers):
             result = await app.request("run", {"text": text}, timeout=170)
         assert result == {"echo": {"size": len(text)}}
 

@@ -190,11 +190,12 @@ async def test_a_schedule_fires_once_unless_purged_or_replaced(port, name, creat
     await until(lambda: port.last(name, target))
     now = port.now_ms()
     writes = [
-        port.schedule(f"{name}.timer.purged", now + 1000, target, b"purged"),
-        port.schedule(f"{name}.timer.moved", now + 1000, target, b"replaced"),
-        port.schedule(f"{name}.timer.moved", now + 1100, target, b"moved"),
+        port.schedule(f"{name}.timer.purged", now + 2000, target, b"purged"),
+        port.schedule(f"{name}.timer.moved", now + 2000, target, b"replaced"),
+        port.schedule(f"{name}.timer.moved", now + 2100, target, b"moved"),
     ]
-    await asyncio.gather(*writes, port.purge(name, f"{name}.timer.purged"))
+    await asyncio.gather(*writes)
+    await port.purge(name, f"{name}.timer.purged")
 
     async def have_fired():
         return await port.subject_counts(name, f"{name}.timer.*") == {f"{name}.timer.far": 1}
@@ -202,4 +203,4 @@ async def test_a_schedule_fires_once_unless_purged_or_replaced(port, name, creat
     await until(have_fired)
     fired = await port.scan(name, target, 1, 10)
     assert [each.data for each in fired] == [b"past", b"moved"]
-    assert fired[1].time_ms >= now + 1100
+    assert fired[1].time_ms >= now + 2100
