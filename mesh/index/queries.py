@@ -1,7 +1,6 @@
 """Answering searches from the tables. Each walks the shortest list that holds all its matches."""
 
 from collections import Counter
-from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_
@@ -24,7 +23,7 @@ def _sizes(connection: Connection, source: str, filters: Filters) -> dict[int, i
     return sizes | {row.number: row.jobs for row in connection.execute(query)}
 
 
-def _matches(connection: Connection, source: str, filters: Filters) -> Select[Any]:
+def _matches(connection: Connection, source: str, filters: Filters) -> "Select[int, str]":
     """The creation time and the `job` of each match."""
     sizes = _sizes(connection, source, filters)
     rarest, *others = sorted(sizes, key=sizes.__getitem__)
