@@ -82,6 +82,9 @@ class Carriers:
 
         async def settle() -> None:
             await self._transport.acknowledge(delivery)
+            # A server that has just restarted may ignore that, and deliver the message again.
+            if await self._transport.get(backend.layout.queue, delivery.sequence):
+                return
             with suppress(InvalidData):
                 await parts.discard(self._transport, backend.layout, delivery.headers[parts.PARTS])
 

@@ -71,6 +71,18 @@ async def test_a_stale_cache_drops_no_reply(stage):
     assert stage.runs() == ["first", "second", "third"]
 
 
+@staged
+async def test_a_replica_that_lags_hides_no_record(stage):
+    stage.network.weather.stale = 1
+    first = stage.serve("both")
+    death = stage.trap(first, RECORD, Fate.FATAL, after=6)
+    job = await stage.start("cycle", rounds=10, padding="x" * 50_000)
+    await death.wait()
+    stage.serve("both")
+    assert await job.result(60) == {"count": 10}
+    assert stage.network.faults["stale scan"]
+
+
 @pytest.mark.parametrize("role", ["router", "both"])
 @pytest.mark.parametrize("fate", [Fate.UNANSWERED, Fate.LATE, Fate.LOST])
 @pytest.mark.parametrize("record", range(4))
@@ -186,3 +198,20 @@ async def test_a_large_message_that_another_router_finished_is_no_dead_letter(st
     slow.resume()
     await asyncio.sleep(1)
     assert not stage.evidence.dead
+
+
+@staged
+async def test_a_large_message_keeps_its_parts_while_it_may_come_again(stage):
+    router = stage.serve("router")
+    frozen = stage.trap(router, r"append .*\.task\.", FREEZE)
+    await stage.start("single", padding="x" * 600_000)
+    await frozen.wait()
+    await asyncio.sleep(0.1)
+    # The server no longer knows the delivery that the router is about to acknowledge.
+    stage.server.crash()
+    stage.server.up = True
+    router.resume()
+    await stage.quiet_router()
+    await asyncio.sleep(1)
+    assert not stage.evidence.dead
+    assert not stage.stored(".value")

@@ -31,8 +31,8 @@ def test_the_promises_hold(first):
         assert not outcome.violations, outcome.report()
         counts += outcome.counts
     assert counts.keys() >= {operation.__name__ for operation in OPERATIONS}
-    # The rarest need much else to happen first, so a few dozen seeds may go without them.
-    assert counts.keys() >= FAULTS - {"stale scan", "lost notice"}
+    # Notices are few, so some dozens of seeds may lose none.
+    assert counts.keys() >= FAULTS - {"lost notice"}
 
 
 def test_some_seeds_have_no_faults():

@@ -1,7 +1,9 @@
 """Run many seeds: `python -m mesh.testing.simulation --seeds 0-9999 --jobs 4`."""
 
 import argparse
+import os
 import re
+import signal
 import sys
 import traceback
 from collections import Counter
@@ -28,6 +30,11 @@ def _run(seed: int, *, trace: bool) -> Outcome:
     return outcome if trace else replace(outcome, trace=[])
 
 
+def _die_on_sigterm() -> None:
+    """Otherwise the simulated processes would take the signal, and drain."""
+    signal.signal(signal.SIGTERM, lambda number, frame: os._exit(128 + number))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m mesh.testing.simulation")
     parser.add_argument("--seeds", type=_seeds, default=range(200), help="A or A-B, inclusive")
@@ -38,7 +45,7 @@ def main() -> int:
         parser.error("--jobs must be 1 or more")
     counts: Counter[str] = Counter()
     failed = 0
-    with ProcessPoolExecutor(options.jobs) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=_die_on_sigterm) as pool:
         for outcome in pool.map(partial(_run, trace=options.trace), options.seeds, chunksize=10):
             for at_ms, who, what in outcome.trace:
                 print(f"{(at_ms - EPOCH_MS) / 1000:12.3f} {who:14} {what}")

@@ -1,6 +1,5 @@
 """The simulated server. It keeps a copy of all that it stored, and can be restarted."""
 
-import heapq
 from contextlib import suppress
 
 from mesh.errors import Unavailable
@@ -9,6 +8,7 @@ from mesh.transport.parts import PARTS
 from mesh.transport.port import Headers, Stored
 
 EPOCH_MS = 1_900_000_000_000
+_FORGOTTEN = 5
 
 
 class Server(MemoryServer):
@@ -47,10 +47,10 @@ class Server(MemoryServer):
                 for timer in consumer.held.values():
                     timer.cancel()
                 consumer.held.clear()
+                # A work queue has removed what was acknowledged; other streams still have it.
+                recent = [m.sequence for m in stream.select(consumer.spec.subject)][-_FORGOTTEN:]
+                consumer.waiting = sorted({*consumer.waiting, *consumer.counts, *recent})
                 consumer.counts.clear()
-                if stream.spec.work_queue or not consumer.spec.only_new:
-                    consumer.waiting = [m.sequence for m in stream.select(consumer.spec.subject)]
-                    heapq.heapify(consumer.waiting)
 
     def waiting(self) -> list[Stored]:
         """What is in the work queues, apart from timers."""

@@ -107,7 +107,9 @@ async def each(client: Client) -> None:
 
 @operation
 async def cycle(client: Client) -> None:
-    await client.run("cycle", {"rounds": 3}, holds={"count": 3})
+    # With a large state, records hold only changes, and loading a job takes a scan.
+    data = {"rounds": 4, "padding": "x" * client.random.choice([0, 20_000])}
+    await client.run("cycle", data, holds={"count": 4})
 
 
 @operation
