@@ -1,0 +1,86 @@
+"""The summary of a history, and the layout of a graph."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mesh
+from mesh.cli.lanes import lay_out
+from mesh.client.progress import Items, Progress
+from tests.support.flows import flow
+
+GRAPH = """
+subscribes: t
+activities:
+  start: {type: trigger}
+  loop: {type: hook}
+  fan:
+    type: worker
+    topic: item
+    each: '{{ [0, 1, 2] }}'
+    tolerate: 1
+    retry: {attempts: 2, delay: 1ms}
+    input: {maps: {n: '{{ item }}'}}
+  again: {type: cycle, ancestor: loop}
+  book: {type: worker, topic: flaky, retry: {attempts: 2, delay: 1ms}, undo: {topic: cancel}}
+  nap: {type: hook, sleep: 1d}
+  refuse: {type: fail, code: 402, reason: refused}
+  never: {type: hook}
+transitions:
+  start: [{to: loop}, {to: nap}]
+  loop: [{to: fan}]
+  fan: [{to: again, when: '{{ round < 1 }}'}, {to: book, else: true}]
+  book: [{to: refuse}]
+  nap: [{to: never}]
+"""
+
+
+async def test_each_activity_has_the_state_of_its_latest_run():
+    workers = mesh.Workers()
+    workers.on("cancel")(lambda: None)
+
+    @workers.on("item")
+    async def item(data):
+        if data["n"] == 1:
+            raise mesh.TaskError(503, "always")
+
+    @workers.on("flaky")
+    async def flaky(task):
+        if task.attempt == 1:
+            raise mesh.TaskError(503, "once")
+        await task.progress({"stage": "half"})
+
+    async with mesh.testing.connect("shop", skip_time=False) as app, app.serve(workers):
+        graph = (await app.deploy(flow(app, GRAPH))).graphs["t"]
+        job = await app.publish("t")
+        await app.clock.advance("1m")
+        history = await job.history()
+
+    progress, seen = Progress(graph), []
+    for event in history:
+        progress.add(event)
+        if (state := progress.activities["book"].state) not in seen[-1:]:
+            seen.append(state)
+    assert seen == ["pending", "running", "retrying", "running", "succeeded"]
+    assert {name: each.state for name, each in progress.activities.items()} == {
+        **dict.fromkeys(("start", "loop", "fan", "again", "book"), "succeeded"),
+        "nap": "cancelled",
+        "refuse": "failed",
+        "never": "unreached",
+    }
+    fan, book = progress.activities["fan"], progress.activities["book"]
+    assert (fan.runs, fan.retries, fan.items) == (2, 1, Items(3, succeeded=2, failed=1))
+    assert (book.runs, book.retries, book.report) == (1, 1, {"stage": "half"})
+    assert (book.undo.topic, book.undo.state) == ("cancel", "succeeded")
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.sets(st.integers(0, 100), min_size=1, max_size=3), max_size=14))
+def test_a_layout_has_each_activity_once_and_below_all_that_lead_to_it(sources):
+    following = {str(number): [] for number in range(len(sources) + 1)}
+    for number, chosen in enumerate(sources, 1):
+        for source in {each % number for each in chosen}:
+            following[str(source)].append(str(number))
+    order = [row.activity for row in lay_out("0", following) if row.activity]
+    assert sorted(order) == sorted(following)
+    for source, targets in following.items():
+        assert all(order.index(source) < order.index(target) for target in targets)
