@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-from mesh.errors import Unavailable
+from mesh.errors import ServerError, Unavailable
 from mesh.transport.memory_server import Consumer, MemoryServer, Pull, Stream, matches
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
@@ -133,6 +133,8 @@ class MemoryTransport:
     async def pause_consumer(self, stream: str, name: str, paused: bool) -> None:
         def pause() -> None:
             found = self.server.stream(stream)
+            if name not in found.consumers:
+                raise ServerError(f"the stream {stream} has no consumer {name}")
             found.consumers[name].paused = paused
             self.server.deliver(found, found.consumers[name])
 

@@ -32,7 +32,7 @@ def unusable(layout):
             yield subject, body, {}, ""
         for named in ("nonsense", f"{layout.meta} 1", f"{journal} 1,x"):
             yield subject, b"", {"Mesh-Parts": named}, "Mesh-Parts"
-        for sequence in (10**9, 10**19 - 1):
+        for sequence in (0, 10**9, 10**19 - 1):
             yield subject, b"", {"Mesh-Parts": f"{journal} {sequence}"}, "arts"
     for subject in ("start.go", "signal.poke"):
         yield subject, huge, {}, "past 64 bits"

@@ -78,8 +78,8 @@ async def test_a_start_that_kills_its_router_fails_its_job_alone(stage, poison_f
     poison_records(stage, b"deadly")
     jobs = {}
     for id in sorted(["poison", "brief", "long"], reverse=poison_first):
-        topic, mark = ("single", "deadly") if id == "poison" else ("join", "")
-        jobs[id] = await stage.start(topic, id, seconds=40 if id == "long" else 0, mark=mark)
+        mark = "deadly" if id == "poison" else ""
+        jobs[id] = await stage.start("join", id, seconds=40 if id == "long" else 0, mark=mark)
     dead = keep_serving(stage, "both")
     with pytest.raises(mesh.JobFailed, match="died 3 times"):
         await jobs.pop("poison").result(600)

@@ -31,7 +31,10 @@ class Client:
     def _plan(self, data: Object, endings: tuple[str, ...], holds: Object) -> tuple[Start, Object]:
         start = Start(self._token(), endings, holds)
         self._evidence.starts.append(start)
-        return start, {"token": start.token, "expire": self.random.choice([1, 1, 600]), **data}
+        # With a large state, records hold only changes, and loading a job takes a scan.
+        ballast = "x" * self.random.choice([0, 12_000])
+        expire = self.random.choice([1, 1, 600])
+        return start, {"token": start.token, "expire": expire, "ballast": ballast, **data}
 
     async def start(
         self,

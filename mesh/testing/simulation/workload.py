@@ -99,17 +99,14 @@ async def join(client: Client) -> None:
 
 @operation
 async def each(client: Client) -> None:
-    # Long items make the state large enough to be recorded as changes.
-    lengths = [client.random.randrange(2000) for _ in range(client.random.randint(0, 6))]
+    lengths = [client.random.randrange(20) for _ in range(client.random.randint(0, 6))]
     items = ["x" * length for length in lengths]
     await client.run("each", {"items": items}, holds={"lengths": lengths})
 
 
 @operation
 async def cycle(client: Client) -> None:
-    # With a large state, records hold only changes, and loading a job takes a scan.
-    data = {"rounds": 4, "padding": "x" * client.random.choice([0, 20_000])}
-    await client.run("cycle", data, holds={"count": 4})
+    await client.run("cycle", {"rounds": 3}, holds={"count": 3})
 
 
 @operation
