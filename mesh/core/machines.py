@@ -9,7 +9,7 @@ from mesh.core.turn import Message, Turn
 
 _MACHINES: dict[str, tuple[Callable[[Turn, Message], None], Collection[str]]] = {
     "job": (job.apply, job.MESSAGE_TYPES),
-    "mailbox": (mailbox.apply, ("wait", "leave", "answer", "timehook")),
+    "mailbox": (mailbox.apply, ("wait", "leave", "answer", "spent", "timehook")),
     "semaphore": (semaphore.apply, ("acquire", "leave")),
     "facet": (facet.apply, ("enrol", "leave", "broadcast")),
     "schedule": (schedule.apply, ("activated", "ended", "timehook")),

@@ -2,6 +2,9 @@
 
 It offers one signal at a time to all who wait. Each says yes or no, because its wait may just have
 closed. A signal that nobody took stays at the front.
+
+A signal that hooks match in several ways has a copy in the mailbox of each: its *twins*. Once one
+copy is taken the others are *spent*, and wake only those who were waiting when they came.
 """
 
 from collections.abc import Iterable, Sequence
@@ -83,20 +86,43 @@ def _on_signal(turn: Turn, message: Message) -> None:
     state.head["received"] = turn.carrier
     if signal.get("guid") and not turn.first_time(signal["guid"]):
         return
-    if signal.get("id") and not _remember_id(turn, signal["id"]):
+    if signal.get("id") and not _remember_id(turn, signal["id"], signal["at"]):
         return
     expires = signal["at"] + life_ms(signal["data"])
+    twins = [key for key in message.get("mailboxes", ()) if key != turn.key]
+    row = {**signal, "number": turn.carrier, "expires": expires, "twins": twins}
     state.head["earliest"] = min(expires, state.head.get("earliest", expires))
-    state.put("signals", str(state.count("back")), {**signal, "expires": expires})
+    position = str(state.count("back"))
+    state.put("signals", position, row)
+    if f"spent-{turn.carrier}" in state.rows("seen"):
+        _spend(turn, position)
 
 
-def _remember_id(turn: Turn, identity: str) -> bool:
+def _on_spent(turn: Turn, message: Message) -> None:
+    number = message["number"]
+    # Marking the number reaches a copy that this message has overtaken.
+    if turn.first_time(f"spent-{number}"):
+        for position, signal in turn.state.rows("signals").items():
+            if signal["number"] == number:
+                _spend(turn, position)
+                return
+
+
+def _spend(turn: Turn, position: str) -> None:
+    state = turn.state
+    if state.rows("waiters"):
+        state.put("signals", position, {**state.get("signals", position), "spent": True})
+    else:
+        state.pop("signals", position)
+
+
+def _remember_id(turn: Turn, identity: str, sent: int) -> bool:
     state = turn.state
     ids = state.rows("ids")
-    if ids.get(identity, 0) > turn.now:
+    if ids.get(identity, 0) > sent:
         return False
     for _ in range(2):
-        if ids and ids[oldest := next(iter(ids))] <= turn.now:
+        if ids and ids[oldest := next(iter(ids))] <= sent:
             state.pop("ids", oldest)
     state.head["remembers"] = turn.now + SIGNAL_LIFE_MS
     state.put("ids", identity, state.head["remembers"])
@@ -105,7 +131,8 @@ def _remember_id(turn: Turn, identity: str) -> bool:
 
 def _on_wait(turn: Turn, message: Message) -> None:
     if turn.first_time(message["member"]):
-        waiter = {"job": message["job"], "since": message["since"]}
+        waiter = {name: message[name] for name in ("job", "began", "fresh", "carrier")}
+        waiter["after"] = turn.state.head.get("received", 0)
         turn.state.put("waiters", message["member"], waiter)
         turn.send(message["job"], "listed", member=message["member"], mailbox=turn.key)
 
@@ -124,8 +151,9 @@ def _on_answer(turn: Turn, message: Message) -> None:
         return
     if not message["waits"]:
         state.pop("waiters", message["member"])
-    if message["taken"]:
-        state.pop("signals", offer["signal"])
+    if message["taken"] and (signal := state.pop("signals", offer["signal"])):
+        for twin in () if "spent" in signal else signal["twins"]:
+            turn.send(twin, "spent", number=signal["number"])
     if not state.rows("offered"):
         del state.head["offer"]
 
@@ -147,6 +175,11 @@ def _on_timer(turn: Turn, message: Message) -> None:
 
 def _bury(turn: Turn, position: str) -> None:
     signal = turn.state.pop("signals", position)
+    if "spent" in signal:
+        return
+    # Of the copies of a signal, one dead letter is enough.
+    if turn.key > min(signal["twins"], default=turn.key):
+        return
     turn.effect(
         "dead",
         id=f"{turn.key}/{position}/{signal['at']}",
@@ -158,27 +191,40 @@ def _bury(turn: Turn, position: str) -> None:
 
 def _offer(turn: Turn) -> None:
     state, head = turn.state, turn.state.head
-    waiters = state.rows("waiters")
+    waiters = state.rows("waiters").values()
     if not waiters:
         return
-    earliest_wait = min(w["since"] for w in waiters.values()) if state.rows("signals") else 0
+    # Nobody wants what was sent before the first fresh wait, so that needs no closer look.
+    since = min(w["began"] * w["fresh"] for w in waiters) if state.rows("signals") else 0
     for number in range(head.get("front", 0) + 1, head.get("back", 0) + 1):
         signal = state.get("signals", str(number))
-        if signal is not None and signal["expires"] <= turn.now:
-            _bury(turn, str(number))
-        elif signal is not None and signal["at"] >= earliest_wait:
-            _offer_to_all(turn, str(number), signal)
-            return
+        if signal is not None:
+            if signal["at"] >= since and any(_wants(waiter, signal) for waiter in waiters):
+                _offer_to_all(turn, str(number), signal)
+                return
+            if "spent" in signal or signal["expires"] <= turn.now:
+                _bury(turn, str(number))
         if head.get("front", 0) == number - 1 and str(number) not in state.rows("signals"):
             head["front"] = number
 
 
+def _wants(waiter: Object, signal: Object) -> bool:
+    # Expiry is judged by when the wait began, so that an outage of the routers costs no signal.
+    if signal["expires"] < waiter["began"]:
+        return False
+    if "spent" in signal and signal["number"] <= waiter["after"]:
+        return False
+    # Within one millisecond, only the order of the queue tells which came first.
+    is_new = signal["at"] >= waiter["began"] and signal["number"] > waiter["carrier"]
+    return bool(is_new or not waiter["fresh"])
+
+
 def _offer_to_all(turn: Turn, position: str, signal: Object) -> None:
     state = turn.state
-    identity = f"{turn.carrier}-{state.count()}"
+    identity = f"{turn.key}-{turn.carrier}-{state.count()}"
     state.head["offer"] = {"id": identity, "signal": position}
     for member, waiter in state.rows("waiters").items():
-        if signal["at"] >= waiter["since"]:
+        if _wants(waiter, signal):
             state.put("offered", member, True)
             fields = {"offer": identity, "member": member, "mailbox": turn.key, "signal": signal}
             turn.send(waiter["job"], "offer", **fields)
@@ -204,5 +250,6 @@ _HANDLERS = {
     "wait": _on_wait,
     "leave": _on_leave,
     "answer": _on_answer,
+    "spent": _on_spent,
     "timehook": _on_timer,
 }

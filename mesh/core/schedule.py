@@ -44,8 +44,7 @@ def _plan(turn: Turn, since: int) -> None:
             return
         turn.effect("cancel", timer=head.pop("timer"))
     head["rule"] = rule
-    since = max(since, head.get("last", 0))
-    head["next"] = schedule and next(_ticks(schedule, since), None)
+    head["next"] = schedule and _next_tick(schedule, since, head.get("last", 0))
     if head["next"]:
         head["timer"] = turn.set_timer(turn.key, head["next"])
 
@@ -55,8 +54,7 @@ def _tick(turn: Turn) -> None:
     assert schedule is not None
     del head["timer"]
     # After an outage only the latest of the missed ticks runs.
-    latest = next(_ticks(schedule, turn.now + 1000, reverse=True), 0)
-    tick = head["last"] = max(head["next"], latest)
+    tick = head["last"] = max(head["next"], _latest_tick(schedule, turn.now))
     if schedule.allow_overlap or "running" not in head:
         topic, life = head["topic"], digest(turn.key, tick)
         flow = turn.flow(head["version"])
@@ -75,6 +73,37 @@ def _tick(turn: Turn) -> None:
     _plan(turn, tick)
 
 
-def _ticks(schedule: Schedule, since_ms: int, *, reverse: bool = False) -> Iterator[int]:
-    since = datetime.fromtimestamp(since_ms // 1000, ZoneInfo(schedule.timezone))
-    return (int(tick.timestamp()) * 1000 for tick in CronSim(schedule.cron, since, reverse=reverse))
+def _next_tick(schedule: Schedule, since: int, last: int) -> int | None:
+    """A time that the clock shows twice ticks once: the first time, or the second if the schedule
+    began in between."""
+    since = max(since, last)
+    began_between = _local(schedule, last).fold
+    for tick in _ticks(schedule, since):
+        first, second = _ms(tick), _ms(tick.replace(fold=1))
+        if first > since:
+            return first
+        if second > since and (first > last or began_between):
+            return second
+    return None
+
+
+def _latest_tick(schedule: Schedule, now: int) -> int:
+    latest = next(map(_ms, _ticks(schedule, now + 1000, reverse=True)), 0)
+    # In a repeated hour, a time that lies ahead on the clock may have passed already.
+    for at in map(_ms, _ticks(schedule, now)):
+        if at > now:
+            break
+        latest = at
+    return latest
+
+
+def _ticks(schedule: Schedule, since_ms: int, *, reverse: bool = False) -> Iterator[datetime]:
+    return CronSim(schedule.cron, _local(schedule, since_ms), reverse=reverse)
+
+
+def _local(schedule: Schedule, at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms // 1000, ZoneInfo(schedule.timezone))
+
+
+def _ms(tick: datetime) -> int:
+    return int(tick.timestamp()) * 1000

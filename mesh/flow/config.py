@@ -44,17 +44,20 @@ SETTINGS = {
         f"a whole number from 1 to {MAX_HISTORY_WINDOW:,}",
         lambda value: type(value) is int and 1 <= value <= MAX_HISTORY_WINDOW,
         {"type": "integer", "minimum": 1, "maximum": MAX_HISTORY_WINDOW},
-        "How many of a job's latest records stay in its journal.",
+        "About how many of a job's newest events are kept.",
     ),
     "offload_history": Setting(
         True,
         "true or false",
         lambda value: isinstance(value, bool),
         {"type": "boolean"},
-        "Whether records that leave the window are archived. Fixed when the job starts.",
+        "Whether old segments within the window move to object storage. Fixed when the job starts.",
     ),
     "durability": _choice(("sync", "async"), "Whether each step is stored before the next starts."),
-    "search": _choice(("all", "waiting", "none"), "When the job is written to the search index."),
+    "search": _choice(
+        ("all", "waiting", "none"),
+        "Which active activities are indexed: all, waiting hooks and awaited children, or none.",
+    ),
     "attributes": Setting(
         {},
         "a map of names to dotted paths into job data, or a list of such paths",
@@ -71,7 +74,7 @@ SETTINGS = {
         "a list of names",
         lambda value: isinstance(value, list | tuple) and all(map(_is_name, value)),
         {"type": "array", "items": {"type": "string"}},
-        "The named stores that receive the attributes.",
+        "The named SQL databases, configured where mesh serves, that get the attributes.",
     ),
 }
 

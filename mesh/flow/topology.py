@@ -11,6 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
+_Stop = tuple[str, int]
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -26,8 +28,8 @@ class Place:
     is_join: bool
     next_joins: tuple[str, ...]
     """The joins that count a branch which stands here."""
-    only_to: tuple[str, ...]
-    """The `join: any` activities that make this one pointless once they have run."""
+    may_lose: bool
+    """Every way from here ends at a `join: any`, so it is pointless once those have run."""
 
 
 def lay_out(
@@ -60,51 +62,49 @@ def lay_out(
 
     cycles = {cycle: loop for cycle, loop in ancestors.items() if loop in always[cycle]}
     loops = set(cycles.values())
-    cycles_of = {loop: [cycle for cycle in cycles if cycles[cycle] == loop] for loop in loops}
     inside = {
         name: max(always[name] & loops, key=depth.__getitem__, default=None) for name in order
     }
     joins = {name for name in order if len(sources[name]) > 1}
 
-    def next_joins(start: str) -> tuple[str, ...]:
+    def survey(start: str) -> tuple[tuple[str, ...], bool]:
+        """The nearest joins, and whether one of them lies ahead wherever a branch goes."""
         # `level` is the depth of the first loop whose round is new on this walk. Joins inside it
         # belong to rounds that do not exist yet, so the walk goes through them.
         found: set[str] = set()
-        walked: set[tuple[str, int]] = set()
-        pending = [(start, depth[start])]
+        came_from: dict[_Stop, list[_Stop]] = {(start, depth[start]): []}
+        pending, leading = list(came_from), []
         while pending:
-            name, level = step = pending.pop()
-            if step in walked:
-                continue
-            walked.add(step)
-            if name in cycles:
-                pending.append((cycles[name], min(level, depth[cycles[name]])))
+            name, level = stop = pending.pop()
+            onward = [(cycles[name], min(level, depth[cycles[name]]))] if name in cycles else []
             for target in successors[name]:
                 loop = inside[target]
                 if target in joins and (loop is None or _is_open(loop, start, level)):
                     found.add(target)
+                    leading.append(stop)
                 else:
-                    pending.append((target, level))
-        return tuple(sorted(found))
+                    onward.append((target, level))
+            for following in onward:
+                if following not in came_from:
+                    pending.append(following)
+                came_from.setdefault(following, []).append(stop)
+        while leading:
+            leading += came_from.pop(leading.pop(), ())
+        return tuple(sorted(found)), not came_from
 
     def _is_open(loop: str, start: str, level: int) -> bool:
         return loop in always[start] and depth[loop] < level
 
-    def leading_only_to(join: str) -> set[str]:
-        loop = inside[join]
-        within = {name for name in order if loop is None or loop in always[name]}
-        members = (before[join] | {c for c in cycles if cycles[c] in before[join]}) & within
-        kept = set(members)
-        unsure = list(members)
-        while unsure:
-            name = unsure.pop()
-            onward = [cycles[name]] if name in cycles else successors[name]
-            if name in kept and any(each != join and each not in kept for each in onward):
-                kept.remove(name)
-                unsure += sources[name] + cycles_of.get(name, [])
-        return kept
-
-    only_to = {join: leading_only_to(join) for join in any_joins if join in joins}
+    surveys = {name: survey(name) if joins else ((), False) for name in order}
+    may_lose = {name for name in order if surveys[name][1]} if any_joins else set()
+    settled = False
+    while not settled:
+        settled = True
+        for name in reversed(order):
+            ahead = surveys[name][0]
+            if name in may_lose and any(j not in any_joins and j not in may_lose for j in ahead):
+                may_lose.remove(name)
+                settled = False
     return {
         name: Place(
             depth=depth[name],
@@ -113,8 +113,8 @@ def lay_out(
             loop=inside[name],
             is_loop=name in loops,
             is_join=name in joins,
-            next_joins=next_joins(name) if joins else (),
-            only_to=tuple(join for join, members in only_to.items() if name in members),
+            next_joins=surveys[name][0],
+            may_lose=name in may_lose,
         )
         for name in order
     }

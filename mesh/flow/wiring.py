@@ -18,7 +18,7 @@ from mesh.flow.tree import (
     suggest,
 )
 
-NOWHERE = Place(0, frozenset(), frozenset(), None, False, False, (), ())
+NOWHERE = Place(0, frozenset(), frozenset(), None, False, False, (), False)
 """The place of an activity that cannot be placed, in a graph that has an error."""
 
 _MAX_LOOPS_REPORTED = 20

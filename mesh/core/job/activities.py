@@ -8,7 +8,15 @@ from mesh.core.job.fanout import begin_each
 from mesh.core.job.hooks import begin_hook
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step, failure, success
-from mesh.core.job.scope import as_text, read, read_integer, read_object, read_time, scope_of
+from mesh.core.job.scope import (
+    as_text,
+    read,
+    read_integer,
+    read_object,
+    read_time,
+    require_limits,
+    scope_of,
+)
 from mesh.core.job.signalling import begin_signal
 from mesh.core.job.transitions import merge_job_data, settle
 from mesh.core.keys import job_key
@@ -19,7 +27,7 @@ from mesh.jsondata import Object
 
 def begin(job: Job, branch: Step) -> None:
     activity = job.activity(branch)
-    if activity.place.only_to and joins.has_lost(job, branch, activity):
+    if activity.place.may_lose and joins.has_lost(job, branch):
         joins.drop_branch(job, branch)
     elif "again" in branch:
         settle(job, branch, success(branch["again"]["data"]), **branch["again"]["cell"])
@@ -58,9 +66,8 @@ def _begin_request(job: Job, branch: Step, activity: Activity) -> None:
 def _begin_cycle(job: Job, branch: Step, activity: Activity) -> None:
     assert activity.ancestor is not None
     loop = job.graph.activities[activity.ancestor]
-    scope = scope_of(job, branch)
-    data = read_object(activity.input, scope)
-    job.work += scope.work
+    data = read_object(activity.input, scope_of(job, branch))
+    require_limits(job, data, f"the input of {activity.id}")
     last = job.state.get("cells", str(branch["sees"][loop.id]))
     cell = {"round": last.get("round", 0) + 1}
     if "hook" in last:
@@ -106,7 +113,7 @@ def _interrupt_options(activity: Activity, scope: Scope) -> Object:
 
 
 def interrupt(job: Job, options: Object) -> None:
-    reason = options.get("reason") or f"job {job.head['id']} was interrupted"
+    reason = options.get("reason") or f"job [{job.head['id']}] interrupted"
     outcome = failure(options.get("code", 410), reason, stack=options.get("stack"))
     job.stop(
         "interrupted",
@@ -121,9 +128,9 @@ def _begin_fail(job: Job, branch: Step, activity: Activity) -> None:
     scope = scope_of(job, branch)
     code = read_integer(activity.options.get("code"), scope, 500)
     reason = as_text(read(activity.options.get("reason"), scope, f"{activity.id} failed the job"))
+    outcome = failure(code, reason, stack=as_text(read(activity.options.get("stack"), scope, "")))
     if activity.job is not None:
         merge_job_data(job, activity.job.leaves(scope, skip_missing=False))
-    outcome = failure(code, reason)
     job.note_outcome(branch, outcome)
     job.fail_at(branch, outcome)
 

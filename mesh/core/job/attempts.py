@@ -8,9 +8,10 @@ from mesh.core.job.scope import (
     chance,
     read,
     read_object,
-    read_time,
+    read_timeout,
     read_topic,
     require_fit,
+    require_limits,
     scope_of,
 )
 from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
@@ -37,14 +38,14 @@ def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None
             "retries": 0,
         }
         require_fit(activity.input_schema, step["input"], f"the input of {activity.id}")
-        if activity.timeout is not None and (timeout := read_time(activity.timeout, scope)):
+        if activity.type == "await":
+            require_limits(job, step["input"], f"the input of {activity.id}")
+        if activity.timeout is not None and (timeout := read_timeout(activity.timeout, scope)):
             step["timeout_ms"] = timeout
         if activity.awaited is not None and read(activity.awaited, scope) is False:
             step["detached"] = True
     except ExpressionError as error:
         return failure(422, str(error))
-    finally:
-        job.work += scope.work
     return attempt(job, step)
 
 

@@ -7,6 +7,7 @@ from mesh.core.turn import Turn
 from mesh.flow.model import Activity
 from mesh.jsondata import Json, Object
 
+BYTES_PER_WORK = 256
 WORK_PER_STEP = 50
 WORK_PER_MESSAGE = 1000 * WORK_PER_STEP
 """Past this much work, a job goes to the back of the queue, so that it cannot hang a router."""
@@ -47,6 +48,7 @@ class Job:
     def note(self, type: str, step: Step | None = None, **fields: Json) -> None:
         """Add an event to the history."""
         self.head["events"] += 1
+        self.draws = 0
         self.head["updated"] = fields["at"] = self.turn.now
         fields["type"] = type
         if step is not None:

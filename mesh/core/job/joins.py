@@ -88,20 +88,14 @@ def resolve(job: Job, keys: list[str]) -> None:
             keys += release(job, join, row["round"], row["sees"])
         if row["open"]:
             job.state.put("joins", key, {**row, "done": True, "sees": {}})
-            keys += _cancel_losers(job, row)
+            keys += _cancel_losers(job)
         else:
             job.state.pop("joins", key)
 
 
-def _cancel_losers(job: Job, row: Join) -> list[str]:
-    name = row["activity"]
-    losers = [
-        step
-        for step in job.state.rows("steps").values()
-        if "parent" not in step
-        and name in job.activity(step).place.only_to
-        and _round_of(job, name, step["address"]) == row["round"]
-    ]
+def _cancel_losers(job: Job) -> list[str]:
+    steps = job.state.rows("steps").values()
+    losers = [step for step in steps if "parent" not in step and has_lost(job, step)]
     return [
         key
         for branch in cancel_steps(job, losers)
@@ -109,10 +103,16 @@ def _cancel_losers(job: Job, row: Join) -> list[str]:
     ]
 
 
-def has_lost(job: Job, branch: Step, activity: Activity) -> bool:
-    """Whether the branch leads only to a `join: any` that has already run."""
-    for name in activity.place.only_to:
-        row = job.state.get("joins", name + _round_of(job, name, branch["address"]))
-        if row is not None and row.get("done"):
-            return True
-    return False
+def has_lost(job: Job, branch: Step) -> bool:
+    """Whether the branch leads only to `join: any` activities that have already run."""
+    places, visited = [job.activity(branch).place], set()
+    while places:
+        place = places.pop()
+        if not place.may_lose:
+            return False
+        for name in place.next_joins:
+            row = job.state.get("joins", name + _round_of(job, name, branch["address"]))
+            if not row.get("done") and name not in visited:
+                visited.add(name)
+                places.append(job.graph.activities[name].place)
+    return True

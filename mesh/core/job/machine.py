@@ -1,13 +1,14 @@
 """Applying a message to a job: handle it, then move every branch on until each must wait."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from mesh.core.job import commands, results
 from mesh.core.job.activities import begin
 from mesh.core.job.attempts import attempt, next_attempt
 from mesh.core.job.ending import carry_out, continue_ending, park, unpark
 from mesh.core.job.fanout import continue_each
-from mesh.core.job.job import WORK_PER_STEP, Job
+from mesh.core.job.job import WORK_PER_MESSAGE, WORK_PER_STEP, Job
 from mesh.core.job.redo import redo_next
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.starting import create, granted
@@ -17,8 +18,14 @@ from mesh.limits import MAX_OPEN_BRANCHES
 
 
 def _on_wake(job: Job, message: Message) -> None:
-    if message["wake"] == job.head.get("wake"):
-        unpark(job)
+    if message["wake"] != job.head.get("wake"):
+        return
+    del job.head["wake"]
+    # Take no more than can run now, or a job with many branches would rewrite them all each time.
+    for key in list(islice(job.state.rows("parked"), WORK_PER_MESSAGE // WORK_PER_STEP)):
+        job.ready.append(job.state.pop("parked", key))
+    if job.state.rows("parked"):
+        _ask_to_wake(job)
 
 
 _WHILE_RUNNING: dict[str, Callable[[Job, Message], None]] = {
@@ -115,6 +122,10 @@ def _resume(job: Job, key: str) -> None:
 
 def _give_way(job: Job) -> None:
     park(job, list(job.ready))
+    _ask_to_wake(job)
+
+
+def _ask_to_wake(job: Job) -> None:
     if job.head["status"] != "paused" and "wake" not in job.head:
         job.head["wake"] = f"{job.head['gid']}-{job.state.count()}"
         job.turn.send(job.turn.key, "transition", wake=job.head["wake"])

@@ -90,7 +90,7 @@ def on_timer(job: Job, message: Message) -> None:
     step = step.copy()
     del step["timer"]
     if step["kind"] == "hook":
-        hooks.wake_by_timer(job, step)
+        hooks.on_alarm(job, step)
     elif step["kind"] == "delay":
         put_step(job, step)
         job.ready.append({"resume": key_of(step)})
@@ -111,9 +111,13 @@ def on_offer(job: Job, offer: Message) -> None:
     step = hooks.waiting_step(job, offer["member"])
     if identity in job.state.rows("seen"):
         return
+    if step is not None and hooks.is_too_late(step, offer["signal"]):
+        hooks.wake_by_timer(job, step)
+        step = None
     if step is not None:
         job.turn.first_time(identity)
-        hooks.wake_by_signal(job, step, offer)
+        if not hooks.is_spent(job, step, offer["signal"]):
+            hooks.wake_by_signal(job, step, offer)
     job.turn.send(
         offer["mailbox"],
         "answer",

@@ -5,6 +5,7 @@ data     job data, by top-level key      items    the list of each running `each
 steps    a `Step` per open activity run  results  the results of its items so far
 parked   branches that may not go on     undos    successes to undo, by position in a stack
 cells    outputs that a branch can see   late     abandoned attempts whose success needs undoing
+redos    undone steps, for a retry      replays  signals that a rewind has given back
 """
 
 from typing import Literal, NamedTuple, TypedDict
@@ -48,6 +49,8 @@ class Step(TypedDict, total=False):
     redo: int
     # Hooks
     times_out: bool
+    due: int
+    """When its timer ran out, if the wait is held open for signals sent before that."""
     mailboxes: dict[str, Object]
     # `each`, and its items
     started: int

@@ -2,22 +2,24 @@
 
 from datetime import UTC, datetime
 from hashlib import blake2b
+from itertools import chain
 
 import orjson
 
-from mesh.core.job.job import Job
-from mesh.core.job.rows import Step
+from mesh.core.job.job import BYTES_PER_WORK, Job
+from mesh.core.job.rows import FINISHED, Step
 from mesh.flow.durations import duration_ms, instant_ms
 from mesh.flow.model import Activity, Schema
 from mesh.flow.values.base import MISSING, Builtin, ExpressionError, Maps, Part, Scope, Value
 from mesh.jsondata import Json, Object, kind_of
+from mesh.limits import MAX_DATA_DEPTH, MAX_VALUE_BYTES
 from mesh.names import TOPIC_RULE, is_topic
 
 
 class StepScope:
-    """The job as one branch sees it. `own` is the current activity's cell, once it has one."""
+    """The job as one branch sees it. `own` is the current activity's cell so far."""
 
-    __slots__ = ("_activity", "_item", "_job", "_sees", "now_ms", "own", "work")
+    __slots__ = ("_activity", "_item", "_job", "_sees", "now_ms", "own")
 
     def __init__(
         self,
@@ -30,7 +32,15 @@ class StepScope:
         self._job, self._activity, self._sees, self._item = job, activity, sees, item
         self.own = own
         self.now_ms = job.turn.now
-        self.work = 0
+
+    @property
+    def work(self) -> int:
+        """Whatever is evaluated counts towards the job's share of the router."""
+        return self._job.work
+
+    @work.setter
+    def work(self, work: int) -> None:
+        self._job.work = work
 
     def builtin(self, name: Builtin) -> Json:
         state = self._job.state
@@ -63,9 +73,10 @@ class StepScope:
         error = cell.get("error")
         if part == "error":
             return {"code": error["code"], "message": error["message"]} if error else MISSING
-        stamp = compact_time(cell["at"])
         kind = self._job.graph.activities[name].type
-        metadata = {"aid": name, "atp": kind, "dad": cell["address"], "ac": stamp, "au": stamp}
+        metadata = {"aid": name, "atp": kind, "dad": cell["address"]}
+        metadata["ac"] = compact_time(cell.get("began") or cell["at"])
+        metadata["au"] = compact_time(cell["at"])
         if "topic" in cell:
             metadata["stp"] = cell["topic"]
         if error:
@@ -101,7 +112,9 @@ class DataScope:
         return chance(self._seed, count)
 
 
-def scope_of(job: Job, step: Step, own: Object | None = None) -> StepScope:
+def scope_of(job: Job, step: Step) -> StepScope:
+    """For an activity that has no result yet."""
+    own = {"address": step["address"], "at": job.turn.now}
     if "parent" not in step:
         return StepScope(job, job.activity(step), step["sees"], own)
     parent, index = step["parent"], step["index"]
@@ -128,7 +141,7 @@ def job_metadata(head: Object, app: str, trigger: str) -> Object:
         "aid": trigger,
         "jc": compact_time(head["created"]),
         "ju": compact_time(head["updated"]),
-        "js": sum(head["active"].values()),
+        "js": 0 if head["status"] in FINISHED else max(sum(head["active"].values()), 1),
         "status": head["status"],
     }
     metadata.update((name, head[name]) for name in ("key", "ts", "tick") if name in head)
@@ -171,13 +184,19 @@ def read_time(value: Value | None, scope: Scope, *, instant: bool = False) -> in
     result = read(value, scope)
     if value is None or result is None:
         return None
-    # A wait that is computed from a date may well be over already.
+    # A time that is computed from a date may be over already. It is not 0, which can mean never.
     if not instant and isinstance(result, int | float) and result < 0:
-        return 0
+        return 1
     try:
         return instant_ms(result) if instant else duration_ms(result)
     except ValueError as error:
         raise refusal(value, str(error)) from None
+
+
+def read_timeout(value: Value | None, scope: Scope) -> int | None:
+    """Only a missing value means no limit: a timeout of zero has run out."""
+    timeout = read_time(value, scope)
+    return None if timeout is None else max(timeout, 1)
 
 
 def read_integer(value: Value | None, scope: Scope, default: int) -> int:
@@ -197,6 +216,26 @@ def as_text(value: Json) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def require_limits(job: Job, data: Object, what: str) -> int:
+    """Values that are each within the limits may pass them together, as a cycle that keeps
+    wrapping its own data will. Gives the size in bytes."""
+    raw = orjson.dumps(data)
+    size = len(raw)
+    job.work += size // BYTES_PER_WORK
+    if size > MAX_VALUE_BYTES:
+        limit = MAX_VALUE_BYTES >> 20
+        raise ExpressionError(f"{what} would be {size:,} bytes of JSON; the limit is {limit} MiB")
+    if size > 2 * MAX_DATA_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DATA_DEPTH:
+        level: list[Json] = [data]
+        for _ in range(MAX_DATA_DEPTH):
+            job.work += len(level)
+            children = chain.from_iterable(v.values() if type(v) is dict else v for v in level)
+            level = [child for child in children if type(child) in (dict, list)]
+        if level:
+            raise ExpressionError(f"{what} nests deeper than the limit of {MAX_DATA_DEPTH} levels")
+    return size
 
 
 def require_fit(schema: Schema | None, data: Object, what: str) -> None:

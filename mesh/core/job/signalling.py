@@ -11,6 +11,7 @@ from mesh.core.job.scope import (
     read_object,
     read_topic,
     refusal,
+    require_limits,
     scope_of,
 )
 from mesh.core.job.transitions import settle
@@ -29,7 +30,7 @@ def begin_signal(job: Job, branch: Step, activity: Activity) -> None:
     status = read(send.status, scope, "success")
     if send.status is not None and status not in _STATUSES:
         raise refusal(send.status, f"a signal's status is one of {', '.join(_STATUSES)}")
-    signal = {
+    signal: Object = {
         "topic": read_topic(activity.topic, scope),
         "data": read_object(send.payload, scope),
         "status": status,
@@ -37,11 +38,11 @@ def begin_signal(job: Job, branch: Step, activity: Activity) -> None:
         "trace": job.head.get("trace"),
         "guid": f"{job.head['gid']}-{job.state.count()}",
     }
+    require_limits(job, signal["data"], f"the signal of {activity.id}")
     if send.to_all:
         _broadcast(job, activity, send, scope, signal)
     else:
         job.turn.effect("signal", signal=signal)
-    job.work += scope.work
     settle(job, branch, success({}))
 
 

@@ -7,7 +7,7 @@ from mesh.core.job.admission import gives_way
 from mesh.core.job.ending import park, unpark
 from mesh.core.job.events import answer_parent
 from mesh.core.job.job import Job
-from mesh.core.job.scope import StepScope, compact_time, read_time
+from mesh.core.job.scope import StepScope, compact_time, read_time, read_timeout
 from mesh.core.job.signalling import measure
 from mesh.core.job.transitions import merge_job_data
 from mesh.core.turn import Message, Turn
@@ -45,6 +45,8 @@ def create(turn: Turn, start: Message) -> Job | None:
     if old:
         # A start that is sent again must know that it has run, even if its id has moved on.
         state.head["earlier_lives"] = [*old.get("earlier_lives", ()), old["life"]][-_LIVES_KEPT:]
+    if "offloaded" in old:
+        state.head["offloaded"] = old["offloaded"]
     if config := graph.config | start.get("config", {}):
         state.head["config"] = config
     state.put("start", "input", start["data"])
@@ -61,6 +63,7 @@ def create(turn: Turn, start: Message) -> Job | None:
 
 def ask_admission(job: Job) -> None:
     """Let the ready branches run, or park them until the job's concurrency key is granted."""
+    _read_expiry(job)
     concurrency = job.graph.concurrency
     if concurrency is None or "lane" not in job.head:
         _admit(job)
@@ -85,16 +88,26 @@ def granted(job: Job, message: Message) -> None:
         _admit(job)
 
 
+def _trigger_scope(job: Job) -> StepScope:
+    return StepScope(job, job.graph.activities[job.graph.trigger], {})
+
+
+def _read_expiry(job: Job) -> None:
+    """Before admission, since a job may end while it waits for its turn."""
+    if job.graph.expire is None:
+        return
+    try:
+        if (expire_ms := read_time(job.graph.expire, _trigger_scope(job))) is not None:
+            job.head["expire_ms"] = expire_ms
+    except ExpressionError as error:
+        job.stop("failed", {"code": 422, "message": str(error)})
+
+
 def _admit(job: Job) -> None:
-    graph = job.graph
+    limit = job.graph.timeout
     try:
         measure(job)
-        if graph.expire is None and graph.timeout is None:
-            return
-        scope = StepScope(job, graph.activities[graph.trigger], {})
-        if (expire_ms := read_time(graph.expire, scope)) is not None:
-            job.head["expire_ms"] = expire_ms
-        if timeout := read_time(graph.timeout, scope):
+        if limit is not None and (timeout := read_timeout(limit, _trigger_scope(job))):
             job.head["timer"] = job.turn.set_timer(job.head["gid"], job.turn.now + timeout)
     except ExpressionError as error:
         job.stop("failed", {"code": 422, "message": str(error)})
@@ -107,4 +120,4 @@ def preview(turn: Turn, start: Message) -> None:
     trigger = job.graph.activities[job.graph.trigger]
     if trigger.job is not None and not job.head.get("queued"):
         with suppress(ExpressionError):
-            merge_job_data(job, trigger.job.leaves(StepScope(job, trigger, {}), skip_missing=False))
+            merge_job_data(job, trigger.job.leaves(_trigger_scope(job), skip_missing=False))

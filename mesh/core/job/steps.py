@@ -18,6 +18,9 @@ def put_step(job: Job, step: Step) -> None:
 
 
 def close_step(job: Job, step: Step) -> None:
+    if "again" in step:
+        # It has the key of its loop, which is still open if a pending result began this round.
+        return
     stop_timer(job, step)
     for mailbox in step.get("mailboxes", ()):
         job.turn.send(mailbox, "leave", member=waiter_id(job, step))
@@ -79,6 +82,7 @@ def _interrupt_child(job: Job, child_id: str, life: str) -> None:
         "id": f"{life}/parent",
         "life": life,
         "reason": f"its parent, job {job.head['id']}, no longer waits for it",
+        "undo": (job.verdict or {}).get("undo", True),
     }
     # An interrupt that overtook the child's start would find no job, so it follows the start.
     for effect in (*job.state.rows("outbox").values(), *job.turn.effects):

@@ -1,14 +1,17 @@
 """What follows an activity's result: output maps, job maps, then conditions and new branches."""
 
+from collections.abc import Sequence
+
 from mesh.core.job import joins
 from mesh.core.job.events import announce_early
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure
-from mesh.core.job.scope import StepScope, read, read_object, require_fit
+from mesh.core.job.scope import StepScope, read, read_object, require_fit, require_limits
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.flow.model import Activity, Transition
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
+from mesh.limits import MAX_VALUE_BYTES
 
 _MAPS_ITS_OUTPUT = frozenset({"hook", "signal", "interrupt"})
 
@@ -22,6 +25,8 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
         cell["data"] = outcome.data
     if "topic" in step:
         cell["topic"] = step["topic"]
+    if "began" in step:
+        cell["began"] = step["began"]
     scope = StepScope(job, activity, step["sees"], cell)
     if outcome.error is None:
         outcome = _run_maps(job, step, activity, outcome, scope)
@@ -41,7 +46,6 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
         close_step(job, step)
         job.fail_at(restartable(job, step), failure(422, str(error)))
         return number
-    job.work += scope.work
     if outcome.error is not None and not chosen:
         job.fail_at(restartable(job, step), outcome)
         return number
@@ -60,8 +64,9 @@ def _run_maps(
     try:
         if activity.type in _MAPS_ITS_OUTPUT and "again" not in step:
             if activity.output is not None:
-                scope.own["data"] = outcome.data | _evaluate(activity.output, scope, pending)
-                outcome = outcome._replace(data=scope.own["data"])
+                data = outcome.data | _evaluate(activity.output, scope, pending)
+                require_limits(job, data, f"the output of {activity.id}")
+                scope.own["data"], outcome = data, outcome._replace(data=data)
             if activity.output is not None and not pending:
                 require_fit(activity.output_schema, outcome.data, f"the output of {activity.id}")
         if activity.job is not None:
@@ -81,14 +86,20 @@ def _evaluate(maps: Maps, scope: StepScope, skip_missing: bool) -> Object:
 
 
 def merge_job_data(job: Job, leaves: list[tuple[tuple[str, ...], Json]]) -> None:
-    state = job.state
-    for path, value in leaves:
-        if len(path) > 1:
-            value = _with_leaf(state.get("data", path[0]), path[1:], value)
-        state.put("data", path[0], value)
+    old = job.state.rows("data")
+    new: Object = {}
+    for (key, *path), value in leaves:
+        new[key] = _with_leaf(new.get(key, old.get(key)), path, value) if path else value
+    # A running upper bound spares measuring all the data at every step.
+    size = job.head.get("data_bytes", 0) + require_limits(job, new, "the job's data")
+    if size > MAX_VALUE_BYTES:
+        size = require_limits(job, {**old, **new}, "the job's data")
+    job.head["data_bytes"] = size
+    for key, value in new.items():
+        job.state.put("data", key, value)
 
 
-def _with_leaf(tree: Json, path: tuple[str, ...], value: Json) -> Json:
+def _with_leaf(tree: Json, path: Sequence[str], value: Json) -> Json:
     if not path:
         return value
     old = tree if isinstance(tree, dict) else {}

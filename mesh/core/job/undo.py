@@ -3,7 +3,7 @@
 from mesh.core.job.attempts import attempt
 from mesh.core.job.job import Job
 from mesh.core.job.rows import UNDO_SUFFIX, Outcome, Step, key_of
-from mesh.core.job.scope import StepScope, read_object, read_time, read_topic
+from mesh.core.job.scope import StepScope, read_object, read_timeout, read_topic
 from mesh.core.job.steps import close_step
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Json, Object
@@ -42,7 +42,7 @@ def push_entry(job: Job, entry: Object, scope: StepScope) -> str:
             "topic": read_topic(undo.topic, scope),
             "input": read_object(undo.input, scope),
         }
-        if timeout := read_time(undo.timeout, scope):
+        if timeout := read_timeout(undo.timeout, scope):
             entry["task"]["timeout_ms"] = timeout
     except ExpressionError as error:
         entry["error"] = {"code": 422, "message": str(error)}

@@ -73,7 +73,7 @@ def _sure_to_follow(activity: Activity, follows: dict[str, _Names], everything: 
     """The activity, and all that run after it unless the job ends first."""
     if activity.type == "fail":
         return everything
-    if activity.place.only_to or activity.status_threshold:
+    if activity.place.may_lose or activity.status_threshold:
         return frozenset()
 
     def after(transition: Transition) -> _Names:

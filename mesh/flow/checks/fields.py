@@ -91,7 +91,7 @@ JOB_METADATA = Fields(
     [
         _exactly(
             *("jid", "gid", "app", "vrs", "tpc", "aid", "jc", "ju", "js", "err", "key", "ts"),
-            *("pj", "pg", "pd", "pa", "px", "ngn", "trc", "tick", "status"),
+            *("pj", "pg", "pd", "pa", "px", "trc", "tick", "status"),
         )
     ]
 )

@@ -1,0 +1,82 @@
+"""Generated graphs run on the pure core, in step with the model, with replies in any order."""
+
+from random import Random
+
+import pytest
+
+from mesh.flow.load import load_flow
+from tests.language.bare import BareJob
+from tests.language.model import Model, Shape
+from tests.support.flows import flow
+
+MOST_REPLIES = 300
+
+
+def name_of(task):
+    return task["topic"], task["input"]["rounds"], task["input"].get("item")
+
+
+def open_tasks(job):
+    steps = job.state.rows("steps").values()
+    return [name_of(step) for step in steps if step["kind"] == "task" and "undo" not in step]
+
+
+def play(shape, compiled, random):
+    job, model = BareJob(compiled), Model(shape)
+    undoable = {node.name for node in shape.nodes if node.undo}
+    error_rate, interrupt_rate = random.choice([0, 0.05, 0.3]), random.choice([0, 0, 0.1])
+    answered, succeeded, undone = [], [], []
+    while True:
+        job.go_on()
+        assert sorted(open_tasks(job), key=str) == sorted(model.tasks(), key=str)
+        if job.status != "running":
+            break
+        assert job.tasks, "the job hangs"
+        if not model.failed and (len(answered) > MOST_REPLIES or random.random() < interrupt_rate):
+            job.send({"type": "interrupt", "id": "stop"})
+            model.stop()
+            continue
+        if answered and random.random() < 0.1:
+            job.reply(random.choice(answered), {"receipt": "again", "heads": True})
+            continue
+        task = job.tasks.pop(random.randrange(len(job.tasks)))
+        answered.append(task)
+        topic = task["metadata"]["topic"]
+        succeeds, heads = random.random() >= error_rate, random.random() < 0.5
+        if topic == "undo":
+            assert model.failed
+            assert all(other["metadata"]["topic"] != "undo" for other in job.tasks)
+            undone.append(task["data"]["receipt"])
+        else:
+            succeeded += [len(answered)] if succeeds and topic in undoable else []
+            if (name := name_of({"topic": topic, "input": task["data"]})) in model.tasks():
+                model.reply(name, succeeds, heads)
+        job.reply(task, {"receipt": len(answered), "heads": heads}, 200 if succeeds else 400)
+
+    guids = [task["metadata"]["guid"] for task in answered + job.tasks]
+    assert len(guids) == len(set(guids)), "a step ran twice"
+    assert not model.branches
+    assert (job.status != "completed") == model.failed
+    assert undone == (succeeded[::-1] if model.failed else [])
+    if model.failed:
+        assert not undoable & {task["metadata"]["topic"] for task in job.tasks}
+    else:
+        assert set(job.state.tables) <= {"start", "seen"}
+
+
+def check(seed):
+    random = Random(seed)
+    shape = Shape(random)
+    compiled = load_flow(flow("generated", shape.graph()))
+    for _ in range(4):
+        play(shape, compiled, random)
+
+
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_a_checked_graph_ends_joins_once_a_round_and_undoes_what_succeeded(first):
+    for seed in range(first, first + 100):
+        try:
+            check(seed)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
