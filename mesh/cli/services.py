@@ -25,7 +25,7 @@ async def serving_all(
     loop, leaving = asyncio.get_running_loop(), asyncio.Event()
 
     async def hold(number: int, each: Workers | None, started: asyncio.Future[Service]) -> None:
-        own: dict[str, Any] = {"router": False} if number > 1 else {}
+        own: dict[str, Any] = {"router": False, "index": False} if number > 1 else {}
         if number > 1 and (name := options.get("worker_id")):
             suffix = f"-{number}"
             own["worker_id"] = name[: _MAX_WORKER_ID_CHARACTERS - len(suffix)] + suffix

@@ -39,6 +39,7 @@ def serve(
     drain_timeout: float = 30,
     worker_id: str | None = None,
     stop_on_permanent_rejection: bool = False,
+    index: bool = False,
     health: str | None = None,
     common: Common = COMMON,
 ) -> Outcome:
@@ -64,6 +65,8 @@ def serve(
         This process's name in `mesh status`.
     stop_on_permanent_rejection
         Drain and fail, instead of trying again, when the server refuses the worker.
+    index
+        Keep the search index current.
     health
         Answer /livez and /readyz on this PORT (of loopback) or HOST:PORT.
     """
@@ -82,7 +85,7 @@ def serve(
         raise Failure("with --no-router and no --workers there is nothing to serve", WRONG_CALL)
     address = None if health is None else probes.parse_address(health)
     loaded = None if flow is None else read_flow(flow)
-    return _Server(load_workers(workers), options).run(common, loaded, address)
+    return _Server(load_workers(workers), options | {"index": index}).run(common, loaded, address)
 
 
 def _weights(text: str) -> dict[str, float]:
