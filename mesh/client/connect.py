@@ -23,13 +23,15 @@ MAX_SHARDS = 256
 async def open_transport(url: str | None = None, **settings: Any) -> AsyncIterator[Transport]:
     chosen = Settings.of(url=url, **settings)
     async with AsyncExitStack() as stack:
+        folder = None
         if chosen.url is None:
             server = await stack.enter_async_context(local_server())
             chosen = Settings(url=server.url, token=server.token)
+            folder = server.folder
         connection = Connection(chosen)
         await connection.open()
         stack.push_async_callback(connection.close)
-        transport = JetStreamTransport(connection)
+        transport = JetStreamTransport(connection, folder)
         await transport.require_jetstream()
         yield transport
 

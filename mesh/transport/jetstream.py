@@ -7,6 +7,7 @@ import time
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -58,7 +59,9 @@ _SCAN_HEADERS = frozenset(
 
 
 class JetStreamTransport:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, folder: Path | None = None) -> None:
+        self.folder = folder
+        """Where the server keeps its data, if it is the local one."""
         self._connection = connection
         domain = connection.settings.domain
         self._api = f"$JS.{domain}.API" if domain else "$JS.API"

@@ -9,6 +9,7 @@ from datetime import date
 import pytest
 
 import mesh
+import mesh.testing
 from mesh.limits import MAX_ID_CHARACTERS, MAX_VALUE_BYTES
 from tests.server.support import echo, echo_flow
 from tests.support.flows import chain, flow, until, worker
@@ -155,3 +156,27 @@ async def test_ids_and_keys_may_be_any_text(app):
     for text in ("", "\ud800", "x" * (MAX_ID_CHARACTERS + 1)):
         with pytest.raises(mesh.InvalidData, match="job id"):
             await app.publish("run", {"key": 1}, id=text)
+
+
+TEXT = "{start.output.data.text}"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"type": "hook", "job": {"maps": {name: TEXT}}} for name in "ab"],
+        [
+            {"type": "hook"},
+            {"type": "await", "topic": "child", "input": {"maps": {"a": TEXT, "b": TEXT}}},
+        ],
+    ],
+    ids=["job data", "child"],
+)
+async def test_a_value_that_maps_make_too_large_fails_its_step(steps):
+    async with mesh.testing.connect("shop") as app:
+        await app.deploy(flow(app, chain("run", *steps), chain("child", {"type": "hook"})))
+        async with app.serve():
+            job = await app.publish("run", {"text": "x" * 33 * MIB})
+            with pytest.raises(mesh.JobFailed, match=r"422: .*64 MiB"):
+                await job.result()
+            assert (await job.state()).error.activity == "a1"

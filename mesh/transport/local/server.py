@@ -16,6 +16,7 @@ from mesh.transport.local.membership import Membership
 class LocalServer:
     url: str
     token: str = field(repr=False)
+    folder: Path | None = None
 
 
 @asynccontextmanager
@@ -34,7 +35,7 @@ async def local_server(directory: Path | None = None) -> AsyncIterator[LocalServ
     thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="mesh-local-server")
     try:
         settings = await loop.run_in_executor(thread, membership.join, binary)
-        yield LocalServer(f"nats://127.0.0.1:{settings.port}", settings.token)
+        yield LocalServer(f"nats://127.0.0.1:{settings.port}", settings.token, directory)
     finally:
         leaving = loop.run_in_executor(thread, membership.leave)
         thread.shutdown(wait=False)
