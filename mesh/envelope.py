@@ -26,6 +26,8 @@ class Metadata(_Wire):
     spn: str | None = Field(None, description="Span id, in hex.")
     await_: bool = Field(True, alias="await", description="If false, nobody waits for the result.")
     deadline: int | None = Field(None, description="When the attempt times out, in epoch ms.")
+    telemetry: dict[str, Any] | None = Field(None, description="Attributes for the attempt's span.")
+    links: list[str] | None = Field(None, description="For a join: its branches' traceparents.")
     span: str | None = Field(None, description="In a reply: the id of the attempt's span.")
     after: int | None = Field(
         None,

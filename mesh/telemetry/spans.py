@@ -14,7 +14,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mesh.flow.model import Graph
-from mesh.jsondata import Json, Object
+from mesh.jsondata import Object
 
 TraceHeaders = dict[str, str]
 
@@ -78,13 +78,6 @@ def _links(parents: list[TraceHeaders]) -> list[Link]:
     return [Link(trace.get_current_span(context_of(each)).get_span_context()) for each in parents]
 
 
-def _user_attributes(telemetry: Object) -> Object:
-    def flat(value: Json) -> Json:
-        return value if isinstance(value, str | int | float) else str(value)
-
-    return {name: flat(value) for name, value in telemetry.items() if value is not None}
-
-
 @contextmanager
 def attempt(metadata: Object, headers: TraceHeaders | None) -> Iterator[Span]:
     """The span of a handler's run. The handler's own spans nest inside it."""
@@ -96,7 +89,7 @@ def attempt(metadata: Object, headers: TraceHeaders | None) -> Iterator[Span]:
         metadata.get("try", 0),
     )
     attributes["messaging.message.id"] = metadata["guid"]
-    attributes |= _user_attributes(metadata.get("telemetry", {}))
+    attributes |= metadata.get("telemetry", {})
     with _tracer.start_as_current_span(
         f"process {topic}",
         context_of(headers),
@@ -142,7 +135,7 @@ def _name_of(graph: Graph, event: Object) -> str | None:
         return None
     is_whole = activity.each is not None and event["address"].count(",") == activity.place.depth + 1
     # A worker traces its own attempts. The router adds those that no worker finished or began.
-    traced = "span" in event or event["type"] == "cancelled"
+    traced = ("span" in event and "telemetry" not in event) or event["type"] == "cancelled"
     if activity.type == "worker" and traced and not is_whole:
         return None
     return f"{activity.type} {activity.id}"
@@ -154,7 +147,7 @@ def _past(
     attributes = _step_attributes(
         head["id"], event["activity"], event["address"], event.get("try", 0)
     )
-    attributes |= _user_attributes(event.get("telemetry", {}))
+    attributes |= event.get("telemetry", {})
     span = _tracer.start_span(
         name, parent, attributes=attributes, links=_links(links), start_time=began * 1_000_000
     )

@@ -1,7 +1,6 @@
 """Attempts: the tasks and child jobs of worker and await activities, and their retries."""
 
-from mesh.core.job.admission import admit
-from mesh.core.job.events import result_for
+from mesh.core.job.children import start_child
 from mesh.core.job.job import Job
 from mesh.core.job.rows import FINISHED, POISONED, UNDO_SUFFIX, Outcome, Step, failure, key_of
 from mesh.core.job.scope import (
@@ -15,14 +14,13 @@ from mesh.core.job.scope import (
     scope_of,
 )
 from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
+from mesh.core.job.tracing import span_details
 from mesh.core.keys import digest
 from mesh.core.state import State
 from mesh.core.turn import Effect
-from mesh.errors import InvalidData, UnknownTopic
 from mesh.flow.model import Activity, Flow, Retry
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
-from mesh.limits import MAX_CHILD_DEPTH
 
 _ATTEMPT_FIELDS = ("timer", "wakes", "child", "error")
 
@@ -46,6 +44,8 @@ def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None
             step["detached"] = True
     except ExpressionError as error:
         return failure(422, str(error))
+    if activity.type == "worker" and (details := span_details(job, step, activity, scope)):
+        step["traced"] = details
     return attempt(job, step)
 
 
@@ -60,7 +60,7 @@ def attempt(job: Job, step: Step) -> Outcome | None:
         step["guid"] = digest(gid, key)
     if job.activity(step).type == "await" and "undo" not in step:
         step["kind"] = "child"
-        if refusal := _start_child(job, step):
+        if refusal := start_child(job, step):
             return refusal
         fields["child"] = step["child"][0]
     else:
@@ -70,43 +70,6 @@ def attempt(job: Job, step: Step) -> Outcome | None:
     if "timeout_ms" in step:
         start_timer(job, step, job.turn.now + step["timeout_ms"])
     put_step(job, step)
-    return None
-
-
-def _start_child(job: Job, step: Step) -> Outcome | None:
-    head, turn = job.head, job.turn
-    awaited = not step.get("detached")
-    depth = head.get("depth", 0) + 1 if awaited else 0
-    if depth > MAX_CHILD_DEPTH:
-        return failure(422, f"awaited jobs nest deeper than {MAX_CHILD_DEPTH} levels")
-    parent = {
-        "guid": step["guid"],
-        "jid": head["id"],
-        "gid": head["gid"],
-        "aid": step["activity"],
-        "dad": step["address"],
-        "try": step["retries"],
-        "await": awaited,
-    }
-    try:
-        start = admit(
-            job.flow if awaited else turn.flow(turn.active_version),
-            step["topic"],
-            step["input"],
-            digest(head["gid"], key_of(step), step["retries"]),
-            turn.now,
-            parent=parent,
-            depth=depth,
-            config=head.get("config"),
-            trace=head.get("trace"),
-        )
-    except UnknownTopic as error:
-        return failure(500, str(error))
-    except InvalidData as error:
-        return failure(422, str(error))
-    step["child"] = [start["id"], start["life"]]
-    refused = result_for(parent, "error", 409, {"message": f"Duplicate job: {start['id']}"})
-    turn.effect("start", start=start, refused=refused)
     return None
 
 
@@ -177,6 +140,7 @@ def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | N
     if "trace" in head:
         parent = head["trace"]["traceparent"]
         metadata["trc"], metadata["spn"] = parent[3:35], parent[36:52]
+        metadata |= step.get("traced", {})
     envelope = {"type": "worker", "metadata": metadata, "data": step["input"]}
     if (policy := retry_policy(activity, step)) is not None:
         envelope["policies"] = {"retry": policy.policy}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from mesh.core.job.activities import interrupt
 from mesh.core.job.admission import is_expired
 from mesh.core.job.ending import unpark
+from mesh.core.job.events import answer_parent, result_for
 from mesh.core.job.job import Job
 from mesh.core.job.repair import go_on, misfit, next_generation
 from mesh.core.job.rewind import rewind
@@ -62,6 +63,21 @@ def _retry(job: Job, command: Message) -> None:
     go_on(job, version)
 
 
+def _adopt(job: Job, command: Message) -> None:
+    """The parent was retried, and waits for this job again."""
+    head = job.head
+    if "ending" in head:
+        head["adoption"] = command
+        return
+    head["parent"] = command["parent"]
+    head.pop("answered", None)
+    if head["status"] == "completed":
+        answer_parent(job, "success", 200, dict(job.state.rows("data")))
+    elif head["status"] in _STOPPED:
+        fits = misfit(job.state, job.flow, job.turn.flow(command["version"])) is None
+        _retry(job, {"version": command["version"] if fits else None})
+
+
 def _delete(job: Job, command: Message) -> None:
     if job.head["status"] in FINISHED:
         job.turn.retire(job.turn.now + _AT_ONCE)
@@ -78,6 +94,7 @@ COMMANDS: dict[str, tuple[Callable[[Job, Message], None], frozenset[str]]] = {
     "resume": (_resume, _OPEN),
     "configure": (_configure, _OPEN),
     "retry": (_retry, _STOPPED),
+    "adopt": (_adopt, _OPEN | FINISHED),
     "rewind": (rewind, _OPEN | FINISHED),
     "delete": (_delete, _OPEN | FINISHED),
 }
@@ -98,6 +115,8 @@ def _is_current(turn: Turn, command: Message) -> bool:
     expected = {"life": command.get("life", head["life"]), **command.get("expects", {})}
     if any(head.get(name, 0) != value for name, value in expected.items()):
         return False
+    if "parent_gid" in command and command["parent_gid"] != head["parent"]["gid"]:
+        return False
     if command["type"] == "retry" and command.get("version"):
         flows = turn.flow(head["version"]), turn.flow(command["version"])
         return misfit(turn.state, *flows) is None
@@ -106,7 +125,14 @@ def _is_current(turn: Turn, command: Message) -> bool:
 
 def obey(turn: Turn, command: Message) -> Job | None:
     head = turn.state.head
-    if not head or is_expired(head, turn.now) or objection(head, command["type"]):
+    is_gone = not head or is_expired(head, turn.now)
+    if command["type"] == "adopt" and (is_gone or head["life"] != command["life"]):
+        if command["id"] not in turn.state.rows("seen"):
+            turn.effect(
+                "send", message=result_for(command["parent"], "error", 404, {}) | {"gone": True}
+            )
+        return None
+    if is_gone or objection(head, command["type"]):
         return None
     if not _is_current(turn, command) or not turn.first_time(command["id"]):
         return None

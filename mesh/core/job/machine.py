@@ -65,6 +65,10 @@ def apply(turn: Turn, message: Message) -> None:
         turn.effect("dead", id=f"queue-{turn.carrier}", reason=reason, source="reply", data=reply)
     if job is not None and job.head["status"] not in FINISHED and turn.state.changed:
         drive(job)
+        if "adoption" in job.head and job.head["status"] in FINISHED:
+            job = Job(turn)
+            commands.obey_now(job, job.head.pop("adoption"))
+            drive(job)
 
 
 def drive(job: Job) -> None:

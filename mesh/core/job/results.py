@@ -1,12 +1,12 @@
 """What comes back to a job: replies, children's results, timers and signals."""
 
 from mesh.core.job import hooks
-from mesh.core.job.attempts import retry_later
+from mesh.core.job.attempts import attempt, next_attempt, retry_later
 from mesh.core.job.fanout import record_item
 from mesh.core.job.job import Job
 from mesh.core.job.redo import record_redo
 from mesh.core.job.rows import Outcome, Step, failure, key_of, outcome_of
-from mesh.core.job.steps import abandon_attempt, attempt_id, put_step
+from mesh.core.job.steps import abandon_attempt, attempt_id, put_step, stop_timer
 from mesh.core.job.transitions import settle
 from mesh.core.job.undo import push_undo, record_undo
 from mesh.core.turn import Message
@@ -26,6 +26,8 @@ def on_reply(job: Job, reply: Message) -> None:
         and step["retries"] == retries
     ):
         _on_late_reply(job, attempt_id(metadata["gid"], key, retries), outcome)
+    elif reply.get("gone"):
+        _start_anew(job, step)
     elif outcome.status != "pending":
         end_attempt(job, step, outcome)
     elif job.turn.first_time(reply["id"]):
@@ -33,6 +35,18 @@ def on_reply(job: Job, reply: Message) -> None:
             _settle_progress(job, step, outcome)
         else:
             job.note_outcome(step, outcome)
+
+
+def _start_anew(job: Job, step: Step) -> None:
+    """The child that the step wanted to adopt has expired or was deleted."""
+    earlier = job.state.get("children", key_of(step))
+    if earlier is not None and earlier["child"] == step["child"] and earlier.get("adopted"):
+        job.state.pop("children", key_of(step))
+        stop_timer(job, step)
+        again = next_attempt(step)
+        del again["began"]
+        if refused := attempt(job, again):
+            conclude(job, again, refused)
 
 
 def _settle_progress(job: Job, step: Step, outcome: Outcome) -> None:
@@ -46,6 +60,7 @@ def _on_late_reply(job: Job, identity: str, outcome: Outcome) -> None:
     if outcome.status != "pending" and (late := job.state.pop("late", identity)):
         job.note_outcome(late, outcome, late=True)
         if outcome.error is None:
+            job.state.pop("children", key_of(late))
             push_undo(job, late, outcome.data, late=late)
 
 
@@ -53,6 +68,7 @@ def end_attempt(job: Job, step: Step, outcome: Outcome) -> None:
     activity = job.activity(step)
     undo = None
     if outcome.error is None and "undo" not in step:
+        job.state.pop("children", key_of(step))
         if activity.undo is not None and "redo" not in step:
             undo = push_undo(job, step, outcome.data)
         schema = None if step.get("detached") else activity.output_schema
@@ -74,6 +90,8 @@ def conclude(job: Job, step: Step, outcome: Outcome, undo: str | None = None) ->
         job.ready.append({"resume": step["parent"]})
     else:
         cell = settle(job, step, outcome)
+        if job.verdict is None:
+            job.state.pop("children", key_of(step))
         if undo is not None and job.verdict is None:
             job.state.put("undos", undo, {**job.state.get("undos", undo), "cell": cell})
 

@@ -89,7 +89,7 @@ def snapshot_of(state: State, afresh: str | None) -> Object:
     tables: Tables = {name: dict(state.rows(name)) for name in (*_RESTORED, "undos", "replays")}
     for key, branch in tables["parked"].items():
         # A step that is run again on purpose must not look like a repeat to its handler.
-        dropped = ("guid", "children", "kept" if branch["activity"] == afresh else "")
+        dropped = ("guid", "kept" if branch["activity"] == afresh else "")
         tables["parked"][key] = {name: branch[name] for name in branch if name not in dropped}
     return {"tables": tables, "version": state.head["version"], "serial": state.head["serial"]}
 
@@ -111,6 +111,7 @@ def rewind(job: Job, command: Message) -> None:
             state.put(name, key, row)
     head["serial"] = max(head["serial"], snapshot["serial"])
     _reconcile_undos(job, snapshot["tables"]["undos"])
+    state.clear("children")
     state.clear("replays")
     for position, replay in enumerate(command["signals"]):
         state.put("replays", str(position), replay)

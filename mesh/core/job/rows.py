@@ -6,6 +6,7 @@ steps    a `Step` per open activity run  results  the results of its items so fa
 parked   branches that may not go on     undos    successes to undo, by position in a stack
 cells    outputs that a branch can see   late     abandoned attempts whose success needs undoing
 redos    undone steps, for a retry      replays  signals that a rewind has given back
+children awaited children that a retry would adopt    replays  signals that a rewind gives again
 """
 
 from typing import Literal, NamedTuple, TypedDict
@@ -45,6 +46,8 @@ class Step(TypedDict, total=False):
     child: list[str]
     """Its job id and life."""
     detached: bool
+    traced: Object
+    """What the worker adds to its span."""
     undo: int
     redo: int
     # Hooks

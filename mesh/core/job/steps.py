@@ -79,7 +79,8 @@ def _interrupt_child(job: Job, child_id: str, life: str) -> None:
     message = {
         "type": "interrupt",
         "to": job_key(child_id),
-        "id": f"{life}/parent",
+        "id": f"{job.head['gid']}/parent",
+        "parent_gid": job.head["gid"],
         "life": life,
         "reason": f"its parent, job {job.head['id']}, no longer waits for it",
         "undo": (job.verdict or {}).get("undo", True),

@@ -8,6 +8,7 @@ from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure
 from mesh.core.job.scope import StepScope, read, read_object, require_fit, require_limits
 from mesh.core.job.steps import close_step, put_step, restartable
+from mesh.core.job.tracing import span_details
 from mesh.flow.model import Activity, Transition
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
@@ -27,6 +28,8 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
         cell["topic"] = step["topic"]
     if "began" in step:
         cell["began"] = step["began"]
+    if outcome.span is not None:
+        cell["span"] = outcome.span
     scope = StepScope(job, activity, step["sees"], cell)
     if outcome.error is None:
         outcome = _run_maps(job, step, activity, outcome, scope)
@@ -113,12 +116,12 @@ def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: Ste
         outcome = outcome._replace(data={})
     if scope.own is not None and "hook" in scope.own and "mailboxes" in step:
         fields["payload"] = scope.own["hook"]
-    if activity.telemetry is not None:
-        try:
-            fields["telemetry"] = _evaluate(activity.telemetry, scope, True)
-        except ExpressionError as error:
-            # Watching a job must not change how it ends.
-            fields["telemetry"] = {"error": str(error)}
+    details = span_details(job, step, activity, scope)
+    if outcome.span is None:
+        fields |= details
+    elif details.get("telemetry", {}) != step.get("traced", {}).get("telemetry", {}):
+        # The worker's span could not have the attributes that read its reply.
+        fields["telemetry"] = details["telemetry"]
     job.note_outcome(step, outcome, **fields)
 
 

@@ -1,0 +1,90 @@
+"""JSON answers, and the status that each error gets."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import orjson
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from mesh import errors
+from mesh.index.errors import DatabaseUnavailable
+from mesh.jsondata import Json
+from mesh.transport.port import NoStream
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.InvalidOption: 400,
+    errors.FlowError: 400,
+    errors.UnknownApp: 404,
+    errors.UnknownJob: 404,
+    errors.UnknownTopic: 404,
+    errors.UnknownVersion: 404,
+    errors.DuplicateJob: 409,
+    errors.WrongState: 409,
+    errors.InvalidData: 422,
+    errors.JobFailed: 424,
+    errors.PermissionDenied: 502,
+    errors.NewerFormat: 502,
+    errors.ServerError: 503,
+    errors.Timeout: 503,
+    DatabaseUnavailable: 503,
+}
+
+
+@dataclass
+class ErrorDetail:
+    type: str
+    """The name of the mesh error, such as `UnknownJob`, or of the HTTP status."""
+    message: str
+
+
+@dataclass
+class ErrorAnswer:
+    error: ErrorDetail
+
+
+class Answer(Response):
+    """Written by orjson, which keeps 64-bit integers exact."""
+
+    media_type = "application/json"
+
+    def render(self, content: Json) -> bytes:
+        return orjson.dumps(content, option=orjson.OPT_UTC_Z)
+
+
+def refusal(status: int, message: str, type: str | None = None, **details: Json) -> Answer:
+    name = type or HTTPStatus(status).phrase.replace(" ", "")
+    text = message.encode(errors="replace").decode()
+    return Answer({"error": {"type": name, "message": text, **details}}, status)
+
+
+def invalid(problems: list[Json]) -> errors.InvalidOption:
+    """From what pydantic has found."""
+    place = ".".join(str(part)[:100] for part in problems[0]["loc"][:2] if part != "query")
+    is_unknown = problems[0]["type"] == "extra_forbidden"
+    return errors.InvalidOption(
+        f"there is no option {place!r}" if is_unknown else f"{place}: {problems[0]['msg']}"
+    )
+
+
+async def answer_error(request: Request, error: Exception) -> Answer:
+    if isinstance(error, HTTPException):
+        answer = refusal(error.status_code, error.detail)
+        answer.headers.update(error.headers or {})
+        return answer
+    if isinstance(error, RequestValidationError):
+        error = invalid(list(error.errors()))
+    if isinstance(error, NoStream):
+        await request.app.state.console.forget(request.path_params.get("app"))
+        error = errors.UnknownApp(str(error))
+    if not isinstance(error, errors.MeshError):
+        return refusal(500, "the console failed; its log has the cause")
+    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+    name = type(error).__name__
+    if isinstance(error, errors.DuplicateJob):
+        return refusal(status, str(error), name, id=error.job.id)
+    if isinstance(error, errors.JobFailed):
+        details = {"id": error.job_id, "status": error.status, "code": error.code}
+        return refusal(status, error.message, name, **details)
+    return refusal(status, str(error), name)

@@ -1,0 +1,130 @@
+"""Apps, their flows, their fleet and their dead letters."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from mesh.client.fleet import Status
+from mesh.console.answers import Answer
+from mesh.console.api.inputs import AnyText, Options, TheApp, TheConsole, text_of
+from mesh.console.flows import describe
+from mesh.core.job.view import moment
+from mesh.core.schedule import schedule_key
+from mesh.index.results import Overview
+from mesh.runtime.journals import read_head
+from mesh.runtime.retries import patiently
+
+router = APIRouter(prefix="/apps", tags=["Apps"])
+
+_MAX_LETTER_BYTES = 2000
+
+
+@dataclass
+class AppList:
+    apps: list[str]
+
+
+@dataclass
+class AppVersions:
+    name: str
+    active: str | None
+    versions: list[str]
+
+
+@dataclass
+class ScheduleState:
+    topic: str
+    cron: str
+    timezone: str
+    last: datetime | None
+    next: datetime | None
+    """None until a router has planned it."""
+
+
+@dataclass
+class Letter:
+    id: int
+    subject: str
+    reason: str
+    at: datetime
+    beginning: str
+    """Of its body. Empty if that is very large."""
+
+
+class Period(Options):
+    since: str = Field("1h", description="An instant, or a time ago.")
+    bucket: str = Field("1m", description="Whole minutes.")
+
+
+class LetterPage(Options):
+    after: int = 0
+    limit: int = Field(100, ge=1, le=100)
+
+
+@router.get("", response_model=AppList)
+async def list_apps(console: TheConsole) -> Answer:
+    return Answer(AppList(await console.names()))
+
+
+@router.get("/{app}", response_model=AppVersions)
+async def read_app(app: TheApp) -> Answer:
+    versions = await app.versions()
+    return Answer(AppVersions(app.name, app.backend.catalog.active_version, versions))
+
+
+@router.get("/{app}/flows/{version}")
+async def read_flow(app: TheApp, version: AnyText) -> Answer:
+    """A version's graphs and source files."""
+    return Answer(describe(await app.flow(text_of(version))))
+
+
+@router.get("/{app}/status", response_model=Status)
+async def read_status(app: TheApp) -> Answer:
+    """Routers, workers and queues."""
+    return Answer(await app.status())
+
+
+@router.get("/{app}/overview", response_model=Overview)
+async def read_overview(app: TheApp, period: Annotated[Period, Query()]) -> Answer:
+    """Jobs by status, flow and activity; and starts and ends over time."""
+    return Answer(await app.jobs.overview(period.since, period.bucket))
+
+
+@router.get("/{app}/schedules", response_model=list[ScheduleState])
+async def list_schedules(app: TheApp) -> Answer:
+    """Those of the active version."""
+    catalog, found = app.backend.catalog, []
+    await patiently("read the app", catalog.current)
+    for graph in (await app.flow()).graphs.values() if catalog.active_version else ():
+        if rule := graph.schedule:
+            read = partial(read_head, app.backend, schedule_key(graph.topic))
+            head = await patiently("read the schedule", read)
+            last, due = (moment(head[at]) if head.get(at) else None for at in ("last", "next"))
+            found.append(ScheduleState(graph.topic, rule.cron, rule.timezone, last, due))
+    return Answer(found)
+
+
+@router.get("/{app}/dead-letters", response_model=list[Letter])
+async def list_dead_letters(app: TheApp, page: Annotated[LetterPage, Query()]) -> Answer:
+    """Messages that could not be used, oldest first."""
+    letters = []
+    for each in await app.dead_letters.list(after=page.after, limit=page.limit):
+        beginning = each.body[:_MAX_LETTER_BYTES].decode(errors="replace")
+        letters.append(Letter(each.id, each.subject, each.reason, each.at, beginning))
+    return Answer(letters)
+
+
+@router.post("/{app}/dead-letters/{letter}/resend", status_code=204)
+async def resend_dead_letter(app: TheApp, letter: int) -> Response:
+    await app.dead_letters.resend(letter)
+    return Response(status_code=204)
+
+
+@router.delete("/{app}/dead-letters/{letter}", status_code=204)
+async def drop_dead_letter(app: TheApp, letter: int) -> Response:
+    await app.dead_letters.drop(letter)
+    return Response(status_code=204)

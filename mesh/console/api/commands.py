@@ -1,0 +1,86 @@
+"""Commands to one job. Each answers once a router has obeyed it, or it is stored for one."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from mesh.console.api.inputs import (
+    MAX_OPTIONS_BYTES,
+    Options,
+    TheJob,
+    body_of,
+    read_object,
+    read_options,
+)
+from mesh.flow.config import check_config
+
+router = APIRouter(prefix="/apps/{app}/jobs/{job}", tags=["Commands"])
+
+
+class Interrupt(Options):
+    code: int = 410
+    reason: str | None = None
+    throw: bool = Field(True, description="If false, the job ends without an error.")
+    descend: bool = Field(True, description="Interrupt awaited children too.")
+    undo: bool = Field(True, description="Undo the steps that have succeeded.")
+    expire: float | str | None = Field(None, description="How long the job is then kept.")
+
+
+class Retry(Options):
+    version: str | None = Field(None, description="A deployed version to move the job to.")
+
+
+class Rewind(Options):
+    to: str | int | None = Field(None, description="An activity or an event; else the start.")
+    signals: bool = Field(True, description="Deliver again the signals received since.")
+
+
+def _done() -> Response:
+    return Response(status_code=204)
+
+
+@router.post("/interrupt", status_code=204, openapi_extra=body_of(Interrupt))
+async def interrupt_job(request: Request, job: TheJob) -> Response:
+    await job.interrupt(**(await read_options(request, Interrupt)).model_dump())
+    return _done()
+
+
+@router.post("/pause", status_code=204)
+async def pause_job(job: TheJob) -> Response:
+    await job.pause()
+    return _done()
+
+
+@router.post("/resume", status_code=204)
+async def resume_job(job: TheJob) -> Response:
+    await job.resume()
+    return _done()
+
+
+@router.post("/retry", status_code=204, openapi_extra=body_of(Retry))
+async def retry_job(request: Request, job: TheJob) -> Response:
+    """Go on with a failed or interrupted job from where it stopped."""
+    await job.retry((await read_options(request, Retry)).version)
+    return _done()
+
+
+@router.post("/rewind", status_code=204, openapi_extra=body_of(Rewind))
+async def rewind_job(request: Request, job: TheJob) -> Response:
+    await job.rewind(**(await read_options(request, Rewind)).model_dump())
+    return _done()
+
+
+@router.post("/configure", status_code=204, openapi_extra=body_of())
+async def configure_job(request: Request, job: TheJob) -> Response:
+    """The body holds the settings to change."""
+    config = await read_object(request, MAX_OPTIONS_BYTES)
+    # Before its keys become keywords, among which `self` would be a TypeError.
+    check_config(config, at_start=False)
+    await job.configure(**config)
+    return _done()
+
+
+@router.delete("", status_code=204)
+async def delete_job(job: TheJob) -> Response:
+    """A running job is interrupted first."""
+    await job.delete()
+    return _done()

@@ -1,0 +1,187 @@
+"""Starting, awaiting, reading, searching and signalling jobs."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from mesh.client.app import App
+from mesh.client.history import HistoryEvent
+from mesh.client.job import Job
+from mesh.console.answers import Answer
+from mesh.console.api.inputs import (
+    Options,
+    TheApp,
+    TheConsole,
+    TheJob,
+    body_of,
+    read_object,
+    segment_of,
+    text_of,
+)
+from mesh.console.state import Console
+from mesh.core.job.view import JobState
+from mesh.errors import InvalidOption, Timeout
+from mesh.index.results import JobSummary
+from mesh.jsondata import Object, decode_object
+
+router = APIRouter(prefix="/apps/{app}", tags=["Jobs"])
+
+MAX_WAIT_SECONDS = 300
+
+
+@dataclass
+class Started:
+    id: str
+    url: str
+
+
+@dataclass
+class Pending(Started):
+    message: str
+    """What the job still waits for."""
+
+
+@dataclass
+class Completed(Started):
+    status: Literal["completed"]
+    data: Object
+
+
+@dataclass
+class Found:
+    jobs: list[JobSummary]
+    next: str | None
+    """The `after` of the following page."""
+    count: int | None
+
+
+@dataclass
+class History:
+    events: list[HistoryEvent]
+    next: int | None
+    """The `after` of the following page."""
+
+
+class Start(Options):
+    id: str | None = Field(None, description="Makes it safe to send the request again.")
+    timeout: float | None = Field(
+        None, ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the result."
+    )
+    config: str | None = Field(None, description="The job's settings, as a JSON object.")
+
+
+class Patience(Options):
+    timeout: float = Field(30, ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")
+
+
+class Search(Options):
+    status: str | None = None
+    flow: str | None = Field(None, description="The topic that the graph subscribes to.")
+    version: str | None = None
+    since: str | None = Field(None, description="An instant, or a time ago such as `2h`.")
+    until: str | None = None
+    activity: str | None = None
+    parent: str | None = None
+    id_prefix: str | None = None
+    attribute: list[str] = Field([], description="`name=value`.")
+    limit: int = Field(100, ge=1, le=1000)
+    after: str | None = None
+    count: bool = Field(False, description="Whether to count the matches on all pages.")
+
+
+class HistoryPage(Options):
+    after: int = Field(0, ge=0)
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class Signal(Options):
+    id: str | None = Field(None, description="A signal with the id of an earlier one is dropped.")
+    status: Literal["success", "pending", "error"] = "success"
+    code: int = 200
+
+
+def _url(app: App, job: Job) -> str:
+    return f"/api/apps/{app.name}/jobs/{segment_of(job.id)}"
+
+
+async def _result(console: Console, app: App, job: Job, timeout: float) -> Answer:
+    """A timeout is no error status: clients repeat a request after those, and would start twice."""
+    message = "the console is stopping"
+    async with console.until_stopped():
+        try:
+            return Answer(Completed(job.id, _url(app, job), "completed", await job.result(timeout)))
+        except Timeout as error:
+            message = str(error)
+    return Answer(Pending(job.id, _url(app, job), message), 202)
+
+
+_OUTCOMES: dict[int | str, Object] = {
+    200: {"model": Completed, "description": "The job has completed."},
+    202: {"model": Pending, "description": "The time ran out, and the job goes on."},
+}
+
+
+@router.post(
+    "/start/{topic}",
+    status_code=201,
+    response_model=Started,
+    responses=_OUTCOMES,
+    openapi_extra=body_of(),
+)
+async def start_job(
+    request: Request, console: TheConsole, app: TheApp, topic: str, start: Annotated[Start, Query()]
+) -> Answer:
+    """The body is the start data. 409 if the id is taken; with `timeout`, 424 if the job fails."""
+    config = None if start.config is None else decode_object(start.config.encode(), "config")
+    job = await app.publish(text_of(topic), await read_object(request), start.id, config)
+    if start.timeout is None:
+        return Answer(Started(job.id, _url(app, job)), 201)
+    return await _result(console, app, job, start.timeout)
+
+
+@router.post("/signal/{topic}", status_code=204, openapi_extra=body_of())
+async def send_signal(
+    request: Request, app: TheApp, topic: str, signal: Annotated[Signal, Query()]
+) -> Response:
+    """The body is the payload. It wakes the hooks that match it, now or when they come to wait."""
+    await app.signal(text_of(topic), await read_object(request), **signal.model_dump())
+    return Response(status_code=204)
+
+
+@router.get("/jobs", response_model=Found)
+async def search_jobs(app: TheApp, search: Annotated[Search, Query()]) -> Answer:
+    """Newest first."""
+    attributes = {}
+    for pair in search.attribute:
+        name, equals, attributes[name] = pair.partition("=")
+        if not equals:
+            raise InvalidOption(f"attribute takes the form name=value, not {pair[:100]!r}")
+    matches = app.jobs(attributes=attributes, **search.model_dump(exclude={"attribute", "count"}))
+    page = await matches
+    return Answer(Found(list(page), page.next, await matches.count() if search.count else None))
+
+
+@router.get("/jobs/{job}", response_model=JobState)
+async def read_job(job: TheJob) -> Answer:
+    return Answer(await job.state())
+
+
+@router.get("/jobs/{job}/result", responses=_OUTCOMES)
+async def await_result(
+    console: TheConsole, app: TheApp, job: TheJob, patience: Annotated[Patience, Query()]
+) -> Answer:
+    """424 if the job has failed or was interrupted."""
+    return await _result(console, app, job, patience.timeout)
+
+
+@router.get("/jobs/{job}/history", response_model=History)
+async def read_history(
+    console: TheConsole, app: TheApp, job: TheJob, page: Annotated[HistoryPage, Query()]
+) -> Answer:
+    """Oldest first. A page of large events is shorter than `limit`."""
+    async with console.traces.of(app.backend, job.id) as trace:
+        events = await trace.events(page.after, page.limit)
+        has_more = bool(events) and events[-1].number < trace.journal.state.head["events"]
+    return Answer(History(events, events[-1].number if has_more else None))

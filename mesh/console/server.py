@@ -1,0 +1,84 @@
+"""Serving the console within a running event loop."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+
+import uvicorn
+
+from mesh.console.settings import Settings
+from mesh.console.state import Console
+from mesh.console.web import build
+from mesh.errors import InvalidOption, MeshError
+from mesh.runtime.supervisor import Background
+from mesh.transport.port import Transport
+
+_MAX_HEAD_BYTES = 128 * 1024
+"""Room for the longest job id, percent-encoded."""
+_DRAIN_SECONDS = 5
+
+
+class CannotListen(MeshError):
+    """The address is taken, or is not this machine's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    url: str
+    link: str = field(repr=False)
+    """To show to the user. It holds the token only if the console made that up."""
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Signals belong to the command."""
+        return nullcontext()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InvalidOption(f"the port must be 0 to 65535, not {port}")
+    if not host:
+        raise InvalidOption("the host is empty; to listen on every interface, write 0.0.0.0")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise CannotListen(f"the console cannot listen on {host}:{port}: {cause}") from None
+
+
+@asynccontextmanager
+async def serving(
+    transport: Transport, listener: socket.socket, settings: Settings, only: str | None = None
+) -> AsyncIterator[Address]:
+    """Serve all apps on the connection, or `only` one, for as long as the context lasts."""
+    console, background = Console(transport, settings, only), Background()
+    config = uvicorn.Config(
+        build(console),
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    background.spawn(console.warm_up())
+    try:
+        yield Address(url, f"{url}/#token={settings.token}" if settings.is_token_random else url)
+    finally:
+        server.should_exit = True
+        console.stop_lasting_requests()
+        await background.cancel()
+        await running
+        await console.close()

@@ -1,0 +1,80 @@
+// Talking to the console's API, and keeping its token.
+
+const STORED = "mesh.token";
+const tabs = new BroadcastChannel(STORED);
+const TEXT_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+export const session = { onchange() {} };
+export const token = () => sessionStorage.getItem(STORED);
+
+export function setToken(value) {
+  if (value) sessionStorage.setItem(STORED, value);
+  else sessionStorage.removeItem(STORED);
+}
+
+// The token lives only as long as a tab does, so a new tab asks the open ones for it.
+tabs.onmessage = ({ data }) => {
+  if (data === null && token()) tabs.postMessage(token());
+  else if (data && !token()) {
+    setToken(data);
+    session.onchange();
+  }
+};
+export const askOtherTabs = () => tabs.postMessage(null);
+
+export class ApiError extends Error {
+  constructor(status, { type, message }) {
+    super(message);
+    Object.assign(this, { status, type });
+  }
+}
+
+/** Browsers resolve `.` and `..` in a path, even when they are percent-encoded. */
+export const segment = (text) => (/^\.\.?$/.test(text) ? `=${text}` : encodeURIComponent(text));
+export const jobPath = (app, id) => `apps/${segment(app)}/jobs/${segment(id)}`;
+
+export function queryText(query = {}) {
+  const pairs = Object.entries(query).flatMap(([name, values]) =>
+    [values].flat().flatMap((value) => (value == null || value === "" ? [] : [[name, value]])),
+  );
+  return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
+}
+
+/** A `body` that is text is sent as it was typed, so that no number is rounded. */
+async function send(method, path, { query, body, signal } = {}) {
+  let response;
+  const sent = token();
+  try {
+    response = await fetch(`api/${path}${queryText(query)}`, {
+      method,
+      signal,
+      headers: { Authorization: `Bearer ${sent}` },
+      body: typeof body === "object" ? JSON.stringify(body) : body,
+    });
+  } catch {
+    throw new ApiError(0, { type: "Unreachable", message: "The console does not answer." });
+  }
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => null);
+  const error = new ApiError(response.status, answer?.error ?? { message: response.statusText });
+  if (response.status === 401 && sent === token()) {
+    setToken(null);
+    session.onchange("The console refused that token.");
+  }
+  throw error;
+}
+
+/** Integers that a JavaScript number could not hold arrive as text. */
+export async function call(method, path, options) {
+  const text = await (await send(method, path, options)).text();
+  const exact = text.replace(TEXT_OR_NUMBER, (each) => (/^-?\d{16,}$/.test(each) ? `"${each}"` : each));
+  return text ? JSON.parse(exact) : null;
+}
+
+export async function download(name, path, query) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await (await send("GET", path, { query })).blob());
+  link.download = name;
+  link.click();
+  URL.revokeObjectURL(link.href);
+}

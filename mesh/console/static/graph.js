@@ -1,0 +1,131 @@
+// A graph of activities, laid out by dagre and drawn as SVG.
+
+import { h } from "./dom.js";
+import { visible } from "./format.js";
+import { Graph, layout } from "./vendor/dagre.esm.js";
+import { mark, toneOf } from "./widgets.js";
+
+const HEIGHT = 50;
+const MARGIN = 22;
+const SMALLEST_SCALE = 0.8;
+const laidOut = new WeakMap();
+const ruler = document.createElement("canvas").getContext("2d");
+
+function fitted(text, font, most) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  let shown = visible(text).slice(0, 60);
+  while (ruler.measureText(shown).width > most) shown = `${shown.slice(0, -2)}…`;
+  return { text: shown, width: ruler.measureText(shown).width };
+}
+
+function lay(graph) {
+  const drawing = new Graph({ multigraph: true });
+  drawing.setGraph({ rankdir: "LR", nodesep: 26, ranksep: 40, marginx: MARGIN, marginy: MARGIN });
+  // Numbers stand in for the ids, which may be words such as `constructor`.
+  const keys = new Map(graph.activities.map(({ id }, index) => [id, `n${index}`]));
+  for (const activity of graph.activities) {
+    const name = fitted(activity.title ?? activity.id, "600 13px", 170);
+    const detail = fitted(`${activity.each ? "each · " : ""}${activity.detail}`, "11.5px", 170);
+    const width = Math.max(name.width + 20, detail.width, 72) + 26;
+    drawing.setNode(keys.get(activity.id), { activity, name, detail, width, height: HEIGHT });
+  }
+  for (const { id, transitions, ancestor } of graph.activities) {
+    transitions.forEach(({ to, label }, index) => {
+      const { text, width } = fitted(label, "11px", 130);
+      const size = label ? { width, height: 16, labelpos: "c" } : {};
+      drawing.setEdge(keys.get(id), keys.get(to), { from: id, to, label, text, ...size }, `t${index}`);
+    });
+    if (ancestor) {
+      // Laid out forwards, so that a loop's way back does not reorder its activities.
+      const back = { from: id, to: ancestor, isBack: true, weight: 0 };
+      drawing.setEdge(keys.get(ancestor), keys.get(id), back, "back");
+    }
+  }
+  layout(drawing);
+  const edges = drawing.edges().map((each) => {
+    const [edge, left, right] = [drawing.edge(each), drawing.node(each.v), drawing.node(each.w)];
+    const between = edge.points.slice(1, -1);
+    if (edge.isBack) return { ...edge, path: wayBack(right, between.reverse(), left) };
+    const ends = [{ x: left.x + left.width / 2, y: left.y }, { x: right.x - right.width / 2, y: right.y }];
+    return { ...edge, path: curve([ends[0], ...(between.length > 1 || edge.label ? between : []), ends[1]]) };
+  });
+  const nodes = drawing.nodes().map((key) => drawing.node(key));
+  return { ...drawing.graph(), edges, nodes: nodes.sort((a, b) => a.x - b.x || a.y - b.y) };
+}
+
+function curve(points) {
+  return points.map(({ x, y }, index) => {
+    if (!index) return `M${x} ${y}`;
+    const before = points[index - 1];
+    const middle = (before.x + x) / 2;
+    return `C${middle} ${before.y} ${middle} ${y} ${x} ${y}`;
+  }).join("");
+}
+
+function wayBack(from, between, to) {
+  const [first, last] = [between[0], between.at(-1)];
+  const side = (node, point) => node.y + (point.y < node.y ? -HEIGHT : HEIGHT) / 2;
+  const start = `M${from.x} ${side(from, first)}Q${from.x} ${first.y} ${first.x} ${first.y}`;
+  return `${start}${curve(between).replace("M", "L")}Q${to.x} ${last.y} ${to.x} ${side(to, last)}`;
+}
+
+/** `about(id)` gives an activity's `state`, a `note` for its corner, and how much is `done`. */
+export function drawGraph(graph, { about, selected, onselect }) {
+  if (!laidOut.has(graph)) laidOut.set(graph, lay(graph));
+  const { width, height, edges, nodes } = laidOut.get(graph);
+  const isIdle = (id) => ["pending", "unreached", "skipped"].includes(about(id).state);
+  const style = { "max-width": `${width}px`, "min-width": `${width * SMALLEST_SCALE}px` };
+  const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7.5, refY: 4, markerWidth: 5.5, markerHeight: 5.5 };
+  return h("div.canvas", h("svg.graph", { viewBox: `0 0 ${width} ${height}`, style, role: "group", "aria-label": "Activities" },
+    h("marker", { ...arrow, orient: "auto" }, h("path", { d: "M0 0L8 4L0 8z" })),
+    edges.map((edge) => h("g.edge", { class: isIdle(edge.from) || isIdle(edge.to) ? "untaken" : null },
+      h("path", { d: edge.path, class: edge.isBack ? "back" : null, "marker-end": "url(#arrow)" }),
+      edge.label && h("text", { x: edge.x, y: edge.y + 4 }, h("title", visible(edge.label)), edge.text),
+    )),
+    nodes.map((node) => drawNode(node, about(node.activity.id), selected, onselect)),
+  ));
+}
+
+function drawNode({ activity, name, detail, x, y, width }, { state, note, done }, selected, onselect) {
+  const choose = () => onselect(activity.id);
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    choose();
+  };
+  const label = [activity.id, state ?? activity.type, note].filter(Boolean).join(", ");
+  const noteWidth = note ? fitted(note, "600 10.5px", 200).width + 14 : 0;
+  return h("g.node", {
+      key: activity.id,
+      class: `${state ? toneOf(state) : "plain"} ${state ?? ""}`,
+      transform: `translate(${x - width / 2} ${y - HEIGHT / 2})`,
+      role: "button",
+      tabindex: 0,
+      "aria-label": label,
+      "aria-pressed": String(selected === activity.id),
+      onclick: choose,
+      onkeydown,
+    },
+    h("title", `${label} (${visible(activity.detail)})`),
+    h("rect.ring", { x: -4, y: -4, width: width + 8, height: HEIGHT + 8, rx: 11 }),
+    h("rect.box", { width, height: HEIGHT, rx: 8 }),
+    state ? mark(state, { x: 10, y: 8.5 }) : h("path.kind", { d: KINDS[activity.type] }),
+    h("text.title", { x: 31, y: 21 }, name.text),
+    h("text.detail", { x: 13, y: 38 }, detail.text),
+    done != null && h("rect.done", { x: 13, y: 43, width: (width - 26) * done, height: 2.5, rx: 1 }),
+    note && h("g.note", { transform: `translate(${width - noteWidth + 6} -10)` },
+      h("rect", { width: noteWidth, height: 17, rx: 8.5 }),
+      h("text", { x: noteWidth / 2, y: 12 }, note)),
+  );
+}
+
+const KINDS = {
+  trigger: "M15 12v9l7.5-4.5z",
+  worker: "M14 12.5h8v8h-8z",
+  await: "M13.5 14.5h6.5v6.5h-6.5zM16 12h6.5v6.5",
+  hook: "M18 12a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9",
+  cycle: "M22.3 18a4.5 4.5 0 1 1-.8-4.3M22 11v3h-3",
+  signal: "M13.5 16.5h9M19 13l3.5 3.5L19 20",
+  interrupt: "M16 12.5v8M20 12.5v8",
+  fail: "M14.5 13l7 7M21.5 13l-7 7",
+};
