@@ -2,10 +2,14 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from mesh.core.record import Journal
 from mesh.core.turn import Message
 from mesh.runtime.carriers import Carrier
+
+if TYPE_CHECKING:
+    from mesh.runtime.ahead import Relay
 
 MAX_GROUP = 1000
 MAX_GROUP_BYTES = 4 * 1024 * 1024
@@ -24,6 +28,8 @@ class Input:
     answers: str | None = None
     """The local outbox entry that this answers, from memory."""
     weight: int = 0
+    follows: "Input | None" = None
+    """The answer from which its step ran ahead. It counts only if that one does."""
     misplaced: bool = False
     """Its entry turned out to be local no longer."""
 
@@ -48,6 +54,9 @@ class Actor:
     """Outbox entries that are on their way, or stored."""
     stored: dict[str, int] = field(default_factory=dict)
     """Outbox entries known to be stored, with their carriers' sequences."""
+
+    relay: "Relay | None" = None
+    """A handler that ran ahead, and whose task is not recorded yet."""
 
     def take_group(self) -> list[Input]:
         count = weight = 0

@@ -21,6 +21,7 @@ from mesh.core.upkeep import seal
 from mesh.errors import InvalidData, NewerFormat, UnknownVersion
 from mesh.jsondata import Object
 from mesh.runtime.actors import Actor, Actors, Input
+from mesh.runtime.ahead import may_run_ahead
 from mesh.runtime.backend import Backend, encode_message
 from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.dead import bury
@@ -95,6 +96,13 @@ class Committer:
                 actor.journal = await catch_up(self._backend, actor.key, actor.journal)
             turn = await self._take_turn(actor, group)
             actor.stale = True
+            if not confirmed and may_run_ahead(actor, turn, group):
+                try:
+                    await self._outbox.run_ahead(actor, turn, group)
+                except Exception:
+                    # Taking the turn again meets the same trouble, and knows what to do about it.
+                    turn.state.roll_back()
+                    continue
             if self._unproven(group):
                 # The process was frozen meanwhile, perhaps until the machine was purged.
                 turn.state.roll_back()
@@ -159,7 +167,7 @@ class Committer:
             if message is None or carrier.delivery is None or "abort" in message:
                 item.message = None
                 continue
-            if item.answers is None:
+            if item.answers is None and item.follows is None:
                 await reject(self._backend, carrier.delivery, cause)
             else:
                 identity = f"queue-{carrier.sequence}-{item.answers}"
@@ -173,7 +181,7 @@ class Committer:
     async def _append(self, actor: Actor, turn: Turn, group: list[Input]) -> None:
         journal, head = actor.journal, turn.state.head
         head["carrier"] = max(head.get("carrier", 0), *(item.carrier.sequence for item in group))
-        claims = self._outbox.choose_local(turn, group)
+        claims = self._outbox.choose_local(actor, turn, group)
         try:
             seal(turn, actor.stored, self._horizon.floor, self._horizon.sequence, journal)
             record = journal.draft(turn.events)

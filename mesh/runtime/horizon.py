@@ -13,6 +13,7 @@ from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.transport.port import Conflict
 
+UNOWNED = ("signal=", "resent=")
 QUIET_MS = 60_000
 LAG_MS = 5 * QUIET_MS // 2
 """How long after an event the horizon passes it, at the soonest."""
@@ -28,7 +29,7 @@ class Horizon:
         """Take the next stage if it is due. The stages are stored, so any router can go on."""
         transport, layout = self._backend.transport, self._backend.layout
         stored = await transport.last(layout.meta, layout.horizon)
-        progress = orjson.loads(stored.data) if stored else {"horizon": 0, "stage": 0}
+        progress: Object = orjson.loads(stored.data) if stored else {"horizon": 0, "stage": 0}
         now = transport.now_ms()
         last = (await transport.stream_info(layout.queue)).last_sequence
         oldest = await transport.first(layout.queue, layout.router.subject)
@@ -39,10 +40,24 @@ class Horizon:
             advanced = following
         self.sequence = progress["horizon"]
         if advanced is not progress:
+            if advanced["horizon"] > progress["horizon"]:
+                await self._sweep_parts(progress.get("parts", {}))
+            if advanced.get("goal") not in (None, progress.get("goal")):
+                advanced["parts"] = await self._mark_parts()
             with suppress(Conflict):
                 expect = stored.sequence if stored else 0
                 await transport.append(layout.horizon, orjson.dumps(advanced), expect=expect)
                 self.sequence = advanced["horizon"]
+
+    async def _mark_parts(self) -> Object:
+        transport, layout = self._backend.transport, self._backend.layout
+        streams = {key: layout.values(key)[0] for key in UNOWNED}
+        return {key: (await transport.stream_info(streams[key])).last_sequence for key in UNOWNED}
+
+    async def _sweep_parts(self, marks: Object) -> None:
+        """Large signals belong to no job. A crash may leave their parts after their message."""
+        for key, last in marks.items():
+            await self._backend.transport.purge(*self._backend.layout.values(key), last + 1)
 
     def _next(self, progress: Object, last: int, now: int) -> Object | None:
         stage = progress["stage"]

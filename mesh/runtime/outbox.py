@@ -15,6 +15,7 @@ from mesh.core.state import State
 from mesh.core.turn import Effect, Message, Turn
 from mesh.errors import ServerError
 from mesh.runtime.actors import Actor, Input
+from mesh.runtime.ahead import run_ahead
 from mesh.runtime.backend import Backend
 from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.effects import Effects, Write
@@ -30,7 +31,7 @@ CHAIN_SECONDS = 0.5
 def accept(state: State, item: Input) -> bool:
     """An answer from memory counts only while its entry is local; else its carrier may be gone."""
     if item.answers is None:
-        return not item.carrier.abandoned
+        return not item.carrier.abandoned and not (item.follows and item.follows.misplaced)
     entry = state.get("outbox", item.answers)
     is_local = (
         entry is not None and entry.get("local") and entry["carrier"] == item.carrier.sequence
@@ -81,12 +82,15 @@ class Outbox:
         self._loop = asyncio.get_running_loop()
         self.open = True
 
-    def choose_local(self, turn: Turn, group: list[Input]) -> list[str]:
+    def choose_local(self, actor: Actor, turn: Turn, group: list[Input]) -> list[str]:
         """Mark the new effects that take the shortcut. Gives the topics of the slots claimed."""
         claims: list[str] = []
         carriers, recent = _owned(group), self._loop.time() - CHAIN_SECONDS
         for effect in turn.effects if self.open else ():
             carrier = carriers.get(effect["carrier"])
+            if carrier is not None and actor.relay is not None and actor.relay.is_for(effect):
+                effect["local"] = True
+                continue
             # What may have killed a process before must answer for itself, as a queued task.
             if carrier is None or carrier.received < recent or carrier.is_redelivered:
                 continue
@@ -98,6 +102,10 @@ class Outbox:
                     effect["local"] = True
                     claims.append(step["topic"])
         return claims
+
+    async def run_ahead(self, actor: Actor, turn: Turn, group: list[Input]) -> None:
+        if self._pool is not None and self.open:
+            await run_ahead(actor, turn, group, self._pool, self._backend.transport.now_ms)
 
     def unclaim(self, claims: list[str]) -> None:
         if self._pool is not None:
@@ -127,6 +135,7 @@ class Outbox:
                 writes.append((number, carrier, write))
             elif number:
                 actor.stored[number] = carrier.sequence
+        actor.relay = None
         if writes:
             begun: list[asyncio.Future[object]] = [
                 asyncio.ensure_future(
@@ -178,6 +187,8 @@ class Outbox:
         state = actor.journal.state
         if effect["kind"] == "timer":
             self._background.spawn(self._wait(effect, answer))
+        elif actor.relay is not None and actor.relay.is_for(effect):
+            actor.relay.attach(answer)
         elif task := task_for(state, self._backend.catalog.flows[state.head["version"]], effect):
             assert self._pool is not None
             self._pool.submit_local(*task, state.head.get("trace"), answer)

@@ -47,15 +47,19 @@ async def forget_objects(backend: Backend, key: str, below: int) -> None:
 async def _offload(backend: Backend, key: str, start: int, end: int) -> None:
     if await backend.transport.get(record_subject(backend, key)[0], start) is None:
         return
-    entries = [entry async for entry in records(backend, key, start, end)]
-    # If it is incomplete, another router has just moved it.
-    if _is_complete(entries, start) and entries[-1][1] == end:
-        await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries[:-1]), 1))
+    if entries := await _from_journal(backend, key, start, end):
+        await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries), 1))
 
 
-def _is_complete(entries: list[Entry], start: int) -> bool:
+async def _from_journal(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
+    """A whole segment; nothing if a router has moved it, or is moving it just now."""
+    try:
+        entries = [entry async for entry in records(backend, key, start, end)]
+    except parts.PartsMissing:
+        return []
     linked = all(later[0]["previous"] == earlier[1] for earlier, later in pairwise(entries))
-    return bool(entries) and entries[0][1] == start and linked
+    is_whole = linked and entries and (entries[0][1], entries[-1][1]) == (start, end)
+    return entries[:-1] if is_whole else []
 
 
 async def _purge_records(backend: Backend, key: str, below: int) -> None:
@@ -86,9 +90,8 @@ async def history_records(
 
 async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
     # The journal first: a segment leaves it only once its object is stored.
-    entries = [entry async for entry in records(backend, key, start, end)]
-    if _is_complete(entries, start) and entries[-1][1] == end:
-        return entries[:-1]
+    if entries := await _from_journal(backend, key, start, end):
+        return entries
     for store in stores(backend):
         if (packed := await store.get(key, start)) is not None:
             unpacked: list[Entry] = orjson.loads(zlib.decompress(packed))
