@@ -33,7 +33,7 @@ def index_location(backend: Backend) -> Location:
         return Location("the search index")
     if url := os.environ.get(INDEX_URL):
         return Location(f"the search index ({INDEX_URL})", url)
-    folder = getattr(transport, "folder", None) or user_cache_path("mesh")
+    folder = transport.folder or user_cache_path("mesh")
     file = folder / "index" / f"{backend.layout.app}.sqlite"
     return Location(f"the search index ({file})", file=file)
 

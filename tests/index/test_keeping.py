@@ -166,3 +166,9 @@ async def main():
 asyncio.run(main())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+async def test_the_local_server_keeps_the_index_in_its_folder(tmp_path, index_folder):
+    async with mesh.connect("shop") as app:
+        assert await ids(app) == set()
+    assert (tmp_path / ".mesh/index/shop.sqlite").exists() and not index_folder.exists()

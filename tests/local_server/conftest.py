@@ -29,6 +29,7 @@ class Member:
     """Another process, with a process group of its own, that joins and leaves when told."""
 
     def __init__(self, directory):
+        self.directory = directory
         self.process = subprocess.Popen(
             [sys.executable, "-c", MEMBER],
             env={**os.environ, "MESH_DIR": str(directory)},
@@ -47,7 +48,7 @@ class Member:
         print(file=self.process.stdin, flush=True)
 
     def server(self):
-        return LocalServer(*self.process.stdout.readline().split())
+        return LocalServer(*self.process.stdout.readline().split(), self.directory)
 
     def join(self):
         self.wait_until_loaded()
