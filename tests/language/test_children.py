@@ -1,6 +1,6 @@
 import pytest
 
-from mesh.core.job import attempts
+from mesh.core.job import children
 from tests.language.stage import failure_of, graph, virtually
 from tests.support.flows import until_waiting
 
@@ -34,7 +34,7 @@ async def test_a_graph_may_await_itself(live):
 
 @virtually
 async def test_endless_recursion_fails_by_name(stage, monkeypatch):
-    monkeypatch.setattr(attempts, "MAX_CHILD_DEPTH", 30)
+    monkeypatch.setattr(children, "MAX_CHILD_DEPTH", 30)
     await stage.deploy(countdown())
     error = await failure_of(await stage.start({"n": -1}))
     assert (error.code, error.message) == (422, "awaited jobs nest deeper than 30 levels")
