@@ -5,6 +5,7 @@ second ends the process at once.
 """
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -25,9 +26,13 @@ before_abort: list[Callable[[], object]] = []
 """What must be done even when the process is ended at once."""
 
 _CLOSE_SECONDS = 0.5
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
+    # Jobs make many short-lived objects and few cycles. Python's default costs a router a fifth.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     loop = new_event_loop()
     task = loop.create_task(coroutine)
     received: list[int] = []

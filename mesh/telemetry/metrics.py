@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 
 from opentelemetry import metrics
-from opentelemetry.metrics import CallbackOptions, Observation
+from opentelemetry.metrics import CallbackOptions, Observation, _internal
 
 from mesh.jsondata import Object
 
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600, 3600, 86_400]
 _meter = metrics.get_meter("mesh")
-_unset = metrics.get_meter_provider() if "Proxy" in repr(metrics.get_meter_provider()) else None
 
 queue_depths: dict[tuple[str, str], int] = {}
 """(app, queue) -> messages waiting, as a router last saw them."""
@@ -39,7 +38,8 @@ _meter.create_observable_gauge("mesh.queue.depth", [_observe_depths], "{message}
 
 
 def is_measuring() -> bool:
-    return metrics.get_meter_provider() is not _unset
+    # The public call reads the environment each time, which is slow on a path this hot.
+    return _internal._METER_PROVIDER is not None
 
 
 def dead_letter(app: str) -> None:

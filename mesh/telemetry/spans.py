@@ -24,7 +24,8 @@ _RESULTS = frozenset({"succeeded", "failed", "cancelled"})
 
 
 def is_tracing() -> bool:
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    # The public call reads the environment each time, which is slow on a path this hot.
+    return trace._TRACER_PROVIDER is not None
 
 
 def headers_of(context: Context | None = None) -> TraceHeaders:

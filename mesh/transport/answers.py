@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any
 
 import orjson
-from nats.aio.msg import Msg
 
 from mesh.errors import ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.transport.connection import NoService
 from mesh.transport.port import Conflict, NoStream
+from mesh.transport.wire import Packet
 
 SECOND = 1_000_000_000
 NO_CONSUMER = (10014,)
@@ -40,19 +40,19 @@ class NoJetStream(NoService):
     """Nothing listens. That passes if a server is starting or stopping, or during an election."""
 
 
-def status_of(message: Msg) -> str | None:
+def status_of(message: Packet) -> str | None:
     return message.headers.get("Status") if message.headers and not message.data else None
 
 
-def read_json(future: asyncio.Future[Any], message: Msg) -> None:
+def read_json(future: asyncio.Future[Any], message: Packet) -> None:
     future.set_result(_parse(message))
 
 
-def read_sequence(future: asyncio.Future[Any], message: Msg) -> None:
+def read_sequence(future: asyncio.Future[Any], message: Packet) -> None:
     future.set_result(_parse(message)["seq"])
 
 
-def _parse(message: Msg) -> Object:
+def _parse(message: Packet) -> Object:
     if status_of(message):
         raise NoJetStream(
             "JetStream did not answer: it is off, electing a leader, or lacks the app"

@@ -1,4 +1,7 @@
-"""One attempt to reach one server. All that leans on nats-py's private parts is here."""
+"""One attempt to reach one server: nats-py connects and logs in, then a `Wire` takes the socket.
+
+All that leans on nats-py's private parts is here.
+"""
 
 import asyncio
 import ssl
@@ -6,11 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import orjson
 from nats.aio.client import Client
 from nats.errors import SecureConnWantedError
 
 from mesh.errors import PermissionDenied, ServerError, Unavailable
 from mesh.transport.local.version import require_version
+from mesh.transport.wire import Wire
 
 MINIMUM_PAYLOAD_BYTES = 512 * 1024
 _REFUSALS = ("authorization violation", "authentication expired", "authentication revoked")
@@ -31,29 +36,21 @@ class ServerClient(Client):
     async def open(
         self,
         options: dict[str, Any],
-        on_error: Callable[[Exception], None],
-        on_closed: Callable[[], None],
-    ) -> None:
+        on_denied: Callable[[str], None],
+        on_lost: Callable[[], None],
+    ) -> Wire:
         errors: list[Exception] = []
 
         async def error_callback(error: Exception) -> None:
             errors[:] = [error]
-            on_error(error)
-
-        async def closed_callback() -> None:
-            on_closed()
 
         try:
             await self.connect(
                 self.url,
                 error_cb=error_callback,
-                closed_cb=closed_callback,
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
-                ping_interval=2,
-                max_outstanding_pings=2,
-                skip_subject_validation=True,
                 name="mesh",
                 **options,
             )
@@ -62,6 +59,27 @@ class ServerClient(Client):
             if isinstance(error, ServerError) or not isinstance(error, Exception):
                 raise
             raise self._explain(errors[-1] if errors else error) from None
+        return self._hand_over(on_denied, on_lost)
+
+    def _hand_over(self, on_denied: Callable[[str], None], on_lost: Callable[[], None]) -> Wire:
+        def on_line(line: bytes) -> None:
+            if line.startswith(b"INFO"):
+                self._informed = asyncio.create_task(self._process_info(orjson.loads(line[4:])))
+            elif b"Permissions Violation" in line:
+                on_denied(line.decode(errors="replace"))
+            elif line.startswith(b"-ERR"):
+                on_lost()
+
+        # These have not begun to run, so whatever followed the login is still in the reader.
+        for task in (self._reading_task, self._ping_interval_task, self._flusher_task):
+            assert task is not None
+            task.cancel()
+        streams: Any = self._transport
+        wire = Wire(streams._io_writer.transport, on_line, on_lost)
+        wire.data_received(bytes(streams._io_reader._buffer))
+        if streams._io_writer.transport.is_closing():
+            on_lost()
+        return wire
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
         # The greeting comes before the login, so a server that will not do never sees a secret.

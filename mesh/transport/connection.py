@@ -9,22 +9,17 @@ import logging
 import math
 import re
 import secrets
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from typing import Any
-
-from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 
 from mesh.errors import InvalidOption, PermissionDenied, ServerError, Unavailable
 from mesh.transport.client import HungUp, ServerClient
 from mesh.transport.port import Headers
 from mesh.transport.settings import Settings
+from mesh.transport.wire import Packet, Wire
 
 logger = logging.getLogger("mesh")
 
@@ -32,7 +27,8 @@ REQUEST_SECONDS = 5.0
 _MOVE_ON_SECONDS = 4.0
 _WARN_EVERY_SECONDS = 10.0
 _TICK_SECONDS = 0.25
-_DENIED = re.compile(r'permissions violation for (publish|subscription) to "([^"]+)"')
+_PING_SECONDS = 2.0
+_DENIED = re.compile(r'Permissions Violation for (Publish|Subscription) to "([^"]+)"')
 
 
 class NoService(Unavailable):
@@ -47,8 +43,8 @@ class Unanswered(NoService):
 class Listener:
     pattern: str
     group: str
-    receive: Callable[[Msg], None]
-    subscription: Subscription | None = None
+    receive: Callable[[Packet], None]
+    number: bytes
 
 
 @dataclass(slots=True)
@@ -56,10 +52,11 @@ class Request:
     subject: str
     seconds: float
     future: asyncio.Future[Any]
-    read: Callable[[asyncio.Future[Any], Msg], None]
+    read: Callable[[asyncio.Future[Any], Packet], None]
     """Resolves the future from an answer, or leaves it open for more."""
-    sent: float = math.inf
-    """Its time runs from here, so that a long queue of writes does not time itself out."""
+    sent: float
+    end: int
+    """Its place on the wire. Its time runs once that has left, however long the queue of writes."""
 
 
 class Connection:
@@ -73,16 +70,15 @@ class Connection:
         self._inbox = f"{self.settings.inbox_prefix or '_INBOX'}.{secrets.token_hex(8)}"
         self._numbers = count()
         self._requests: dict[str, Request] = {}
-        self._listeners = {Listener(f"{self._inbox}.*", "", self.on_answer)}
-        self._outgoing: deque[Callable[[Client], Awaitable[object]]] = deque()
-        self._has_outgoing = asyncio.Event()
+        self._listeners: set[Listener] = set()
+        self._wire: Wire | None = None
         self._watcher: asyncio.Task[None] | None = None
-        self._writer: asyncio.Task[None] | None = None
         self._closed = False
         self._trouble: ServerError | None = None
         self._unserved_since = math.inf
         self._warned = -math.inf
         self.max_payload = 0
+        self.listen(f"{self._inbox}.*", self.on_answer)
 
     async def open(self) -> None:
         try:
@@ -119,49 +115,51 @@ class Connection:
 
     async def _connect_to(self, url: str) -> None:
         try:
-            client = await self._log_in(url)
+            await self._log_in(url)
         except HungUp:
-            client = await self._log_in(url)
-        self._client, self._trouble, self._unserved_since = client, None, math.inf
-        self.max_payload = client.max_payload
-        self._lost.clear()
+            await self._log_in(url)
         for listener in self._listeners:
-            self._enqueue(partial(self._subscribe, listener))
-        self._writer = asyncio.create_task(self._write(client))
+            self._subscribe(listener)
         await self.flush()
         if self._trouble is not None:
             raise self._trouble
 
-    async def _log_in(self, url: str) -> ServerClient:
+    async def _log_in(self, url: str) -> None:
         # Files are read each time, so renewed credentials and certificates need no restart.
         options = self.settings.client_options() | {"tls_hostname": self._peers.get(url)}
         client = ServerClient(url)
-        await client.open(options, self._on_error, partial(self._on_closed, client))
-        return client
-
-    def _on_closed(self, client: ServerClient) -> None:
-        if client is self._client:
-            self._lost.set()
+        self._lost = lost = asyncio.Event()
+        self._wire = await client.open(options, self._on_denied, lost.set)
+        self._client, self._trouble, self._unserved_since = client, None, math.inf
+        self.max_payload = client.max_payload
 
     async def _drop(self, why: str) -> None:
-        client, self._client = self._client, None
-        self._outgoing.clear()
+        client, self._client, self._wire = self._client, None, None
         self._fail(lambda request: True, lambda request: Unavailable(why))
-        if client is not None and self._writer is not None:
+        if client is not None:
             self._peers |= client.peers()
             self._urls += [peer for peer in self._peers if peer not in self._urls]
-            self._writer.cancel()
             await client.abort()
 
     async def _watch(self) -> None:
         """Time requests out, and reconnect."""
+        pinged = self._loop.time()
         while not self._closed:
             before = self._loop.time()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     await self._lost.wait()
-            if self._lost.is_set() or (self._client is not None and self._client.is_closed):
+            if self._wire is not None and before > pinged + _PING_SECONDS:
+                pinged = before
+                if self._wire.is_silent():
+                    self._lost.set()
+            if self._lost.is_set():
                 await self._reconnect()
+            elif self._wire is not None:
+                sent = self._wire.sent
+                for request in self._requests.values():
+                    if request.end > sent:
+                        request.sent = before
             # Judged by the tick's start: after a stall of this process, answers wait to be read.
             self._fail(
                 lambda request: request.sent + request.seconds < before,  # noqa: B023
@@ -185,34 +183,15 @@ class Connection:
                 logger.warning("connected to %s again", self._urls[0])
                 return
 
-    async def _write(self, client: ServerClient) -> None:
-        """nats-py writes only from coroutines. One writer keeps the order and spares the tasks."""
-        outgoing = self._outgoing
-        # nats-py may swallow a cancellation, so the loop looks for itself whether it is wanted.
-        while client is self._client:
-            if not outgoing:
-                self._has_outgoing.clear()
-                await self._has_outgoing.wait()
-                continue
-            try:
-                await outgoing.popleft()(client)
-            except Exception:
-                self._on_closed(client)
-                return
-
-    def _enqueue(self, write: Callable[[Client], Awaitable[object]]) -> None:
-        if self._client is not None:
-            self._outgoing.append(write)
-            self._has_outgoing.set()
-
     def publish(self, subject: str, data: bytes) -> None:
-        self._enqueue(lambda client: client.publish(subject, data))
+        if self._wire is not None:
+            self._wire.publish(subject, "", data, None)
 
     def request(
         self,
         subject: str,
         data: bytes,
-        read: Callable[[asyncio.Future[Any], Msg], None],
+        read: Callable[[asyncio.Future[Any], Packet], None],
         headers: Headers | None = None,
         seconds: float = REQUEST_SECONDS,
         inbox: str | None = None,
@@ -222,7 +201,7 @@ class Connection:
             future.set_exception(
                 ServerError("the connection is closed: its `async with` has ended")
             )
-        elif self._client is None:
+        elif (wire := self._wire) is None:
             trouble = self._trouble or Unavailable(f"not connected to {self.where}")
             kind = PermissionDenied if isinstance(trouble, PermissionDenied) else Unavailable
             future.set_exception(kind(str(trouble)))
@@ -230,16 +209,13 @@ class Connection:
             future.set_exception(ServerError(f"a message on {subject} is over max_payload"))
         else:
             reply = f"{inbox or self._inbox}.{next(self._numbers)}"
-            request = self._requests[reply] = Request(subject, seconds, future, read)
-
-            def write(client: Client) -> Awaitable[None]:
-                request.sent = self._loop.time()
-                return client.publish(subject, data, reply, headers)
-
-            self._enqueue(write)
+            wire.publish(subject, reply, data, headers)
+            self._requests[reply] = Request(
+                subject, seconds, future, read, self._loop.time(), wire.written
+            )
         return future
 
-    def on_answer(self, message: Msg) -> None:
+    def on_answer(self, message: Packet) -> None:
         request = self._requests.get(message.subject)
         if request is None:
             return
@@ -276,25 +252,13 @@ class Connection:
                 if not request.future.done():
                     self._reject(request, error(request))
 
-    def _on_error(self, error: Exception) -> None:
-        denied = _DENIED.search(str(error))
+    def _on_denied(self, line: str) -> None:
+        denied = _DENIED.search(line)
         if denied is None:
             return
-        action, lowered = denied.groups()
-        known = {each.pattern for each in self._listeners}
-        known |= {each.subject for each in self._requests.values()}
+        action, subject = denied[1].lower(), denied[2]
         # A domain's own server checks the API's subjects without the domain.
-        checked = {
-            each: each.replace(f"$JS.{self.settings.domain}.API", "$JS.API") for each in known
-        }
-        # nats-py gives the subject in lower case.
-        meant = {
-            each: form
-            for each in known
-            for form in (each, checked[each])
-            if form.lower() == lowered
-        }
-        subject = min(meant.values(), default=lowered)
+        meant = {subject, subject.replace("$JS.API", f"$JS.{self.settings.domain}.API")}
         act = "publishing" if action == "publish" else "a subscription"
         message = f"the server denies {act} to {subject}"
         if subject.startswith(self._inbox):
@@ -306,54 +270,45 @@ class Connection:
             self._warned = self._loop.time()
             logger.warning("%s", message)
 
-    def listen(self, pattern: str, receive: Callable[[Msg], None], group: str = "") -> Listener:
-        listener = Listener(pattern, group, receive)
+    def listen(self, pattern: str, receive: Callable[[Packet], None], group: str = "") -> Listener:
+        def guarded(packet: Packet) -> None:
+            try:
+                receive(packet)
+            except Exception:
+                logger.exception("a message on %s could not be handled", packet.subject)
+
+        listener = Listener(pattern, group, guarded, b"%d" % next(self._numbers))
         self._listeners.add(listener)
-        self._enqueue(partial(self._subscribe, listener))
+        self._subscribe(listener)
         return listener
 
-    async def _subscribe(self, listener: Listener, client: Client) -> None:
-        async def receive(message: Msg) -> None:
-            try:
-                listener.receive(message)
-            except Exception:
-                logger.exception("a message on %s could not be handled", message.subject)
-
-        listener.subscription = await client.subscribe(
-            listener.pattern, listener.group, receive, pending_bytes_limit=0
-        )
+    def _subscribe(self, listener: Listener) -> None:
+        if self._wire is not None:
+            self._wire.receivers[listener.number] = listener.receive
+            line = f"SUB {listener.pattern} {listener.group} ".encode()
+            self._wire.write(b"%b%b\r\n" % (line, listener.number))
 
     def stop_listening(self, listener: Listener) -> None:
-        async def unsubscribe(client: Client) -> None:
-            if listener.subscription is not None:
-                await listener.subscription.unsubscribe()
+        self._unsubscribe(listener)
+        if self._wire is not None:
+            self._wire.receivers.pop(listener.number, None)
 
+    def _unsubscribe(self, listener: Listener) -> None:
         if listener in self._listeners:
             self._listeners.remove(listener)
-            self._enqueue(unsubscribe)
+            if self._wire is not None:
+                self._wire.write(b"UNSUB %b\r\n" % listener.number)
 
     async def drain(self, listener: Listener) -> None:
         """Stop listening, but receive what the server has already sent."""
+        self._unsubscribe(listener)
         await self.flush()
-        self._listeners.discard(listener)
-        if listener.subscription is not None:
-            with suppress(Exception):
-                async with asyncio.timeout(2):
-                    await asyncio.gather(listener.subscription.drain())  # type: ignore[no-untyped-call]
 
     async def flush(self) -> None:
-        done: asyncio.Future[Client] = self._loop.create_future()
-
-        async def mark(client: Client) -> None:
-            if not done.done():
-                done.set_result(client)
-
-        if self._client is None:
+        if self._wire is None:
             raise Unavailable(f"not connected to {self.where}")
-        self._enqueue(mark)
         try:
             async with asyncio.timeout(REQUEST_SECONDS / 2):
-                # nats-py may swallow a cancellation; gather raises it all the same.
-                await asyncio.gather((await done).flush())
-        except Exception:
+                await self._wire.ping()
+        except TimeoutError:
             raise Unavailable(f"the server at {self.where} did not answer in time") from None

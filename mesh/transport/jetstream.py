@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from nats.aio.msg import Msg
 
 from mesh.errors import ServerError, Unavailable
 from mesh.flow.durations import iso_text
@@ -46,6 +45,7 @@ from mesh.transport.port import (
     StreamSpec,
 )
 from mesh.transport.puller import JetStreamPuller
+from mesh.transport.wire import Packet, parse_headers
 
 logger = logging.getLogger("mesh")
 
@@ -175,8 +175,7 @@ class JetStreamTransport:
         if answer is None:
             return None
         found = answer["message"]
-        lines = b64decode(found.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
-        headers = {name: value.strip() for name, _, value in (x.partition(":") for x in lines if x)}
+        headers = parse_headers(b64decode(found.get("hdrs", "")))
         data = b64decode(found.get("data", ""))
         return Stored(found["subject"], found["seq"], data, headers, time_ms(found["time"]))
 
@@ -192,8 +191,8 @@ class JetStreamTransport:
     async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
         found: list[Stored] = []
 
-        def read(future: asyncio.Future[Any], message: Msg) -> None:
-            headers = message.headers or {}
+        def read(future: asyncio.Future[Any], message: Packet) -> None:
+            headers = message.headers
             if "Nats-Sequence" in headers:
                 sequence, at = int(headers["Nats-Sequence"]), time_ms(headers["Nats-Time-Stamp"])
                 own = {name: headers[name] for name in headers.keys() - _SCAN_HEADERS}
@@ -266,7 +265,7 @@ class JetStreamTransport:
         return JetStreamPuller(self._connection, subject, receive)
 
     async def acknowledge(self, delivery: Delivery) -> None:
-        def read(future: asyncio.Future[Any], message: Msg) -> None:
+        def read(future: asyncio.Future[Any], message: Packet) -> None:
             if status_of(message):
                 raise NoService("the consumer did not confirm an acknowledgement")
             future.set_result(None)
@@ -297,7 +296,7 @@ class JetStreamTransport:
         return lambda: self._connection.stop_listening(listener)
 
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
-        def read(future: asyncio.Future[Any], message: Msg) -> None:
+        def read(future: asyncio.Future[Any], message: Packet) -> None:
             if status_of(message):
                 raise NoListener(f"nobody listens on {subject}")
             future.set_result(message.data)
@@ -309,7 +308,7 @@ class JetStreamTransport:
     async def survey(self, subject: str, seconds: float) -> list[bytes]:
         answers: list[bytes] = []
 
-        def read(future: asyncio.Future[Any], message: Msg) -> None:
+        def read(future: asyncio.Future[Any], message: Packet) -> None:
             if status_of(message):
                 future.set_result(None)
             else:

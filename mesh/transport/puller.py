@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
-from nats.aio.msg import Msg
 
 from mesh.errors import Unavailable
 from mesh.transport.answers import SECOND
 from mesh.transport.connection import REQUEST_SECONDS, Connection, NoService, Unanswered
 from mesh.transport.port import Delivery
+from mesh.transport.wire import Packet
 
 _PULL_BYTES = 16 * 1024 * 1024
 """The server drops a client that falls 64 MB behind."""
@@ -47,8 +47,8 @@ class JetStreamPuller:
         with suppress(Unanswered):
             await self._open
 
-    def _read_status(self, future: asyncio.Future[Any], message: Msg) -> None:
-        headers = message.headers or {}
+    def _read_status(self, future: asyncio.Future[Any], message: Packet) -> None:
+        headers = message.headers
         status, cause = headers.get("Status"), headers.get("Description", "")
         if status == "503":
             raise NoService("the consumer did not answer: it is gone, or electing a leader")
@@ -56,7 +56,7 @@ class JetStreamPuller:
             raise Unavailable(f"a pull ended: {cause}")
         future.set_result(None)
 
-    def _on_message(self, message: Msg) -> None:
+    def _on_message(self, message: Packet) -> None:
         if not message.reply:
             self._connection.on_answer(message)
             return
@@ -71,7 +71,7 @@ class JetStreamPuller:
                 message.subject,
                 int(sequence),
                 message.data,
-                message.headers or {},
+                message.headers,
                 int(nanoseconds) // 1_000_000,
                 int(count),
                 int(backlog),
