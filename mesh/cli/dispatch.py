@@ -24,6 +24,7 @@ COMMANDS = {
         ("deploy", "deploy:deploy", "Store a flow as a version, and make new jobs use it."),
         ("activate", "deploy:activate", "Make new jobs use a deployed version."),
         ("serve", "serve:serve", "Run a router and workers."),
+        ("console", "console:console", "Serve the web console and its HTTP API."),
         ("status", "fleet:status", "List the routers, workers and queues."),
         ("throttle", "fleet:throttle", "Pause, resume or rate-limit a worker topic."),
         ("dead", "dead:dead", "List, show, resend or drop the dead letters."),

@@ -53,7 +53,7 @@ class Answer(Response):
         return orjson.dumps(content, option=orjson.OPT_UTC_Z)
 
 
-def refusal(status: int, message: str, type: str | None = None, **details: Json) -> Answer:
+def refusal(status: int, message: str, type: str | None = None, /, **details: Json) -> Answer:
     name = type or HTTPStatus(status).phrase.replace(" ", "")
     text = message.encode(errors="replace").decode()
     return Answer({"error": {"type": name, "message": text, **details}}, status)

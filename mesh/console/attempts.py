@@ -95,7 +95,7 @@ class Attempts:
         attempt.items = event.details.get("items")
         if activity is not None:
             numbers = [int(each) for each in address.split(",")[1:]]
-            loop = activity.id if activity.place.is_loop else activity.place.loop
+            loop = activity.place.loop
             if loop and len(numbers) > (depth := self._graph.activities[loop].place.depth):
                 attempt.round = numbers[depth]
             if activity.each and len(numbers) > activity.place.depth + 1:

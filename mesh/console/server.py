@@ -44,10 +44,13 @@ def listen(host: str, port: int) -> socket.socket:
         raise InvalidOption("the host is empty; to listen on every interface, write 0.0.0.0")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise CannotListen(f"the console cannot listen on {host}:{port}: {cause}") from None
+    # Connections inherit it. Without it, each answer's body waits 40 ms for its head's receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh.cli.child import Child
+from mesh.cli.commands.console import console_beside
 from mesh.cli.connecting import connected
 from mesh.cli.failure import Failure
 from mesh.cli.flows import deploy_edited, read_flow
@@ -29,12 +30,11 @@ async def dev(flow: Path, /, *, workers: WorkerSources = (), common: Common = CO
     """
     loaded = read_flow(flow)
     with suppress(asyncio.CancelledError):
-        async with connected(common, loaded) as app:
+        async with connected(common, loaded) as app, console_beside(app):
             flows, code = _FlowReloader(app, flow, loaded), _CodeReloader(app, workers, common)
             version = (await deploy_edited(app, loaded)).version
             try:
                 await code.start()
-                # What lives as long as the command and runs no user code, as a console, goes here.
                 say(f"{app.name} is ready, on version {version}. Watching for changes.", "green")
                 while True:
                     await flows.reload_if_changed()

@@ -1,6 +1,7 @@
 // Numbers, times and users' text, as they are shown.
 
 const UNSEEN = /[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+const UNITS = [["d", 86_400], ["h", 3600], ["min", 60], ["s", 1]];
 
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -18,9 +19,8 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;
   if (ms < 59_500) return `${Number((ms / 1000).toFixed(ms < 10_000 ? 2 : 0))} s`;
   const seconds = Math.round(ms / 1000);
-  const units = [["d", 86_400], ["h", 3600], ["min", 60], ["s", 1]];
-  const first = units.findIndex(([, size]) => seconds >= size);
-  const [[large, size], [small, part]] = units.slice(first);
+  const first = UNITS.findIndex(([, size]) => seconds >= size);
+  const [[large, size], [small, part]] = UNITS.slice(first);
   const rest = Math.floor((seconds % size) / part);
   return `${Math.floor(seconds / size)} ${large}${rest ? ` ${rest} ${small}` : ""}`;
 }
@@ -28,7 +28,9 @@ export function duration(ms) {
 export function relative(instant) {
   const ahead = new Date(instant) - Date.now();
   if (Math.abs(ahead) < 1000) return "now";
-  const rough = duration(Math.round(Math.abs(ahead) / 1000) * 1000).split(" ", 2).join(" ");
+  const seconds = Math.abs(ahead) / 1000;
+  const [unit, size] = UNITS.find(([, each]) => seconds >= each);
+  const rough = `${Math.round(seconds / size)} ${unit}`;
   return ahead > 0 ? `in ${rough}` : `${rough} ago`;
 }
 

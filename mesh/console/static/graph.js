@@ -7,9 +7,12 @@ import { mark, toneOf } from "./widgets.js";
 
 const HEIGHT = 50;
 const MARGIN = 22;
+const LANE = 12;
 const SMALLEST_SCALE = 0.8;
 const laidOut = new WeakMap();
 const ruler = document.createElement("canvas").getContext("2d");
+const left = (node) => node.x - node.width / 2;
+const right = (node) => node.x + node.width / 2;
 
 function fitted(text, font, most) {
   ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
@@ -20,37 +23,41 @@ function fitted(text, font, most) {
 
 function lay(graph) {
   const drawing = new Graph({ multigraph: true });
-  drawing.setGraph({ rankdir: "LR", nodesep: 26, ranksep: 40, marginx: MARGIN, marginy: MARGIN });
+  drawing.setGraph({ rankdir: "LR", nodesep: 26, ranksep: 48, marginx: MARGIN, marginy: MARGIN });
   // Numbers stand in for the ids, which may be words such as `constructor`.
   const keys = new Map(graph.activities.map(({ id }, index) => [id, `n${index}`]));
   for (const activity of graph.activities) {
     const name = fitted(activity.title ?? activity.id, "600 13px", 170);
     const detail = fitted(`${activity.each ? "each · " : ""}${activity.detail}`, "11.5px", 170);
-    const width = Math.max(name.width + 20, detail.width, 72) + 26;
+    const width = Math.max(name.width + 20, detail.width, 84) + 26;
     drawing.setNode(keys.get(activity.id), { activity, name, detail, width, height: HEIGHT });
   }
-  for (const { id, transitions, ancestor } of graph.activities) {
+  for (const { id, transitions } of graph.activities) {
     transitions.forEach(({ to, label }, index) => {
-      const { text, width } = fitted(label, "11px", 130);
+      const { text, width } = fitted(label, "11px", 150);
       const size = label ? { width, height: 16, labelpos: "c" } : {};
       drawing.setEdge(keys.get(id), keys.get(to), { from: id, to, label, text, ...size }, `t${index}`);
     });
-    if (ancestor) {
-      // Laid out forwards, so that a loop's way back does not reorder its activities.
-      const back = { from: id, to: ancestor, isBack: true, weight: 0 };
-      drawing.setEdge(keys.get(ancestor), keys.get(id), back, "back");
-    }
   }
   layout(drawing);
+  const nodes = drawing.nodes().map((key) => drawing.node(key)).sort((a, b) => a.x - b.x || a.y - b.y);
   const edges = drawing.edges().map((each) => {
-    const [edge, left, right] = [drawing.edge(each), drawing.node(each.v), drawing.node(each.w)];
-    const between = edge.points.slice(1, -1);
-    if (edge.isBack) return { ...edge, path: wayBack(right, between.reverse(), left) };
-    const ends = [{ x: left.x + left.width / 2, y: left.y }, { x: right.x - right.width / 2, y: right.y }];
-    return { ...edge, path: curve([ends[0], ...(between.length > 1 || edge.label ? between : []), ends[1]]) };
+    const [edge, from, to] = [drawing.edge(each), drawing.node(each.v), drawing.node(each.w)];
+    const between = edge.points.slice(1, -1).flatMap(({ x, y }) => {
+      // The line runs level beneath its label.
+      if (edge.label && x === edge.x) return [{ x: x - edge.width / 2, y }, { x: x + edge.width / 2, y }];
+      return edge.points.length > 3 ? [{ x, y }] : [];
+    });
+    return { ...edge, path: curve([{ x: right(from), y: from.y }, ...between, { x: left(to), y: to.y }]) };
   });
-  const nodes = drawing.nodes().map((key) => drawing.node(key));
-  return { ...drawing.graph(), edges, nodes: nodes.sort((a, b) => a.x - b.x || a.y - b.y) };
+  // Ways back stay out of the layout, which they would bend, and each gets a lane below it.
+  let { width, height } = drawing.graph();
+  for (const from of nodes.filter((node) => node.activity.ancestor)) {
+    const to = drawing.node(keys.get(from.activity.ancestor));
+    edges.push({ from: from.activity.id, to: to.activity.id, isBack: true, path: wayBack(from, to, height, nodes) });
+    height += LANE;
+  }
+  return { width, height, edges, nodes };
 }
 
 function curve(points) {
@@ -62,11 +69,15 @@ function curve(points) {
   }).join("");
 }
 
-function wayBack(from, between, to) {
-  const [first, last] = [between[0], between.at(-1)];
-  const side = (node, point) => node.y + (point.y < node.y ? -HEIGHT : HEIGHT) / 2;
-  const start = `M${from.x} ${side(from, first)}Q${from.x} ${first.y} ${first.x} ${first.y}`;
-  return `${start}${curve(between).replace("M", "L")}Q${to.x} ${last.y} ${to.x} ${side(to, last)}`;
+/** Straight down and up where nothing is in the way, and otherwise beside the column. */
+function wayBack(from, to, lane, nodes) {
+  const column = (node) => nodes.filter((other) => other.x === node.x);
+  const isLowest = (node) => column(node).at(-1) === node;
+  const down = isLowest(from) ? from.x : Math.max(...column(from).map(right)) + 14;
+  const up = isLowest(to) ? to.x : Math.min(...column(to).map(left)) - 18;
+  const start = isLowest(from) ? `M${down} ${from.y + HEIGHT / 2}` : `M${right(from)} ${from.y}H${down - 8}q8 0 8 8`;
+  const end = isLowest(to) ? `V${to.y + HEIGHT / 2}` : `V${to.y + 20}q0 -8 8 -8H${left(to)}`;
+  return `${start}V${lane - 8}q0 8 -8 8H${up + 8}q-8 0 -8 -8${end}`;
 }
 
 /** `about(id)` gives an activity's `state`, a `note` for its corner, and how much is `done`. */

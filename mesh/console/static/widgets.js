@@ -10,7 +10,7 @@ const TONES = {
   good: ["completed", "succeeded", "up"],
   bad: ["failed", "stopped", "no worker"],
   busy: ["running"],
-  wait: ["waiting", "retrying", "paused", "restarting", "draining", "undoing", "limited"],
+  wait: ["waiting", "retrying", "paused", "restarting", "draining", "undoing"],
   halt: ["interrupted", "undone"],
 };
 const MARKS = {
@@ -20,6 +20,7 @@ const MARKS = {
   wait: "M8 2.75a5.25 5.25 0 1 0 0 10.5 5.25 5.25 0 0 0 0-10.5M8 5.5V8l1.7 1.2",
   halt: "M5 5h6v6H5z",
   idle: "M5.5 8h5",
+  paused: "M5.8 4.5v7M10.2 4.5v7",
 };
 
 export const toneOf = (state) =>
@@ -29,7 +30,7 @@ export const toneOf = (state) =>
 export function mark(state, place = {}) {
   const tone = toneOf(state);
   const properties = { class: tone, viewBox: "0 0 16 16", width: 16, height: 16, ...place };
-  return h("svg.mark", { ...properties, "aria-hidden": "true" }, h("path", { d: MARKS[tone] }));
+  return h("svg.mark", { ...properties, "aria-hidden": "true" }, h("path", { d: MARKS[state] ?? MARKS[tone] }));
 }
 
 export const badge = (state) =>

@@ -103,14 +103,14 @@ export function jobPage(frame) {
   }
 
   function about(name) {
-    const { state, runs, retries, items, undo } = job.activities.find((each) => each.id === name);
-    const isUndone = undo?.state === "succeeded" && state === "succeeded" && undo.began >= job.activities.find((each) => each.id === name).began;
+    const { state, began, runs, retries, items, undo } = job.activities.find((each) => each.id === name);
+    const isUndone = undo?.state === "succeeded" && state === "succeeded" && new Date(undo.began) >= new Date(began);
     const done = items && items.succeeded + items.failed;
     const notes = [
       runs > 1 && `×${number(runs)}`,
       items && `${number(done)}/${number(items.total)}`,
       items?.failed && `${number(items.failed)} failed`,
-      !items && retries && `attempt ${retries + 1}`,
+      !items && !isUndone && retries && `attempt ${retries + 1}`,
       isUndone ? "undone" : undo && undo.state !== "succeeded" && `undo ${undo.state}`,
     ];
     return {
@@ -127,6 +127,7 @@ export function jobPage(frame) {
     };
     return card("Trace",
       [
+        !details.attempt && rows.total > 0 && h("span.faint", "Choose a step to see its input and output"),
         job.is_behind && h("span.faint", "Reading a long history…"),
         job.is_partial && h("span.faint", "Early steps are no longer shown"),
         rows.offset > ROWS && button("First steps", () => go(0), { class: "small" }),

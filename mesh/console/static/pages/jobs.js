@@ -38,7 +38,7 @@ export function jobsPage(frame) {
       [answered, refusal] = [asked, null];
     } catch (error) {
       if (error.status !== 400) throw error;
-      [found, total, refusal] = [{ jobs: [], next: null }, 0, error.message];
+      [found, total, answered, refusal] = [{ jobs: [], next: null }, 0, null, error.message];
     }
   }
 

@@ -79,7 +79,9 @@ export function overviewPage(frame) {
       if (throttle.rate) return `At most ${throttle.rate}/s`;
       return served.has(topic) || depth ? "Served" : h("span.faint", "No worker seen");
     };
-    const queues = status.queues.toSorted((a, b) => (b.topic === null) - (a.topic === null) || (b.depth > 0) - (a.depth > 0));
+    const queues = status.queues
+      .filter((each) => each.depth || !["high", "low"].includes(each.priority))
+      .sort((a, b) => (b.topic === null) - (a.topic === null) || (b.depth > 0) - (a.depth > 0));
     const rows = queues.slice(0, showsAllQueues ? Infinity : QUEUES).map((queue) => [
       `${queue.priority}.${queue.topic}`,
       queue.topic === null ? "Routers" : [code(queue.topic), queue.priority !== "normal" && h("span.tag", queue.priority)],

@@ -1,0 +1,61 @@
+"""`mesh console`, and the console of `mesh dev`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from mesh.cli.options import COMMON, Common
+from mesh.cli.output import print_json, say
+from mesh.client.app import App
+from mesh.client.connect import open_transport, require_app_id
+from mesh.console.server import Address, CannotListen, listen, serving
+from mesh.console.settings import TOKEN, Settings
+
+HOST = "127.0.0.1"
+PORT = 4280
+
+
+async def console(*, host: str = HOST, port: int = PORT, common: Common = COMMON) -> None:
+    """Serve the web console and its HTTP API.
+
+    The API needs a bearer token: MESH_CONSOLE_TOKEN, else a random one in the printed link. All
+    apps on the server are served, unless --app names one.
+
+    Parameters
+    ----------
+    host
+        The address to listen on.
+    port
+        The port to listen on; 0 takes a free one.
+    """
+    settings, only = Settings.from_environment(), common.app or None
+    if only is not None:
+        require_app_id(only)
+    with listen(host, port) as listener, suppress(asyncio.CancelledError):
+        async with (
+            open_transport(common.url) as transport,
+            serving(transport, listener, settings, only) as address,
+        ):
+            _announce(address, settings)
+            if common.json:
+                print_json({"url": address.url, "link": address.link})
+            await asyncio.Future()
+
+
+@asynccontextmanager
+async def console_beside(app: App) -> AsyncIterator[None]:
+    """On the usual port or, if another project has that, on a free one."""
+    settings = Settings.from_environment()
+    try:
+        listener = listen(HOST, PORT)
+    except CannotListen:
+        listener = listen(HOST, 0)
+    with listener:
+        async with serving(app.backend.transport, listener, settings, app.name) as address:
+            _announce(address, settings)
+            yield
+
+
+def _announce(address: Address, settings: Settings) -> None:
+    hint = "" if settings.is_token_random else f" (its token is in {TOKEN})"
+    say(f"The console is at {address.link}{hint}", "green")
