@@ -4,15 +4,14 @@ Rows, and the values in the head, are replaced and never edited. So a transactio
 changed without comparing, can be rolled back, and values may be shared freely.
 """
 
-from types import MappingProxyType
-from typing import Any, Final
+from typing import Final
 
 from mesh.jsondata import Json, Object
 
 Tables = dict[str, dict[str, Json]]
 
 _ABSENT: Final = object()
-_NO_ROWS: Any = MappingProxyType({})
+_NO_ROWS: Final[dict[str, Json]] = {}
 
 
 class State:
@@ -26,8 +25,7 @@ class State:
 
     def rows(self, table: str) -> dict[str, Json]:
         """A table, for reading only. Its order means nothing."""
-        rows: dict[str, Json] = self.tables.get(table, _NO_ROWS)
-        return rows
+        return self.tables.get(table, _NO_ROWS)
 
     def get(self, table: str, key: str) -> Json:
         return self.tables.get(table, _NO_ROWS).get(key)

@@ -19,18 +19,20 @@ def seal(turn: Turn, stored: Mapping[str, int], floor: int, horizon: int, journa
     `floor` is acknowledged, and no copy of a message applied up to `horizon` can still arrive.
     """
     state = turn.state
-    for number, effect in list(state.rows("outbox").items()):
-        if stored.get(number) == effect["carrier"] or effect["carrier"] < floor:
-            state.pop("outbox", number)
-    # Ids are remembered in about the order of their carriers; a straggler only goes later.
-    seen = state.rows("seen")
-    for identity in list(takewhile(lambda identity: seen[identity] <= horizon, seen)):
-        state.pop("seen", identity)
+    if outbox := state.rows("outbox"):
+        for number, effect in list(outbox.items()):
+            if stored.get(number) == effect["carrier"] or effect["carrier"] < floor:
+                state.pop("outbox", number)
+    if seen := state.rows("seen"):
+        # Ids are remembered in about the order of their carriers; a straggler only goes later.
+        for identity in list(takewhile(lambda identity: seen[identity] <= horizon, seen)):
+            state.pop("seen", identity)
 
-    if "events" in state.head:
+    if "events" not in state.head:
+        if state.count("records") % _RECORDS_PER_TRIM == 0:
+            turn.effect("trim", below=journal.base)
+    elif state.head["events"] > _SMALLEST_SEGMENT:
         _prune_history(turn, journal)
-    elif state.count("records") % _RECORDS_PER_TRIM == 0:
-        turn.effect("trim", below=journal.base)
     for effect in turn.effects:
         state.put("outbox", str(state.count("effects")), effect)
 

@@ -1,5 +1,6 @@
 """Actors: a router's cached copy of a machine, with the messages that wait for it."""
 
+import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 from mesh.core.record import Journal
 from mesh.core.turn import Message
 from mesh.runtime.carriers import Carrier
+from mesh.transport.layout import Layout
 
 if TYPE_CHECKING:
     from mesh.runtime.ahead import Relay
@@ -42,9 +44,14 @@ class Input:
 class Actor:
     key: str
     stale: bool
+    subject: str
+    parts: tuple[str, str]
+    """Where its records go, and the parts of large ones."""
     journal: Journal = field(default_factory=Journal)
     inbox: list[Input] = field(default_factory=list)
     busy: bool = False
+    waiter: asyncio.Future[None] | None = None
+    """Its task waits here for local answers, which is cheaper than a new task for each."""
     weight: int = 0
     local: dict[str, Carrier] = field(default_factory=dict)
     """Outbox entries that are being carried out in this process."""
@@ -59,6 +66,9 @@ class Actor:
     """A handler that ran ahead, and whose task is not recorded yet."""
 
     def take_group(self) -> list[Input]:
+        if len(self.inbox) == 1:
+            group, self.inbox = self.inbox, []
+            return group
         count = weight = 0
         for item in self.inbox:
             count, weight = count + 1, weight + item.weight
@@ -78,14 +88,17 @@ class Actor:
 class Actors:
     """The cache. Idle actors leave it oldest first, so a router's memory stays flat."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._actors: OrderedDict[str, Actor] = OrderedDict()
         self._bytes = 0
 
     def get(self, key: str, *, expect_none: bool) -> Actor:
         actor = self._actors.get(key)
         if actor is None:
-            actor = self._actors[key] = Actor(key, stale=not expect_none)
+            stream, prefix = self._layout.journal(key)
+            parts = (stream, f"{prefix}.log.part")
+            actor = self._actors[key] = Actor(key, not expect_none, f"{prefix}.log.record", parts)
         return actor
 
     def rest(self, actor: Actor) -> None:
@@ -101,7 +114,7 @@ class Actors:
             if len(actors) <= CACHED_MACHINES and self._bytes <= CACHED_BYTES:
                 break
             oldest = next(iter(actors.values()))
-            if oldest.busy or oldest.running:
+            if oldest.busy:
                 actors.move_to_end(oldest.key)
             else:
                 self._evict(oldest)

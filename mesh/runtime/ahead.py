@@ -49,10 +49,8 @@ def _identity(effect: Effect) -> tuple[str, str, int]:
 
 def may_run_ahead(actor: Actor, turn: Turn, group: list[Input]) -> bool:
     """Only from a record that this process has just written: a cached state proves nothing."""
-    head = turn.state.head
     return (
-        "config" in head
-        and head["config"].get("durability") == "async"
+        turn.state.head["config"].get("durability") == "async"
         and len(group) == actor.running == 1
         and group[0].answers is not None
         and group[0].is_last_answer

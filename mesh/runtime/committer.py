@@ -18,17 +18,17 @@ from mesh.core.keys import kind_of_key
 from mesh.core.machines import machine_for
 from mesh.core.turn import FlowNeeded, Turn
 from mesh.core.upkeep import seal
-from mesh.errors import InvalidData, NewerFormat, UnknownVersion
+from mesh.errors import InvalidData, NewerFormat, ServerError, UnknownVersion
 from mesh.jsondata import Object
 from mesh.runtime.actors import Actor, Actors, Input
 from mesh.runtime.ahead import may_run_ahead
 from mesh.runtime.backend import Backend, encode_message
-from mesh.runtime.carriers import SETBACK_SECONDS, Carrier, Carriers
+from mesh.runtime.carriers import PROOF_MS, SETBACK_SECONDS, Carrier, Carriers
 from mesh.runtime.dead import bury
 from mesh.runtime.horizon import Horizon
 from mesh.runtime.incoming import reject
 from mesh.runtime.journals import catch_up
-from mesh.runtime.outbox import Outbox, accept, recall_local
+from mesh.runtime.outbox import Outbox, accept, owned_by, recall_local
 from mesh.runtime.supervisor import Background
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
@@ -49,7 +49,8 @@ class Committer:
         self._backend, self._transport = backend, backend.transport
         self._carriers, self._outbox = carriers, outbox
         self._horizon, self._background = horizon, background
-        self._actors = Actors()
+        self._actors = Actors(backend.layout)
+        self._loop = asyncio.get_running_loop()
         self.records = 0
         self.setbacks = 0
         """How often messages were handed back unapplied."""
@@ -64,13 +65,21 @@ class Committer:
         if not actor.busy:
             actor.busy = True
             self._background.spawn(self._work(actor))
+        elif actor.waiter is not None and not actor.waiter.done():
+            actor.waiter.set_result(None)
 
     async def _work(self, actor: Actor) -> None:
-        while actor.inbox:
+        while actor.inbox or actor.running:
+            if not actor.inbox:
+                actor.waiter = self._loop.create_future()
+                await actor.waiter
             group = actor.take_group()
             try:
-                commit = partial(self._commit, actor, group)
-                await self._backend.retries.forever("write a journal", commit)
+                try:
+                    await self._commit(actor, group)
+                except ServerError as error:
+                    commit = partial(self._commit, actor, group)
+                    await self._backend.retries.again("write a journal", commit, error)
             except Exception as error:
                 unforeseen = not isinstance(error, NewerFormat)
                 logger.error("%s must wait: %s", actor.key, error, exc_info=unforeseen)
@@ -79,37 +88,37 @@ class Committer:
                 for item in group:
                     item.misplaced = True
                     self._carriers.hand_back(item.carrier, SETBACK_SECONDS)
-                self._outbox.dispatch(actor, group, [])
+                self._outbox.dispatch(actor, group, {}, [])
             for item in group:
                 self._carriers.let_go(item.carrier)
         actor.busy = False
-        if not actor.running:
-            self._actors.rest(actor)
+        self._actors.rest(actor)
 
     async def _commit(self, actor: Actor, group: list[Input]) -> None:
         conflicts = 0
         while True:
-            if unproven := self._unproven(group):
-                await asyncio.gather(*map(self._carriers.prove, unproven))
             confirmed = actor.stale
             if actor.stale:
+                await asyncio.gather(*map(self._carriers.prove, self._unproven(group)))
                 actor.journal = await catch_up(self._backend, actor.key, actor.journal)
             turn = await self._take_turn(actor, group)
-            actor.stale = True
-            if not confirmed and may_run_ahead(actor, turn, group):
+            state, actor.stale = turn.state, True
+            if not confirmed and "config" in state.head and may_run_ahead(actor, turn, group):
                 try:
                     await self._outbox.run_ahead(actor, turn, group)
                 except Exception:
                     # Taking the turn again meets the same trouble, and knows what to do about it.
-                    turn.state.roll_back()
+                    state.roll_back()
                     continue
             if self._unproven(group):
-                # The process was frozen meanwhile, perhaps until the machine was purged.
-                turn.state.roll_back()
+                # The message is old, or the process was frozen, perhaps until after a purge.
+                state.roll_back()
                 continue
-            if turn.state.changed:
+            owned = owned_by(group)
+            recall_local(actor, owned)
+            if state.changed:
                 try:
-                    await self._append(actor, turn, group)
+                    await self._append(actor, turn, group, owned)
                 except Conflict:
                     await asyncio.sleep(random.random() * min(0.001 * conflicts, 0.05))
                     conflicts += 1
@@ -117,19 +126,22 @@ class Committer:
                 except (InvalidData, orjson.JSONEncodeError) as error:
                     await self._condemn(actor, group, f"its state cannot be stored: {error}")
                     continue
-                finally:
-                    turn.state.roll_back()
-                self._outbox.dispatch(actor, group, [])
+                self._outbox.dispatch(actor, group, owned, [])
                 self._report(turn)
             elif confirmed:
-                self._outbox.dispatch(actor, group, turn.effects)
+                self._outbox.dispatch(actor, group, owned, turn.effects)
             else:
                 continue
             actor.stale = False
             return
 
     def _unproven(self, group: list[Input]) -> list[Carrier]:
-        return [item.carrier for item in group if self._carriers.needs_proof(item.carrier)]
+        oldest = self._transport.now_ms() - PROOF_MS
+        return [
+            item.carrier
+            for item in group
+            if item.carrier.proven_ms < oldest and not item.carrier.abandoned
+        ]
 
     async def _take_turn(self, actor: Actor, group: list[Input]) -> Turn:
         catalog, state, apply = self._backend.catalog, actor.journal.state, machine_for(actor.key)
@@ -155,7 +167,6 @@ class Committer:
                 logger.exception("a message for %s could not be applied", actor.key)
                 await self._condemn(actor, [item], f"{type(error).__name__}: {error}")
             else:
-                recall_local(actor, group)
                 return turn
 
     async def _condemn(self, actor: Actor, group: list[Input], cause: str) -> None:
@@ -178,23 +189,29 @@ class Committer:
             if item.message is not None and "status" in message:
                 item.message["status"] = message["status"]
 
-    async def _append(self, actor: Actor, turn: Turn, group: list[Input]) -> None:
+    async def _append(
+        self, actor: Actor, turn: Turn, group: list[Input], owned: dict[int, Carrier]
+    ) -> None:
         journal, head = actor.journal, turn.state.head
-        head["carrier"] = max(head.get("carrier", 0), *(item.carrier.sequence for item in group))
-        claims = self._outbox.choose_local(actor, turn, group)
+        for item in group:
+            if item.carrier.sequence > head.get("carrier", 0):
+                head["carrier"] = item.carrier.sequence
+        claims = self._outbox.choose_local(actor, turn, owned)
         try:
             seal(turn, actor.stored, self._horizon.floor, self._horizon.sequence, journal)
             record = journal.draft(turn.events)
             raw = _encode(record)
-            stream, prefix = self._backend.layout.journal(actor.key)
-            owner = (stream, prefix + ".log.part")
             sequence = await parts.send(
-                self._transport, prefix + ".log.record", raw, owner, None, journal.sequence
+                self._transport, actor.subject, raw, actor.parts, None, journal.sequence
             )
+        except BaseException:
+            turn.state.roll_back()
+            raise
         finally:
             self._outbox.unclaim(claims)
         journal.written(record, sequence, len(raw))
-        actor.forget_pruned()
+        if actor.stored:
+            actor.forget_pruned()
         self.records += 1
 
     def _report(self, turn: Turn) -> None:

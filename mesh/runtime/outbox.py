@@ -46,10 +46,10 @@ def accept(state: State, item: Input) -> bool:
     return True
 
 
-def recall_local(actor: Actor, group: list[Input]) -> None:
-    state, carriers = actor.journal.state, _owned(group)
-    for number, effect in list(state.rows("outbox").items()):
-        carrier = carriers.get(effect["carrier"])
+def recall_local(actor: Actor, owned: dict[int, Carrier]) -> None:
+    state = actor.journal.state
+    for number, effect in state.rows("outbox").items():
+        carrier = owned.get(effect["carrier"])
         if carrier is not None and effect.get("local") and actor.local.get(number) is not carrier:
             state.put("outbox", number, _queued(effect))
 
@@ -58,7 +58,7 @@ def _queued(effect: Effect) -> Effect:
     return {**effect, "local": False, "resumed": True}
 
 
-def _owned(group: list[Input]) -> dict[int, Carrier]:
+def owned_by(group: list[Input]) -> dict[int, Carrier]:
     return {
         item.carrier.sequence: item.carrier
         for item in group
@@ -82,12 +82,12 @@ class Outbox:
         self._loop = asyncio.get_running_loop()
         self.open = True
 
-    def choose_local(self, actor: Actor, turn: Turn, group: list[Input]) -> list[str]:
+    def choose_local(self, actor: Actor, turn: Turn, owned: dict[int, Carrier]) -> list[str]:
         """Mark the new effects that take the shortcut. Gives the topics of the slots claimed."""
         claims: list[str] = []
-        carriers, recent = _owned(group), self._loop.time() - CHAIN_SECONDS
+        recent = self._loop.time() - CHAIN_SECONDS
         for effect in turn.effects if self.open else ():
-            carrier = carriers.get(effect["carrier"])
+            carrier = owned.get(effect["carrier"])
             if carrier is not None and actor.relay is not None and actor.relay.is_for(effect):
                 effect["local"] = True
                 continue
@@ -112,57 +112,63 @@ class Outbox:
             for topic in claims:
                 self._pool.unclaim(topic)
 
-    def dispatch(self, actor: Actor, group: list[Input], unrecorded: list[Effect]) -> None:
+    def dispatch(
+        self, actor: Actor, group: list[Input], owned: dict[int, Carrier], unrecorded: list[Effect]
+    ) -> None:
         """Set off all that this group's carriers still owe, whoever recorded it."""
         for item in group:
             if item.answers is not None:
                 self._close_local(actor, item)
-        state, carriers = actor.journal.state, _owned(group)
-        writes: list[tuple[str, Carrier, Write]] = []
-        for number, effect in (*state.rows("outbox").items(), *(("", each) for each in unrecorded)):
-            carrier = carriers.get(effect["carrier"])
-            if carrier is None:
+        for number, effect in actor.journal.state.rows("outbox").items():
+            carrier = owned.get(effect["carrier"])
+            if carrier is None or carrier.abandoned:
                 continue
-            marks = actor.local if effect.get("local") else actor.sent
-            if marks.get(number) is carrier:
-                continue
-            if number:
-                marks[number] = carrier
             if effect.get("local"):
-                self._start_local(actor, number, effect, carrier)
-            elif write := self._effects.write_for(actor.key, state, effect):
-                carrier.holds += 1
-                writes.append((number, carrier, write))
-            elif number:
-                actor.stored[number] = carrier.sequence
+                if actor.local.get(number) is not carrier:
+                    actor.local[number] = carrier
+                    self._start_local(actor, number, effect, carrier)
+            elif actor.sent.get(number) is not carrier:
+                actor.sent[number] = carrier
+                self._send(actor, number, effect, carrier)
+        for effect in unrecorded:
+            if effect["carrier"] in owned:
+                self._send(actor, "", effect, owned[effect["carrier"]])
         actor.relay = None
-        if writes:
-            begun: list[asyncio.Future[object]] = [
-                asyncio.ensure_future(
-                    self._write_proven(carrier, write)
-                    if self._carriers.needs_proof(carrier)
-                    else write()
-                )
-                for _, carrier, write in writes
-            ]
-            sending = self._background.spawn(self._see_stored(actor, writes, begun))
-            sending.add_done_callback(lambda task: _abandon(begun) if task.cancelled() else None)
 
-    async def _see_stored(
-        self,
-        actor: Actor,
-        writes: list[tuple[str, Carrier, Write]],
-        begun: list[asyncio.Future[object]],
-    ) -> None:
-        for (number, carrier, write), first in zip(writes, begun, strict=True):
+    def _send(self, actor: Actor, number: str, effect: Effect, carrier: Carrier) -> None:
+        def finish() -> None:
+            if number and not carrier.abandoned:
+                actor.stored[number] = carrier.sequence
+            self._carriers.let_go(carrier)
+
+        async def see_stored(write: Write, first: Awaitable[object]) -> None:
             try:
                 await self._until_stored(carrier, write, first)
             except Exception:
                 logger.exception("an effect of %s could not be sent", actor.key)
                 self._carriers.hand_back(carrier, SETBACK_SECONDS)
-            if number and not carrier.abandoned:
-                actor.stored[number] = carrier.sequence
-            self._carriers.let_go(carrier)
+            finish()
+
+        def on_answer(write: Write, first: asyncio.Future[object]) -> None:
+            if first.cancelled():
+                return
+            if first.exception() is None or carrier.abandoned:
+                finish()
+            else:
+                self._background.spawn(see_stored(write, first))
+
+        carrier.holds += 1
+        write = self._effects.write_for(actor.key, actor.journal.state, effect)
+        if write is None:
+            finish()
+            return
+        first = (
+            self._write_proven(carrier, write) if self._carriers.needs_proof(carrier) else write()
+        )
+        # Most writes are one request that succeeds, and need no task.
+        if not asyncio.isfuture(first):
+            first = self._background.adopt(asyncio.ensure_future(first))
+        first.add_done_callback(partial(on_answer, write))
 
     async def _until_stored(self, carrier: Carrier, write: Write, first: Awaitable[object]) -> None:
         try:
@@ -213,9 +219,3 @@ class Outbox:
         await self._backend.retries.forever(
             "send a reply", partial(self._backend.send_reply, reply)
         )
-
-
-def _abandon(writes: list[asyncio.Future[object]]) -> None:
-    for write in writes:
-        if not write.cancel() and not write.cancelled():
-            write.exception()

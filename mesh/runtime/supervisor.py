@@ -136,6 +136,12 @@ class Background:
         task.add_done_callback(self._on_done)
         return task
 
+    def adopt(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        """Like `spawn`, for a task whose outcome somebody else reads."""
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+        return task
+
     def _on_done(self, task: asyncio.Task[None]) -> None:
         del self._tasks[task]
         if not task.cancelled() and (error := task.exception()):

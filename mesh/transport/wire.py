@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from mesh.transport.port import Headers
 
+_FRAMES_PER_WRITE = 64
 _SILENT_PINGS = 3
 _MAX_LINE_BYTES = 1024 * 1024
 
@@ -64,10 +65,13 @@ class Wire(asyncio.Protocol):
             self._loop.call_soon(self._flush)
         self._frames.append(frame)
         self.written += len(frame)
+        if len(self._frames) >= _FRAMES_PER_WRITE:
+            # The server can work on these while a long turn of the loop goes on.
+            self._flush()
 
     def _flush(self) -> None:
         frames, self._frames = self._frames, []
-        if not self._transport.is_closing():
+        if frames and not self._transport.is_closing():
             self._transport.write(b"".join(frames))
 
     def publish(self, subject: str, reply: str, data: bytes, headers: Headers | None) -> None:

@@ -44,7 +44,8 @@ def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None
             step["detached"] = True
     except ExpressionError as error:
         return failure(422, str(error))
-    if activity.type == "worker" and (details := span_details(job, step, activity, scope)):
+    is_traced = "trace" in job.head and activity.type == "worker"
+    if is_traced and (details := span_details(job, step, activity, scope)):
         step["traced"] = details
     return attempt(job, step)
 

@@ -25,6 +25,10 @@ def unpark(job: Job) -> None:
 
 def freeze(job: Job, *, descend: bool = True) -> None:
     """Turn everything that is open into parked branches, from which a retry can go on."""
+    if timer := job.head.pop("timer", None):
+        job.turn.effect("cancel", timer=timer)
+    if not (job.ready or "steps" in job.state.tables or "parked" in job.state.tables):
+        return
     unpark(job)
     branches = [branch for branch in job.ready if "resume" not in branch]
     job.ready.clear()
@@ -34,8 +38,6 @@ def freeze(job: Job, *, descend: bool = True) -> None:
         if "undo" not in step and "redo" not in step:
             branches.append(branch)
     park(job, branches)
-    if timer := job.head.pop("timer", None):
-        job.turn.effect("cancel", timer=timer)
 
 
 def carry_out(job: Job, verdict: Object) -> None:

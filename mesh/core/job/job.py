@@ -28,7 +28,8 @@ class Job:
         self.draws = 0
 
     def activity(self, step: Step) -> Activity:
-        return self.graph.activities[step["activity"].removesuffix(UNDO_SUFFIX)]
+        activities, name = self.graph.activities, step["activity"]
+        return activities[name if name in activities else name.removesuffix(UNDO_SUFFIX)]
 
     @property
     def must_pause(self) -> bool:

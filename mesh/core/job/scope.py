@@ -10,7 +10,16 @@ from mesh.core.job.job import BYTES_PER_WORK, Job
 from mesh.core.job.rows import FINISHED, Step
 from mesh.flow.durations import duration_ms, instant_ms
 from mesh.flow.model import Activity, Schema
-from mesh.flow.values.base import MISSING, Builtin, ExpressionError, Maps, Part, Scope, Value
+from mesh.flow.values.base import (
+    MISSING,
+    Builtin,
+    Constant,
+    ExpressionError,
+    Maps,
+    Part,
+    Scope,
+    Value,
+)
 from mesh.jsondata import Json, Object, kind_of
 from mesh.limits import MAX_DATA_DEPTH, MAX_VALUE_BYTES
 from mesh.names import TOPIC_RULE, is_topic
@@ -171,6 +180,9 @@ def read_object(maps: Maps | None, scope: Scope) -> Object:
 
 
 def read_topic(value: Value | None, scope: Scope) -> str:
+    if type(value) is Constant:
+        # It was checked with the flow.
+        return str(value.value)
     assert value is not None
     topic = read(value, scope)
     if not is_topic(topic):

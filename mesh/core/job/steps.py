@@ -128,6 +128,9 @@ def take_items(job: Job, key: str) -> Object:
 def sweep_cells(job: Job) -> None:
     """Drop outputs that no branch can see. With many branches, only as often as pays for it."""
     state = job.state
+    if len(state.rows("cells")) <= len(job.graph.activities):
+        # No more than one pass through the graph may leave.
+        return
     holders = [
         state.rows(table) for table in ("steps", "parked", "joins", "undos", "late", "redos")
     ]

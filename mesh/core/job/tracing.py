@@ -13,8 +13,6 @@ _MAX_LINKS = 128
 
 def span_details(job: Job, step: Step, activity: Activity, scope: StepScope) -> Object:
     details: Object = {}
-    if "trace" not in job.head:
-        return details
     if activity.telemetry is not None:
         details["telemetry"] = _attributes(activity, scope)
     if activity.place.is_join and "sees" in step and "again" not in step:

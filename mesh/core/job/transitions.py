@@ -116,12 +116,13 @@ def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: Ste
         outcome = outcome._replace(data={})
     if scope.own is not None and "hook" in scope.own and "mailboxes" in step:
         fields["payload"] = scope.own["hook"]
-    details = span_details(job, step, activity, scope)
-    if outcome.span is None:
-        fields |= details
-    elif details.get("telemetry", {}) != step.get("traced", {}).get("telemetry", {}):
-        # The worker's span could not have the attributes that read its reply.
-        fields["telemetry"] = details["telemetry"]
+    if "trace" in job.head:
+        details = span_details(job, step, activity, scope)
+        if outcome.span is None:
+            fields |= details
+        elif details.get("telemetry", {}) != step.get("traced", {}).get("telemetry", {}):
+            # The worker's span could not have the attributes that read its reply.
+            fields["telemetry"] = details["telemetry"]
     job.note_outcome(step, outcome, **fields)
 
 
