@@ -72,6 +72,13 @@ class Trace:
 
     async def events(self, after: int, limit: int) -> list[HistoryEvent]:
         """The events after a number; fewer than `limit` where they are large."""
+        while True:
+            events, after = await self._page(after, limit)
+            # What was read once may have been pruned since.
+            if events or (after >= self._read.events and not self.is_behind):
+                return events
+
+    async def _page(self, after: int, limit: int) -> tuple[list[HistoryEvent], int]:
         await self.read(events=after + limit)
         marks = [*self._marks, self._read]
         begin = marks[bisect_right(marks, after, hi=len(marks) - 1, key=lambda m: m.events) - 1]
@@ -81,11 +88,11 @@ class Trace:
                 break
         journal = replace(self.journal, sequence=end.sequence)
         read = partial(read_history, self._backend, journal, after, begin.sequence)
-        return (await patiently("read the history", read))[:limit]
+        return (await patiently("read the history", read))[:limit], max(after, end.events)
 
     async def event(self, number: int | None) -> HistoryEvent | None:
         """None if it has been pruned."""
-        found = await self.events(number - 1, 1) if number else []
+        found = await self.events(number - 1, 1) if number and number > 0 else []
         return found[0] if found and found[0].number == number else None
 
 

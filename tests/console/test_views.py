@@ -36,6 +36,19 @@ async def test_a_wide_job_comes_in_pages(api, app):
     assert (await api.get("/jobs/M/history?after=9999")).json() == {"events": [], "next": None}
 
 
+async def test_a_fan_out_that_outgrows_its_history_keeps_its_shape(api, app):
+    items = [{"n": n, **({"refuse": "no"} if n == 7 else {})} for n in range(1500)]
+    await app.request("many", {"items": items}, id="M", config={"history_window": 500})
+    view = (await api.get("/jobs/M/view")).json()
+    assert view["is_partial"]
+    assert await states(api, "M") == {"start": "ran earlier", "a0": "succeeded"}
+    assert view["activities"][1]["items"] == {"total": 1500, "succeeded": 1499, "failed": 1}
+    [each] = (await rows(api, "M"))["attempts"]
+    assert (each["items"], each["state"]) == (1500, "succeeded")
+    assert "output" in (await api.get(f"/jobs/M/view/attempts/{each['number']}")).json()
+    assert (await rows(api, "M", parent=each["number"]))["attempts"][-1]["index"] == 1499
+
+
 async def test_a_view_follows_rewinds_and_a_new_job_of_the_same_id(api, app):
     job = await app.publish("order", id="A")
     await until_waiting(job, "signal")

@@ -1,12 +1,11 @@
 """A job as its page needs it: small whatever the job's size. These change with the pages."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
-from mesh.client.progress import ActivityProgress
 from mesh.client.waiting import state_of
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import Options, TheApp, TheConsole, TheJob
@@ -42,7 +41,7 @@ async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
         view = {field.name: getattr(state, field.name) for field in fields(state)}
         view |= {name: preview(view[name]) for name in ("data", "input", "config")}
         view |= {
-            "activities": list(map(_without_values, trace.attempts.progress.activities.values())),
+            "activities": trace.attempts.activities(trace.journal.state),
             "commands": [name for name in _COMMANDS if objection(head, name) is None],
             "signals": _signals(trace),
             "trace_url": state.trace_id
@@ -54,11 +53,6 @@ async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
             "now": app.backend.transport.now_ms(),
         }
         return Answer(view)
-
-
-def _without_values(activity: ActivityProgress) -> ActivityProgress:
-    undo = activity.undo and _without_values(activity.undo)
-    return replace(activity, report=None, error=None, undo=undo)
 
 
 def _signals(trace: Trace) -> list[Object]:

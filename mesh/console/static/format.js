@@ -17,7 +17,7 @@ export function visible(text, keep = "") {
 
 export function duration(ms) {
   if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;
-  if (ms < 59_500) return `${Number((ms / 1000).toFixed(ms < 10_000 ? 2 : 0))} s`;
+  if (ms < 59_500) return `${(ms / 1000).toFixed(ms < 10_000 ? 2 : 0)} s`;
   const seconds = Math.round(ms / 1000);
   const first = UNITS.findIndex(([, size]) => seconds >= size);
   const [[large, size], [small, part]] = UNITS.slice(first);

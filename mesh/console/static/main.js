@@ -127,7 +127,8 @@ function content() {
     const back = h("a", { href: problem.type === "UnknownApp" ? "#/" : href(route.app, route.page) }, "Go back");
     return alone(title, empty(visible(problem.message), route.app && back));
   }
-  if (!isLoaded) return h("p.loading", trouble ? "Waiting for the connection…" : "Loading…");
+  if (!isLoaded && trouble) return h("p.loading", "Waiting for the connection…");
+  if (!isLoaded) return h("p.loading", "Loading…", h("span", "The first look at a large app builds its search index."));
   if (!route.app) {
     return alone("Welcome", empty("The server has no app yet", "Deploy a flow with ", h("code", "mesh deploy flow.yaml"), ". It will appear here."));
   }

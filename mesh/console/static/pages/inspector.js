@@ -30,7 +30,7 @@ export function inspector(frame, choose) {
         if (error.status !== 404 && error.status !== 400) throw error;
       })) || null;
     }
-    const each = shown && (shown.attempt.items !== null ? shown.attempt.number : shown.attempt.parent);
+    const each = shown && (shown.attempt.is_each ? shown.attempt.number : shown.attempt.parent);
     if (each !== parent) [parent, filter] = [each, { state: "", offset: 0 }];
     items = parent && (await get(`${path}/view/attempts`, { parent, limit: ITEMS, ...filter }));
   }
@@ -48,7 +48,7 @@ export function inspector(frame, choose) {
           ["Began", at(attempt.began)],
           attempt.activity && ["Duration", duration(lasted(attempt, now))],
           attempt.child && ["Child job", jobLink(app, attempt.child)],
-          attempt.retry_at && ["Retry", ago(attempt.retry_at)]),
+          new Date(attempt.retry_at) > now && ["Retry", ago(attempt.retry_at)]),
         error && errorBlocks(error),
         input && value("Input", input, save(attempt.number)),
         signal && value("Signal", signal, save(attempt.signalled)),

@@ -107,6 +107,7 @@ export function jobPage(frame) {
     const isUndone = undo?.state === "succeeded" && state === "succeeded" && new Date(undo.began) >= new Date(began);
     const done = items && items.succeeded + items.failed;
     const notes = [
+      state === "ran earlier" && state,
       runs > 1 && `×${number(runs)}`,
       items && `${number(done)}/${number(items.total)}`,
       items?.failed && `${number(items.failed)} failed`,
@@ -129,7 +130,7 @@ export function jobPage(frame) {
       [
         !details.attempt && rows.total > 0 && h("span.faint", "Choose a step to see its input and output"),
         job.is_behind && h("span.faint", "Reading a long history…"),
-        job.is_partial && h("span.faint", "Early steps are no longer shown"),
+        job.is_partial && h("span.faint", "The oldest steps and items are no longer kept"),
         rows.offset > ROWS && button("First steps", () => go(0), { class: "small" }),
         rows.offset + ROWS < rows.total && button("Latest steps", () => go(rows.total), { class: "small" }),
         activity && button(`Only ${activity} ×`, () => chooseActivity(activity), { class: "chip", title: "Show all activities" }),
