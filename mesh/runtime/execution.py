@@ -89,9 +89,12 @@ class Execution:
         current_task.set(metadata)
         if not spans.is_tracing():
             return await self._answer(handler, task, seconds)
-        with spans.attempt(metadata, trace) as span:
+        span = spans.begin_attempt(metadata, trace)
+        try:
             reply = await self._answer(handler, task, seconds)
             spans.set_result(span, reply["code"], reply["status"] == "error")
+        finally:
+            span.end()
         return reply | {"span": f"{span.get_span_context().span_id:016x}"}
 
     async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mesh")
 
 _FLUSH_SECONDS = 5.0
+_QUEUED_SPANS = 32_768
+"""The SDK's default holds a third of a second of a busy router's spans, and drops the rest."""
 _PROTOCOL = "http/protobuf"
 
 
@@ -82,14 +84,16 @@ def _resource() -> "Resource":
 
 def _export_traces(names: set[str]) -> Callable[[], object]:
     from opentelemetry import trace
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
+    from mesh.telemetry.otlp import Exporter
+
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
     for name in names:
-        exporter = OTLPSpanExporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
-        provider.add_span_processor(BatchSpanProcessor(exporter))
+        exporter = Exporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
+        size = None if _setting("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUED_SPANS
+        provider.add_span_processor(BatchSpanProcessor(exporter, size))
     trace.set_tracer_provider(provider)
     return provider.shutdown
 

@@ -5,12 +5,12 @@ whatever later dies, and no span stays open across a wait: a worker's attempt is
 runs, and everything else afterwards, from the history, with its real times.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import lru_cache
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mesh.flow.model import Graph
@@ -28,19 +28,27 @@ def is_tracing() -> bool:
     return trace._TRACER_PROVIDER is not None
 
 
-def headers_of(context: Context | None = None) -> TraceHeaders:
+def headers_of(source: Context | None = None) -> TraceHeaders:
     headers: TraceHeaders = {}
-    _w3c.inject(headers, context)
+    _w3c.inject(headers, source)
     return headers
 
 
 def context_of(headers: Mapping[str, str] | None) -> Context:
-    return _w3c.extract(headers or {}, Context())
+    headers = headers or {}
+    return _parse(headers.get("traceparent", ""), headers.get("tracestate", ""))
+
+
+@lru_cache(2048)
+def _parse(parent: str, state: str) -> Context:
+    """Every step of a job asks for the same context."""
+    headers = {"traceparent": parent, "tracestate": state} if state else {"traceparent": parent}
+    return _w3c.extract(headers, Context())
 
 
 def outside_trace(headers: Mapping[str, str]) -> TraceHeaders:
     """The trace context in headers from outside, if it is well formed."""
-    return headers_of(context_of({name.lower(): value for name, value in headers.items()}))
+    return headers_of(context_of({name.lower(): value[:1024] for name, value in headers.items()}))
 
 
 def _messaging(operation: str, topic: str) -> Object:
@@ -79,28 +87,27 @@ def _links(parents: list[TraceHeaders]) -> list[Link]:
     return [Link(trace.get_current_span(context_of(each)).get_span_context()) for each in parents]
 
 
-@contextmanager
-def attempt(metadata: Object, headers: TraceHeaders | None) -> Iterator[Span]:
-    """The span of a handler's run. The handler's own spans nest inside it."""
+def begin_attempt(metadata: Object, headers: TraceHeaders | None) -> Span:
+    """The span of a handler's run, made current for the rest of this task: the handler's own spans
+    nest inside it. The caller ends it."""
     topic = metadata["topic"]
-    attributes = _messaging("process", topic) | _step_attributes(
-        metadata.get("jid") or "",
-        metadata["aid"],
-        metadata.get("dad") or "",
-        metadata.get("try", 0),
+    attributes = {
+        **_messaging("process", topic),
+        "messaging.message.id": metadata["guid"],
+        **_step_attributes(
+            metadata.get("jid") or "",
+            metadata["aid"],
+            metadata.get("dad") or "",
+            metadata.get("try", 0),
+        ),
+        **metadata.get("telemetry", {}),
+    }
+    links = _links([{"traceparent": each} for each in metadata.get("links", ())])
+    span = _tracer.start_span(
+        f"process {topic}", context_of(headers), SpanKind.CONSUMER, attributes, links
     )
-    attributes["messaging.message.id"] = metadata["guid"]
-    attributes |= metadata.get("telemetry", {})
-    with _tracer.start_as_current_span(
-        f"process {topic}",
-        context_of(headers),
-        SpanKind.CONSUMER,
-        attributes,
-        _links([{"traceparent": each} for each in metadata.get("links", ())]),
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as span:
-        yield span
+    context.attach(trace.set_span_in_context(span))
+    return span
 
 
 def set_result(span: Span, code: int, failed: bool) -> None:
@@ -113,9 +120,9 @@ def set_result(span: Span, code: int, failed: bool) -> None:
 
 def record_history(head: Object, graph: Graph, events: list[Object]) -> None:
     """Spans for the activities that no handler ran, and for waits that are now over."""
-    parent = context_of(head["trace"])
-    if not trace.get_current_span(parent).get_span_context().trace_flags.sampled:
+    if not int(head["trace"]["traceparent"][-2:], 16) & TraceFlags.SAMPLED:
         return
+    parent = context_of(head["trace"])
     signals: list[TraceHeaders] = []
     for event in events:
         if event["type"] == "signalled" and event["signal"].get("trace"):
