@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := .venv/peers
 ORDER := yaml-flows/order
 
-.PHONY: faults demo test setup
+.PHONY: demo test simulate faults bench bench-growth setup
 
 demo: setup
 	@$(BIN)/mesh run $(ORDER)/flow.yaml --workers $(ORDER)/workers.py --data @$(ORDER)/order.json
@@ -14,6 +15,22 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 3
+
+simulate: setup
+	$(BIN)/python -m mesh.testing.simulation --seeds 0-9999 --jobs 2
+
+bench: setup $(PEERS)/installed
+	sh benchmarks/isolated.sh $(BIN)/python -m benchmarks.compare --peers $(PEERS) $(OPTIONS)
+
+bench-growth: setup
+	$(BIN)/python -m benchmarks.growth $(OPTIONS)
+
+$(PEERS)/installed: benchmarks/peers/requirements.txt
+	$(BIN)/python -m venv --without-pip $(PEERS)
+	$(BIN)/pip --python $(PEERS)/bin/python install -q -r $<
+	npm install --ignore-scripts --no-package-lock --prefix $(PEERS) @restatedev/restate-server@1.8.1
+	$(BIN)/python -c 'from mesh.transport.local.binary import server_binary; server_binary()'
+	@touch $@
 
 faults: setup
 	$(BIN)/python -m tests.faults $(OPTIONS)

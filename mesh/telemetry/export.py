@@ -23,6 +23,7 @@ logger = logging.getLogger("mesh")
 _FLUSH_SECONDS = 5.0
 _QUEUED_SPANS = 32_768
 """The SDK's default holds a third of a second of a busy router's spans, and drops the rest."""
+_SPANS_PER_EXPORT = 2048
 _PROTOCOL = "http/protobuf"
 
 
@@ -92,8 +93,9 @@ def _export_traces(names: set[str]) -> Callable[[], object]:
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
     for name in names:
         exporter = Exporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
-        size = None if _setting("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUED_SPANS
-        provider.add_span_processor(BatchSpanProcessor(exporter, size))
+        is_tuned = _setting("OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
+        queue, batch = (None, None) if is_tuned else (_QUEUED_SPANS, _SPANS_PER_EXPORT)
+        provider.add_span_processor(BatchSpanProcessor(exporter, queue, None, batch))
     trace.set_tracer_provider(provider)
     return provider.shutdown
 
