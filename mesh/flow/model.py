@@ -206,3 +206,6 @@ class Flow:
     """File name -> text, for showing."""
     stored: Object = field(default_factory=dict)
     """JSON from which `restore_flow` builds this flow again, positions and sources included."""
+
+    def __repr__(self) -> str:
+        return f"<mesh flow {self.app}, version {self.version}>"

@@ -1,7 +1,8 @@
 """JSON Schemas of start data, replies and payloads.
 
-Validation never touches the network, and patterns run in linear time. OpenAPI's `nullable` and the
-older `required: true` on a property mean what their writers intend.
+Validation never touches the network, and patterns run in linear time. OpenAPI's `nullable` and
+`exclusiveMinimum: true`, and the older `required: true` on a property, mean what their writers
+intend.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ class JsonSchema:
         document = copy.deepcopy(self.document)
         # Parents come first, so each sees a child's `required: true` before it is dropped.
         for _, part in list(subschemas(document)):
-            _normalise(part)
+            # A schema that names its draft keeps that draft's form of exclusive bounds.
+            _normalise(part, flags_bounds="$schema" not in document)
         return document
 
     @cached_property
@@ -162,7 +164,7 @@ def _without_references(schema: Object) -> Object:
     return schema
 
 
-def _normalise(part: Object) -> None:
+def _normalise(part: Object, *, flags_bounds: bool) -> None:
     if isinstance(part.get("required"), bool):
         del part["required"]
     required = part.get("required", [])
@@ -170,6 +172,10 @@ def _normalise(part: Object) -> None:
         marked = isinstance(schema, dict) and schema.get("required") is True
         if marked and isinstance(required, list) and name not in required:
             part["required"] = required = [*required, name]
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if flags_bounds and isinstance(part.get(flag), bool) and bound in part:
+            limit = part.pop(bound)
+            part[flag if part.pop(flag) else bound] = limit
     if part.get("nullable") is True:
         if isinstance(part.get("type"), str) and part["type"] != "null":
             part["type"] = [part["type"], "null"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.flow.documents import flow_text, one_step, only_problem, problems_of
+from tests.flow.documents import flow_text, graph_of, one_step, only_problem, problems_of
 
 WORKER = "type: worker, topic: w"
 ORDER = (
@@ -52,11 +52,23 @@ def joined(transitions, value="{{ a.output.data.x }}", join="all"):
     return flow_text(f"{others}\n{last}", transitions)
 
 
+def rule_on(field):
+    row = f"{{expected: 1, actual: '{{$self.hook.data.{field}}}'}}"
+    rules = f"hooks: {{go: [{{to: a, conditions: {{match: [{row}]}}}}]}}"
+    return one_step("{type: hook, hook: {properties: {done: {}}}}", more=rules)
+
+
 IF = "when: '{{ input.x }}'"
 BOTH = "a: [{to: j}], b: [{to: j}]"
 CALL = "{type: await, topic: demo.child, input: {maps: {who: 1}}}"
 
 ERRORS = {
+    "`output` for the step before": (
+        then_reads(f"{{{WORKER}}}", "{{ output.x }}"),
+        "a.output.data",
+    ),
+    "the job's id": (sends("{{ job.id }}"), "job.metadata.jid"),
+    "rule on an unlisted field": (rule_on("di"), "has no field 'di'"),
     "misspelt key": (one_step("{type: worker, tpoic: w}"), "Did you mean 'topic'?"),
     "misspelt type key": (one_step("{tpye: hook}"), "Did you mean 'type'?"),
     "misspelt type": (then_reads("{type: wroker}", "{{ a.output.data.x }}"), "mean 'worker'?"),
@@ -163,6 +175,14 @@ ERRORS = {
 }
 
 WARNINGS = {
+    "`error` for the step before": (
+        flow_text(
+            f"a: {{{WORKER}}}\nb: {reader('{{ error.code }}')}",
+            "t: [{to: a}], a: [{to: b, on: error}]",
+        ),
+        "`a.error`",
+    ),
+    "own error in job maps": (worker("job: {maps: {x: '{{ error.code }}'}}"), "after a success"),
     "ignored maps": (worker("output: {maps: {x: 1}}"), "no effect"),
     "idle timeout": (one_step("{type: hook, timeout: 1}"), "waits for nothing"),
     "idle join": (worker("join: any"), "one transition"),
@@ -187,6 +207,7 @@ WARNINGS = {
 }
 
 CORRECT = {
+    "rule on an unlisted id": rule_on("id"),
     "notes": worker("title: A, description: B, x-owner: {a: 1}, settings: {}, entity: e"),
     "empty values": worker("input: , retry: ", more="hooks:"),
     "list length": sends("{t.output.data.lines.length}", more=ORDER),
@@ -254,3 +275,14 @@ def test_a_hopeless_check_stops():
     problems = problems_of(flow_text(transitions=f"t: [{'{to: nowhere}, ' * 600}]"))
     assert len(problems) == 501
     assert "stopped after 500 errors" in problems[-1].message
+
+
+def test_a_syntax_error_has_no_second_line_number():
+    assert only_problem(sends("{{ 1 && 2 }}")).message.endswith("unexpected char '&' at 3")
+
+
+@pytest.mark.parametrize("draft", ["", "$schema: 'http://json-schema.org/draft-04/schema#',"])
+def test_exclusive_bounds_may_be_flags(draft):
+    number = "{minimum: 0, exclusiveMinimum: true, maximum: 2, exclusiveMaximum: false}"
+    graph = graph_of(flow_text(more=f"input: {{schema: {{{draft} properties: {{n: {number}}}}}}}"))
+    assert [n for n in range(4) if not graph.input_schema.problem({"n": n})] == [1, 2]

@@ -223,3 +223,10 @@ async def test_the_checker_knows_exactly_the_metadata_that_exists(stage):
     exposed = {*child["job"], *scheduled["job"], *events[0].metadata, "trc"} - {"guid"}
     assert exposed == set(JOB_METADATA.child("?"))
     assert set(child["bad"]) == set(ACTIVITY_METADATA.child("?"))
+
+
+@virtually
+async def test_data_under_output_is_explained(stage):
+    activities = "work: {job: {maps: {x: '{{ output.data.x }}'}}}"
+    await stage.deploy(graph(activities, "start > work"))
+    assert "leave out .data" in (await failure_of(await stage.start())).message

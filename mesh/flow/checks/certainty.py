@@ -41,7 +41,7 @@ def _on_success(transition: Transition) -> bool:
     return transition.on_success or 200 in transition.codes
 
 
-def _on_error(transition: Transition) -> bool:
+def takes_errors(transition: Transition) -> bool:
     return transition.on_error or any(code >= 400 for code in transition.codes)
 
 
@@ -58,7 +58,9 @@ def _with_siblings(source: Activity, follows: dict[str, _Names]) -> list[tuple[T
     return [
         (
             each,
-            frozenset(alike[_condition(each)].union(always, () if _on_error(each) else on_success)),
+            frozenset(
+                alike[_condition(each)].union(always, () if takes_errors(each) else on_success)
+            ),
         )
         for each in source.transitions
     ]
@@ -83,5 +85,5 @@ def _sure_to_follow(activity: Activity, follows: dict[str, _Names], everything: 
     outcomes = [frozenset().union(*(after(each) for each in successes if is_unconditional(each)))]
     if any(each.otherwise and not (each.when or each.match) for each in successes):
         outcomes[0] |= _shared([after(each) for each in successes])
-    outcomes += [after(each) for each in activity.transitions if _on_error(each)]
+    outcomes += [after(each) for each in activity.transitions if takes_errors(each)]
     return _shared(outcomes) | {activity.id}

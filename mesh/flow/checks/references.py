@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from mesh.errors import Problem
-from mesh.flow.checks.certainty import surely_before
+from mesh.flow.checks.certainty import surely_before, takes_errors
 from mesh.flow.checks.fields import (
     ACTIVITY_METADATA,
     ERROR,
@@ -115,7 +115,13 @@ class _Checker:
             early = site.moment == "before" or (site.moment == "waking" and not waits)
             if early and reference.part in (*_PAYLOAD, "error"):
                 message = f"'{site.key}' is worked out before '{reader.id}' has a result"
-                return _problem(reference, message, self._earlier_output(reader))
+                return _problem(reference, message, self._earlier_part(reader, reference))
+            if reference.part == "error" and site.key in ("job.maps", "undo.input"):
+                message = f"'{site.key}' runs only after a success, so '{reader.id}' has no error"
+                # Such a read does no harm for as long as the activity fails.
+                return _problem(
+                    reference, message, self._earlier_part(reader, reference), "warning"
+                )
         elif site.moment != "end" and reader.place is not NOWHERE:
             if read.id in reader.place.before or read.place is NOWHERE:
                 return None
@@ -128,12 +134,17 @@ class _Checker:
             return _problem(reference, f"'{read.id}' cannot have run before '{reader.id}'", fix)
         return None
 
-    def _earlier_output(self, reader: Activity) -> str:
+    def _earlier_part(self, reader: Activity, reference: Reference) -> str:
         earlier = [
             each
             for each in self._graph.activities.values()
             if any(transition.to == reader.id for transition in each.transitions)
         ]
+        if reference.part == "error":
+            for each in earlier:
+                if any(way.to == reader.id and takes_errors(way) for way in each.transitions):
+                    return f"Name the activity that you mean, as in `{each.id}.error`."
+            return f"Read `{reader.id}.error` in an activity that follows it with `on: error`."
         if not earlier or earlier[0].type == "trigger":
             return "The start data is `input`."
         return f"Name the activity that you mean, as in `{earlier[0].id}.output.data`."
@@ -190,6 +201,9 @@ class _Checker:
     def _unknown_field(
         self, site: Site, reference: Reference, read: Activity | None
     ) -> Problem | None:
+        if site.moment == "signal" and reference.path == ("id",):
+            # HotMesh's flows address signals by `id`, and seldom list it in the payload's schema.
+            return None
         fields, what = self._fields(site, reference, read)
         lacking = fields.lacking(reference.path)
         if lacking is None:
@@ -198,6 +212,8 @@ class _Checker:
         name = str(reference.path[position])
         where = f" in '{'.'.join(map(str, reference.path[:position]))}'" if position else ""
         fix = suggest(name, known, "fields") or "Nothing writes to it."
+        if read is site.reader and reference.part == "output.data" and not (known or position):
+            fix = self._earlier_part(site.reader, reference)
         if fields.declared and not fix.startswith("Did"):
             fix += " Add the field to the schema if it does exist."
         certain = fields.declared or not reference.guarded

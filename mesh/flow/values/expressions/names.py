@@ -73,7 +73,8 @@ def resolve(name: str, keys: list[Key], position: Position, activities: Collecti
             return Read(both, whole_job, name, keys, False)
         if words[0] in ("data", "metadata"):
             return part_read(None, f"job.{words[0]}", 1)
-        fix = f"write job.{mend(words, ('data', 'metadata'))}"
+        meant = "metadata.jid" if words[0] in ("id", "jid") else mend(words, ("data", "metadata"))
+        fix = f"write job.{meant}"
         raise Mistake(f"job has data and metadata, but no '{words[0]}'", fix)
     if name not in activities:
         otherwise = f"start data is under input, as in input.{name}; text needs quotes"
@@ -144,7 +145,9 @@ def _absence(read: Read, value: Json) -> Absent:
         if value is not MISSING:
             continue
         where = path_text(read.root_text, read.keys[:count])
-        if type(holder) is dict:
+        if where in ("input", "output") and key == "data":
+            hint: str | None = f"{where} is the data itself: leave out .data"
+        elif type(holder) is dict:
             hint = suggestion(str(key), [name for name in list(holder)[:200] if len(name) < 60])
         elif type(holder) is list and type(key) is int:
             hint = f"{where} has {len(holder)} items"

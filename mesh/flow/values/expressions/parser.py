@@ -39,7 +39,9 @@ def parse(text: str) -> nodes.Expr:
         if not parser.stream.eos:
             parser.fail(f"unexpected {parser.stream.current.value!r}")
     except (TemplateSyntaxError, SyntaxError, ValueError) as error:
-        cause = str(error).replace("'end of template'", "end").replace("end of template", "end")
+        # Jinja adds a line number of its own, which is not the file's.
+        cause = str(error).partition("\n")[0]
+        cause = cause.replace("'end of template'", "end").replace("end of template", "end")
         fix = next((fix for mark, fix in _HABITS if mark in text), "see docs/expressions.md")
         raise Mistake(f"cannot read {{{{{shorten(text, 80)}}}}}: {cause}", fix) from None
     except RecursionError:
