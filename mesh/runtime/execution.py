@@ -99,19 +99,22 @@ class Execution:
 
     async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:
         topic = handler.topic
-        # A thread cannot be stopped, so it keeps its slot and may yet report a success.
-        limit = asyncio.timeout(seconds) if seconds is not None and handler.is_async else None
+        limit = None
         try:
-            if limit is None:
-                result = await self._call(handler, task, 0)
+            if seconds is None:
+                result = await self._call(handler, task, 0, None)
             else:
-                async with limit:
-                    result = await self._call(handler, task, 0)
+                # A thread cannot be stopped, so it keeps its slot and may yet report a success.
+                due = asyncio.get_running_loop().time() + seconds
+                async with asyncio.timeout_at(due if handler.is_async else None) as limit:
+                    result = await self._call(handler, task, 0, partial(limit.reschedule, due))
         except (Restart, KeyboardInterrupt, GeneratorExit):
             raise
         except TaskError as error:
-            code = error.code if _is_code(error.code) else 500
-            return error_reply(code, str(error.message) or f"error {code}")
+            if not _is_code(error.code):
+                cause = f"the code of {topic}'s TaskError is {error.code!r}, not a whole number"
+                return error_reply(500, f"{error.message}: {cause}" if error.message else cause)
+            return error_reply(error.code, str(error.message) or f"error {error.code}")
         except BaseException as error:
             running = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and running and running.cancelling():
@@ -121,7 +124,7 @@ class Execution:
             if limit is not None and limit.expired():
                 return error_reply(408, f"{topic} gave no result within its timeout")
             logger.error("%s failed in job %r", topic, task.job_id, exc_info=error)
-            return error_reply(500, str(error) or type(error).__name__, traceback.format_exc())
+            return error_reply(500, _describe_exception(error), traceback.format_exc())
 
         code, data = (result.code, result.data) if isinstance(result, Reply) else (200, result)
         try:
@@ -135,10 +138,12 @@ class Execution:
         except InvalidData as error:
             return error_reply(422, str(error))
 
-    async def _call(self, handler: Handler, task: Task, depth: int) -> Any:
+    async def _call(
+        self, handler: Handler, task: Task, depth: int, start_limit: Callable[[], None] | None
+    ) -> Any:
         if depth < len(self._middlewares):
             return await self._middlewares[depth](
-                task, partial(self._call, handler, task, depth + 1)
+                task, partial(self._call, handler, task, depth + 1, start_limit)
             )
         data: Any = task.data
         if handler.model is not None:
@@ -151,7 +156,18 @@ class Execution:
             return await handler.call(data, task)
         call = partial(contextvars.copy_context().run, handler.call, data, task)
         result = await asyncio.wrap_future(self._threads.submit(call))
-        return await result if inspect.isawaitable(result) else result
+        if not inspect.isawaitable(result):
+            return result
+        # An async handler behind a plain decorator: from here on it can be cancelled.
+        if start_limit is not None:
+            start_limit()
+        return await result
+
+
+def _describe_exception(error: BaseException) -> str:
+    name, text = type(error).__name__, str(error)
+    # These hold a bare value, such as 'cents', which says nothing by itself.
+    return f"{name}: {text}" if text and isinstance(error, KeyError | SystemExit) else text or name
 
 
 def _is_code(code: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -86,6 +86,10 @@ def _is_task(parameter: Parameter, resolve: Callable[[Parameter], Any]) -> bool:
 def _model(annotation: Any) -> TypeAdapter[Any] | None:
     if annotation in (Parameter.empty, Any, dict, object) or get_origin(annotation) is dict:
         return None
+    if is_typeddict(annotation):
+        return None
+    if (get_origin(annotation) or annotation) in (str, int, float, bool, list):
+        raise TypeError("it is given the data as one dict or model, not field by field")
     return TypeAdapter(annotation)
 
 

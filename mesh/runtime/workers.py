@@ -34,6 +34,8 @@ class Workers:
         self, topic: str, *, max_concurrent_tasks: int | None = None
     ) -> Callable[[Function], Function]:
         """Make the decorated function the handler of a topic. A plain `def` runs in a thread."""
+        if callable(topic):
+            raise InvalidOption('a handler needs its topic, as in @workers.on("card.charge")')
         if not is_topic(topic):
             raise InvalidOption(f"{topic!r} cannot be served: {TOPIC_RULE}")
         limit = max_concurrent_tasks

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 from unittest.mock import AsyncMock
 
 import pytest
@@ -29,6 +29,10 @@ class Task(BaseModel):
 
 class Anything(BaseModel):
     value: Any
+
+
+class Line(TypedDict):
+    n: int
 
 
 @dataclass
@@ -247,3 +251,49 @@ async def test_a_handler_that_runs_for_minutes_is_delivered_once(app, shortcut):
         gate.open.set()
         await job.result()
     assert [task.interrupted for task in gate.tasks] == [False]
+
+
+@virtually
+async def test_a_timeout_cancels_an_async_handler_behind_a_plain_decorator(app, shortcut):
+    gate = Gate()
+    await deploy_step(app, timeout="1h")
+    async with serving(app, workers_of(decorated(gate.__call__)), shortcut):
+        with pytest.raises(mesh.JobFailed, match="408"):
+            await app.request("go")
+        await until(lambda: gate.cancelled)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (KeyError("cents"), "KeyError: 'cents'"),
+        (ValueError("too big"), "too big"),
+        (mesh.TaskError("no"), "the code of work's TaskError is 'no', not a whole number"),
+    ],
+)
+@virtually
+async def test_an_error_keeps_its_cause(app, error, message):
+    await deploy_step(app)
+    async with app.serve(workers_of(AsyncMock(side_effect=error))):
+        with pytest.raises(mesh.JobFailed) as caught:
+            await app.request("go")
+    assert (caught.value.code, caught.value.message) == (500, message)
+
+
+@virtually
+async def test_a_typed_dict_is_a_plain_dict(app):
+    async def echo(data: Line):
+        return data
+
+    async with app.serve(workers_of(echo)):
+        assert await app.call("work", {"n": 1}) == {"n": 1}
+
+
+def test_habits_from_other_libraries_are_refused_at_once():
+    def hold(sku: str, count: int):
+        pass
+
+    with pytest.raises(mesh.InvalidOption, match="not field by field"):
+        workers_of(hold)
+    with pytest.raises(mesh.InvalidOption, match="needs its topic"):
+        mesh.Workers().on(hold)
