@@ -89,6 +89,8 @@ def record_undo(job: Job, step: Step, outcome: Outcome) -> None:
         if "request" in entry:
             job.state.put("redos", str(job.state.count("redos")), entry)
         return
+    # The success still stands: a retry does not repeat it, and may have to undo it later.
+    job.state.put("redos", str(job.state.count("redos")), {**entry, "stands": True})
     ending = job.head["ending"]
     failed = {"activity": entry["activity"], "address": entry["address"], "code": outcome.code}
     failed["message"] = outcome.error["message"][:500]
