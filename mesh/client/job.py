@@ -1,7 +1,7 @@
 """`Job`: a handle on one job."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -47,6 +47,7 @@ class Job:
 
     async def history(self, after: int = 0) -> list[HistoryEvent]:
         """What has happened, oldest first; with `after`, only the events past that number."""
+        require(is_count(after, 0), "after", "an event's number", after)
         journal = await read_patiently(self._backend, self.id)
         return await patiently(
             "read the history", partial(read_history, self._backend, journal, after)
@@ -104,9 +105,10 @@ class Job:
     async def resume(self) -> None:
         await self._command("resume")
 
-    async def configure(self, **config: Any) -> None:
+    async def configure(self, config: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
         """Change settings of a running job. Those that are left out keep their value."""
-        await self._command("configure", config=check_config(config, at_start=False))
+        checked = check_config({} if config is None else config, at_start=False)
+        await self._command("configure", config=checked | check_config(settings, at_start=False))
 
     async def retry(self, version: str | None = None) -> None:
         """Go on with a failed or interrupted job from where it stopped, keeping finished steps.

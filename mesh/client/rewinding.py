@@ -1,5 +1,6 @@
 """Working out a rewind from a job's history. A router then only has to put the result in place."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
 from mesh.client.history import numbered
@@ -38,7 +39,12 @@ class Rewinding:
         then = await catalog.flow(state.head["version"])
         if then is not flow and (reason := misfit(state, then, flow)):
             raise WrongState(f"the job was on version {then.version} by then, and {reason}")
-        snapshot = snapshot_of(state, to if isinstance(to, str) else None)
+        redone = {
+            event["activity"] + event["address"]: event["output"]
+            for at, event in self._events()
+            if at >= number and event["type"] == "succeeded" and "redo" in event
+        }
+        snapshot = snapshot_of(self._turn(state), to if isinstance(to, str) else None, redone)
         waiting = snapshot["tables"].pop("replays")
         return {
             "to_event": number,
@@ -73,7 +79,7 @@ class Rewinding:
             if event.get("activity") == to
             and event["address"].count(",") == depth + 1
             and event["type"] in ("started", "succeeded", "failed", "skipped")
-            and not event.keys() & {"began", "try"}
+            and not event.keys() & {"began", "try", "redo"}
         ]
         if not begins:
             pruned = next(self._events(), (0, {}))[0] > 1
@@ -92,11 +98,10 @@ class Rewinding:
         if number == _START:
             return self._initial(self._head["version"])
         found = (r for r in self._records if r["events"] and r["events"][-1][0] >= number)
-        record = next(found)
+        if (record := next(found, None)) is None or record["events"][0][0] > number:
+            raise self._pruned(number)
         events = [each for each in record["events"] if each[0] < number]
         rewinds = [index for index, each in enumerate(events) if each[1]["type"] == "job_rewound"]
-        if record["events"][0][0] > number:
-            raise self._pruned(number)
         if rewinds:
             state = await self._rebuild(events[rewinds[-1]][1]["to"])
             events = events[rewinds[-1] :]
@@ -136,14 +141,32 @@ class Rewinding:
         return turn.state
 
     def _signals_since(self, number: int, waiting: dict[str, Object]) -> list[Object]:
-        """A signal that an earlier rewind delivered again is in the history twice."""
-        since = [
-            {"mailbox": event["mailbox"], "signal": event["signal"]}
-            for at, event in self._events()
-            if at >= number and event["type"] == "signalled"
+        """Each as often as one generation took it: several hooks may share a signal, and one that
+        an earlier rewind delivered again is in the history twice. A declined one stays declined."""
+        replays: dict[int, Object] = {}
+        taken_at: dict[int, int] = {}
+        generations = [Counter[int]()]
+
+        def count(replay: Object, at: int) -> None:
+            identity = replay["signal"]["number"]
+            replays[identity] = {name: replay[name] for name in ("mailbox", "signal")}
+            taken_at[identity] = at
+            generations[-1][identity] += 1
+
+        for replay in waiting.values():
+            count(replay, self._head["events"])
+        generations.append(Counter())
+        for at, event in self._events():
+            if at >= number and event["type"] == "signalled":
+                count(event, at)
+            elif at >= number and event["type"] == "job_rewound":
+                generations.append(Counter())
+                if not event["signals"]:
+                    replays = {key: replays[key] for key in replays if taken_at[key] < event["to"]}
+        for replay in self._journal.state.rows("replays").values():
+            count(replay, self._head["events"])
+        return [
+            replays[key]
+            for key in sorted(replays)
+            for _ in range(max(each[key] for each in generations))
         ]
-        still_due = self._journal.state.rows("replays").values()
-        replays = {
-            each["signal"]["number"]: each for each in (*waiting.values(), *since, *still_due)
-        }
-        return [replays[key] for key in sorted(replays)]

@@ -5,8 +5,10 @@ An object belongs to one machine, is named by a number, and never changes.
 
 import os
 from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import orjson
 
@@ -15,6 +17,7 @@ from mesh.runtime.backend import Backend
 from mesh.transport.parts import PART_BYTES
 
 HISTORY_URL = "MESH_HISTORY_URL"
+_ACCOUNT_IN_URL = ("abfs", "abfss")
 
 
 class Objects(Protocol):
@@ -71,7 +74,13 @@ def _bucket(url: str) -> Any:
         raise InvalidOption(
             f"{HISTORY_URL} needs the `s3` extra: in mesh's folder, pip install '.[s3]'"
         ) from None
-    return from_url(url)
+    parts = urlsplit(url)
+    if "@" in parts.netloc and parts.scheme not in _ACCOUNT_IN_URL:
+        raise InvalidOption(f"{HISTORY_URL} must hold no login: use the provider's variables")
+    if parts.scheme == "file":
+        return from_url(url, mkdir=True)
+    # Mesh tries again by itself. The library's three minutes would hold up routers and callers.
+    return from_url(url, retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)})
 
 
 class BucketObjects:
@@ -88,9 +97,12 @@ class BucketObjects:
             if operation == "get":
                 return bytes(await (await store.get_async(*arguments)).bytes_async())
             return await getattr(store, operation + "_async")(*arguments)
-        except (FileNotFoundError, InvalidOption):
+        except InvalidOption:
             raise
         except Exception as error:
+            # For a write or a listing, it is the bucket that was not found.
+            if isinstance(error, FileNotFoundError) and operation in ("get", "delete"):
+                raise
             cause = str(error).partition("\n")[0]
             raise Unavailable(f"the store at {HISTORY_URL} cannot be used: {cause}") from None
 

@@ -3,11 +3,12 @@
 import logging
 import zlib
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from itertools import pairwise
 
 import orjson
 
-from mesh.errors import MeshError, ServerError
+from mesh.errors import MeshError, ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.journals import read_head, record_subject, records
@@ -18,6 +19,7 @@ logger = logging.getLogger("mesh")
 
 Entry = tuple[Object, int, int]
 """A record, its sequence and its size."""
+_PAGE = 250
 
 
 async def trim(
@@ -45,10 +47,25 @@ async def forget_objects(backend: Backend, key: str, below: int) -> None:
 
 
 async def _offload(backend: Backend, key: str, start: int, end: int) -> None:
-    if await backend.transport.get(record_subject(backend, key)[0], start) is None:
+    """Records are copied as they are: decoding them would cost more than the job's own steps."""
+    transport, (stream, subject) = backend.transport, record_subject(backend, key)
+    if await transport.get(stream, start) is None:
         return
-    if entries := await _from_journal(backend, key, start, end):
-        await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries), 1))
+    entries, reached = [], start - 1
+    with suppress(parts.PartsMissing):
+        while reached < end and (
+            found := await transport.scan(stream, subject, reached + 1, _PAGE)
+        ):
+            for stored in (each for each in found if each.sequence < end):
+                raw = await parts.body(transport, backend.layout, stored)
+                entries.append((orjson.Fragment(raw), stored.sequence, len(raw)))
+            reached = found[-1].sequence
+    # A purge takes the oldest first, so while the first record is there, none was missed.
+    if await transport.get(stream, start) is None:
+        return
+    if reached < end:
+        raise Unavailable("a replica of the journal is behind")
+    await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries), 1))
 
 
 async def _from_journal(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
@@ -77,15 +94,29 @@ async def history_records(
     backend: Backend, key: str, head: Object, start: int, end: int
 ) -> AsyncIterator[Entry]:
     """A job's records from one sequence to another, as far as its window has kept them."""
-    bounds = [mark[0] for mark in head.get("marks", ())]
-    for first, following in pairwise(bounds) if "offloaded" in head else ():
-        if following > start and first <= end:
-            for entry in await _segment(backend, key, first, following):
-                if start <= entry[1] <= end:
-                    yield entry
-            start = following
-    async for entry in records(backend, key, max([start, *bounds[:1]]), end):
-        yield entry
+    may_have_moved = True
+    while True:
+        bounds = [mark[0] for mark in head.get("marks", ())]
+        start = max([start, *bounds[:1]])
+        for first, following in pairwise(bounds) if "offloaded" in head else ():
+            if following > start and first <= end:
+                for entry in await _segment(backend, key, first, following):
+                    if start <= entry[1] <= end:
+                        yield entry
+                start = following
+        with suppress(parts.PartsMissing):
+            async for entry in records(backend, key, start, end):
+                if may_have_moved and entry[0]["previous"] >= start:
+                    break
+                yield entry
+                start = entry[1] + 1
+        if start > end or not may_have_moved:
+            return
+        # Records are missing: the job has gone on, and they were moved away or pruned meanwhile.
+        latest = await read_head(backend, key)
+        if latest.get("life") != head["life"]:
+            return
+        head, may_have_moved = latest, latest.get("marks") != head.get("marks")
 
 
 async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Entry]:

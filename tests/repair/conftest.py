@@ -28,7 +28,11 @@ class Script:
 
 
 @pytest.fixture
-async def script(app):
-    script = Script()
-    async with app.serve(script.workers):
-        yield script
+def unserved():
+    return Script()
+
+
+@pytest.fixture
+async def script(app, unserved):
+    async with app.serve(unserved.workers):
+        yield unserved

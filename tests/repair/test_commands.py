@@ -84,6 +84,8 @@ async def test_config_comes_from_the_graph_the_start_the_parent_and_configure(ap
     inherited = (await app.job(state.waits[0].job_id).state()).config
     assert inherited == {"history_window": 500, "search": "waiting", "durability": "sync"}
 
+    await job.configure({"history_window": 60})
+    assert (await job.state()).config["history_window"] == 60
     await job.configure(history_window=50)
     assert (await job.state()).config == {"history_window": 50, "search": "waiting"}
     for bad in ({"history_window": 100_001}, {"offload_history": False}, {"serch": "all"}):

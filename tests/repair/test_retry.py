@@ -280,3 +280,17 @@ async def test_a_child_that_is_still_undoing_is_resumed_afterwards(app):
         await app.signal("open", {"id": 1})
         await job.result(timeout=30)
     assert calls == ["a", "undo", "a"]
+
+
+@pytest.mark.parametrize("repair", ["retry", "rewind"])
+async def test_a_step_whose_undo_failed_is_not_repeated_and_can_still_be_undone(
+    app, script, repair
+):
+    await app.deploy(flow(app, chain("go", worker("a", undo=UNDO), worker("b"))))
+    script.broken |= {"b": always, "undo": always}
+    job = await failed(app)
+    del script.broken["undo"]
+    await (job.retry() if repair == "retry" else job.rewind(to="a1"))
+    with pytest.raises(mesh.JobFailed):
+        await job.result(timeout=30)
+    assert script.order == ["a", "b", "undo", "b", "undo"]

@@ -2,6 +2,7 @@
 
 The table `children` remembers each awaited child until it has succeeded. When the job is retried
 and makes the same request, it adopts that child, which then goes on from its own failed step.
+`adoption` has the child's side.
 """
 
 from mesh.core.job.admission import admit
@@ -24,6 +25,8 @@ def start_child(job: Job, step: Step) -> Outcome | None:
         "guid": step["guid"],
         "jid": head["id"],
         "gid": head["gid"],
+        "life": head["life"],
+        "generation": head.get("generation", 0),
         "aid": step["activity"],
         "dad": step["address"],
         "try": step["retries"],
@@ -55,6 +58,10 @@ def start_child(job: Job, step: Step) -> Outcome | None:
             return failure(422, str(error))
         step["child"] = [start["id"], start["life"]]
         refused = result_for(parent, "error", 409, {"message": f"Duplicate job: {start['id']}"})
+        if awaited and parent["generation"] and start["id"] != start["life"]:
+            # The id may be held by this step's own child, from before a rewind or an undo.
+            fields = {"id": f"{start['life']}/replace", "start": start, "refused": refused}
+            refused = {"type": "replace", "to": start["to"], **fields}
         turn.effect("start", start=start, refused=refused)
     if awaited:
         row = {

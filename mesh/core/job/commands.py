@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from mesh.core.job import adoption
 from mesh.core.job.activities import interrupt
 from mesh.core.job.admission import is_expired
 from mesh.core.job.ending import unpark
-from mesh.core.job.events import answer_parent, result_for
 from mesh.core.job.job import Job
-from mesh.core.job.repair import go_on, misfit, next_generation
+from mesh.core.job.repair import misfit, retry
 from mesh.core.job.rewind import rewind
 from mesh.core.job.rows import FINISHED
 from mesh.core.turn import Message, Turn
@@ -15,8 +15,6 @@ from mesh.jsondata import Object
 
 _OPEN = frozenset({"running", "paused"})
 _STOPPED = frozenset({"failed", "interrupted"})
-_AT_ONCE = -1
-"""As a time to keep a job: 0 would keep it for ever."""
 
 
 def _abort(job: Job, command: Message) -> None:
@@ -56,35 +54,17 @@ def _configure(job: Job, command: Message) -> None:
     job.note("job_configured", config=command["config"])
 
 
-def _retry(job: Job, command: Message) -> None:
-    version = command.get("version") or job.head["version"]
-    next_generation(job)
-    job.note("job_retried", version=version, generation=job.head["generation"])
-    go_on(job, version)
-
-
-def _adopt(job: Job, command: Message) -> None:
-    """The parent was retried, and waits for this job again."""
-    head = job.head
-    if "ending" in head:
-        head["adoption"] = command
-        return
-    head["parent"] = command["parent"]
-    head.pop("answered", None)
-    if head["status"] == "completed":
-        answer_parent(job, "success", 200, dict(job.state.rows("data")))
-    elif head["status"] in _STOPPED:
-        fits = misfit(job.state, job.flow, job.turn.flow(command["version"])) is None
-        _retry(job, {"version": command["version"] if fits else None})
-
-
 def _delete(job: Job, command: Message) -> None:
     if job.head["status"] in FINISHED:
-        job.turn.retire(job.turn.now + _AT_ONCE)
+        job.turn.retire(job.turn.now + adoption.AT_ONCE)
     elif "ending" in job.head:
-        job.head["ending"] = job.head["ending"] | {"expire_ms": _AT_ONCE}
+        job.head["ending"] = job.head["ending"] | {"expire_ms": adoption.AT_ONCE}
+        if "adoption" in job.head:
+            adoption.say_gone(job.turn, job.head.pop("adoption"))
     else:
-        interrupt(job, {"reason": f"job {job.head['id']} was deleted", "expire_ms": _AT_ONCE})
+        interrupt(
+            job, {"reason": f"job {job.head['id']} was deleted", "expire_ms": adoption.AT_ONCE}
+        )
 
 
 COMMANDS: dict[str, tuple[Callable[[Job, Message], None], frozenset[str]]] = {
@@ -93,8 +73,9 @@ COMMANDS: dict[str, tuple[Callable[[Job, Message], None], frozenset[str]]] = {
     "pause": (_pause, _OPEN),
     "resume": (_resume, _OPEN),
     "configure": (_configure, _OPEN),
-    "retry": (_retry, _STOPPED),
-    "adopt": (_adopt, _OPEN | FINISHED),
+    "retry": (retry, _STOPPED),
+    "adopt": (adoption.adopt, _OPEN | FINISHED),
+    "replace": (adoption.replace, _OPEN | FINISHED),
     "rewind": (rewind, _OPEN | FINISHED),
     "delete": (_delete, _OPEN | FINISHED),
 }
@@ -115,8 +96,6 @@ def _is_current(turn: Turn, command: Message) -> bool:
     expected = {"life": command.get("life", head["life"]), **command.get("expects", {})}
     if any(head.get(name, 0) != value for name, value in expected.items()):
         return False
-    if "parent_gid" in command and command["parent_gid"] != head["parent"]["gid"]:
-        return False
     if command["type"] == "retry" and command.get("version"):
         flows = turn.flow(head["version"]), turn.flow(command["version"])
         return misfit(turn.state, *flows) is None
@@ -124,17 +103,16 @@ def _is_current(turn: Turn, command: Message) -> bool:
 
 
 def obey(turn: Turn, command: Message) -> Job | None:
-    head = turn.state.head
-    is_gone = not head or is_expired(head, turn.now)
-    if command["type"] == "adopt" and (is_gone or head["life"] != command["life"]):
-        if command["id"] not in turn.state.rows("seen"):
-            turn.effect(
-                "send", message=result_for(command["parent"], "error", 404, {}) | {"gone": True}
-            )
+    head, identity = turn.state.head, command["id"]
+    if "parent_gid" in command:
+        # An await that tries again may give up on several lives of one id.
+        identity = adoption.mark_of(command["parent_gid"], command["life"])
+    is_from_parent = "parent_gid" in command or command["type"] in ("adopt", "replace")
+    if is_from_parent and not adoption.is_meant(turn, command):
         return None
-    if is_gone or objection(head, command["type"]):
+    if not head or is_expired(head, turn.now) or objection(head, command["type"]):
         return None
-    if not _is_current(turn, command) or not turn.first_time(command["id"]):
+    if not _is_current(turn, command) or not turn.first_time(identity):
         return None
     job = Job(turn)
     obey_now(job, command)

@@ -4,6 +4,8 @@ Each repeats its request. The new result takes the old one's place and runs the 
 fires no transition: the branches that followed it are kept.
 """
 
+from contextlib import suppress
+
 from mesh.core.job.attempts import attempt
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure, key_of
@@ -18,8 +20,10 @@ from mesh.jsondata import Object
 def redo_next(job: Job) -> bool:
     """Begin the next step to do again. False when none is left."""
     while position := job.head.get("redos"):
+        if job.head["status"] == "paused":
+            return True
         entry = job.state.get("redos", str(position))
-        if "cell" in entry:
+        if "cell" in entry and "stands" not in entry:
             step: Step = entry["request"] | {
                 "activity": entry["activity"],
                 "address": entry["address"],
@@ -29,12 +33,48 @@ def redo_next(job: Job) -> bool:
             }
             if refused := attempt(job, step):
                 record_redo(job, step, refused)
+            else:
+                job.turn.events[-1]["redo"] = True
             return True
-        # Its activity had not settled, so it begins again anyway, but without this result.
-        _forget_item(job, entry)
-        job.state.pop("redos", str(position))
-        job.head["redos"] -= 1
+        _pop_redo(job)
+        if "stands" in entry:
+            # Its undo failed, so it is not done again, and may yet be undone.
+            _push_as_it_is(job, entry)
+        else:
+            # Its activity had not settled, so it begins again anyway, but without this result.
+            _forget_item(job, entry)
     return False
+
+
+def _pop_redo(job: Job) -> Object:
+    entry: Object = job.state.pop("redos", str(job.head["redos"]))
+    job.head["redos"] -= 1
+    return entry
+
+
+def _push_as_it_is(job: Job, entry: Object) -> None:
+    kept = {name: entry[name] for name in entry if name != "stands"}
+    job.state.put("undos", str(job.state.count("undos")), kept)
+
+
+def take_newer_results(job: Job, newer: dict[str, Object]) -> None:
+    """Give a past state the results, by step, of the redos since: its own were undone.
+
+    Afterwards the undo stack holds all its successes, including those that awaited their redo.
+    """
+    state = job.state
+    for position in range(job.head.get("undos", 0), 0, -1):
+        state.put("redos", str(state.count("redos")), state.pop("undos", str(position)))
+    job.head["undos"] = 0
+    while job.head.get("redos"):
+        entry = _pop_redo(job)
+        data = newer.get(entry["activity"] + entry["address"])
+        if data is None or "cell" not in entry:
+            _push_as_it_is(job, entry)
+        else:
+            # Job maps that fail now failed then, and the result stood all the same.
+            with suppress(ExpressionError):
+                _replace_result(job, entry, data)
 
 
 def _forget_item(job: Job, entry: Object) -> None:
@@ -47,13 +87,12 @@ def _forget_item(job: Job, entry: Object) -> None:
 def record_redo(job: Job, step: Step, outcome: Outcome) -> None:
     close_step(job, step)
     if outcome.error is None:
-        entry = job.state.pop("redos", str(step["redo"]))
-        job.head["redos"] -= 1
+        entry = _pop_redo(job)
         try:
             _replace_result(job, entry, outcome.data)
         except ExpressionError as error:
             outcome = failure(422, str(error))
-    job.note_outcome(step, outcome)
+    job.note_outcome(step, outcome, redo=True)
     if outcome.error is not None:
         job.stop("failed", {**outcome.error, "activity": step["activity"]})
 
@@ -62,13 +101,17 @@ def _replace_result(job: Job, entry: Object, data: Object) -> None:
     state, activity = job.state, job.graph.activities[entry["activity"]]
     cell = state.get("cells", str(entry["cell"]))
     item = (entry["index"], entry["item"]) if "each" in entry else None
-    again = {name: entry[name] for name in entry if name not in ("task", "error")}
+    again = {name: entry[name] for name in entry if name not in ("task", "error", "stands")}
     push_entry(job, again, StepScope(job, activity, entry["sees"], {**cell, "data": data}, item))
     if item is not None:
         # Results gather beside the cell until the last item is back, to copy the list only once.
         state.put("results", f"{entry['each']}#{entry['index']}", {"data": data})
         following = state.get("redos", str(job.head["redos"]))
-        if following is not None and following.get("cell") == entry["cell"]:
+        if (
+            following is not None
+            and following.get("cell") == entry["cell"]
+            and "stands" not in following
+        ):
             return
         results = [
             (state.pop("results", f"{entry['each']}#{index}") or {"data": old})["data"]

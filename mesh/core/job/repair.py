@@ -7,6 +7,7 @@ from mesh.core.job.ending import unpark
 from mesh.core.job.job import Job
 from mesh.core.job.starting import ask_admission
 from mesh.core.state import State
+from mesh.core.turn import Message
 from mesh.flow.model import Flow, Graph
 
 
@@ -20,17 +21,29 @@ def next_generation(job: Job) -> None:
     job.turn.retire(None)
 
 
+def retry(job: Job, command: Message) -> None:
+    version = command.get("version") or job.head["version"]
+    next_generation(job)
+    job.note("job_retried", version=version, generation=job.head["generation"])
+    go_on(job, version)
+
+
 def go_on(job: Job, version: str) -> None:
     """Let the parked branches run again, after the steps that were undone."""
     unpark(job)
+    move_to(job, version)
+    if job.head.get("redos"):
+        job.head["redoing"] = True
+    ask_admission(job)
+
+
+def move_to(job: Job, version: str) -> None:
+    """All the job's branches must be ready ones."""
     if version != job.head["version"]:
         job.head["version"] = version
         job.flow = job.turn.flow(version)
         job.graph = job.flow.graphs[job.head["topic"]]
         _count_joins_again(job)
-    if job.head.get("redos"):
-        job.head["redoing"] = True
-    ask_admission(job)
 
 
 def _count_joins_again(job: Job) -> None:

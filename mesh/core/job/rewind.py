@@ -10,12 +10,13 @@ from mesh.core.job.activities import begin
 from mesh.core.job.ending import freeze, leave_groups, unpark
 from mesh.core.job.fanout import continue_each
 from mesh.core.job.job import Job
-from mesh.core.job.repair import go_on, next_generation
+from mesh.core.job.redo import take_newer_results
+from mesh.core.job.repair import go_on, move_to, next_generation
 from mesh.core.job.results import conclude
 from mesh.core.job.rows import FINISHED, Outcome, Step, key_of
 from mesh.core.job.transitions import settle
 from mesh.core.job.undo import push_undo
-from mesh.core.state import State, Tables
+from mesh.core.state import Tables
 from mesh.core.turn import Message, Turn
 from mesh.errors import WrongState
 from mesh.jsondata import Object
@@ -41,10 +42,9 @@ def play_again(turn: Turn, events: list[tuple[int, Object]]) -> None:
     unpark(job)
     for number, event in events:
         turn.now, job.head["events"], job.work = event["at"], number - 1, 0
-        if event["type"] == "job_retried":
-            job.head["status"], job.head["version"] = "running", event["version"]
-            ready, job = job.ready, Job(turn)
-            job.ready = ready
+        if event["type"] in ("job_retried", "job_rewound"):
+            job.head["status"] = "running"
+            move_to(job, event["version"])
         elif "activity" in event and job.verdict is None:
             _play(job, event)
     if job.verdict is not None or "ending" in job.head or job.head["status"] in FINISHED:
@@ -84,14 +84,18 @@ def _play_result(job: Job, step: Step, event: Object) -> None:
         settle(job, step, outcome)
 
 
-def snapshot_of(state: State, afresh: str | None) -> Object:
-    """`afresh` is an activity that keeps none of its items' results."""
+def snapshot_of(turn: Turn, afresh: str | None, redone: dict[str, Object]) -> Object:
+    """`afresh` is an activity that keeps none of its items' results. `redone` has the results of
+    the steps that were undone and done again since."""
+    state = turn.state
+    take_newer_results(Job(turn), redone)
     tables: Tables = {name: dict(state.rows(name)) for name in (*_RESTORED, "undos", "replays")}
     for key, branch in tables["parked"].items():
         # A step that is run again on purpose must not look like a repeat to its handler.
         dropped = ("guid", "kept" if branch["activity"] == afresh else "")
         tables["parked"][key] = {name: branch[name] for name in branch if name not in dropped}
-    return {"tables": tables, "version": state.head["version"], "serial": state.head["serial"]}
+    counters = {name: state.head.get(name, 0) for name in ("serial", "data_bytes")}
+    return {"tables": tables, "version": state.head["version"], **counters}
 
 
 def rewind(job: Job, command: Message) -> None:
@@ -105,19 +109,33 @@ def rewind(job: Job, command: Message) -> None:
         freeze(job)
         leave_groups(job)
     next_generation(job)
+    cells = dict(state.rows("cells"))
     for name in _RESTORED:
         state.clear(name)
         for key, row in snapshot["tables"][name].items():
             state.put(name, key, row)
     head["serial"] = max(head["serial"], snapshot["serial"])
+    head["data_bytes"] = snapshot["data_bytes"]
+    _keep_cells_of_late(job, cells)
     _reconcile_undos(job, snapshot["tables"]["undos"])
-    state.clear("children")
-    state.clear("replays")
+    for name in ("children", "replays", "results"):
+        state.clear(name)
     for position, replay in enumerate(command["signals"]):
         state.put("replays", str(position), replay)
-    job.note("job_rewound", to=command["to_event"], generation=head["generation"])
     version, head["version"] = head["version"], snapshot["version"]
+    fields = {"to": command["to_event"], "signals": len(command["signals"])}
+    job.note("job_rewound", **fields, version=version, generation=head["generation"])
     go_on(job, version)
+
+
+def _keep_cells_of_late(job: Job, cells: dict[str, Object]) -> None:
+    """An abandoned attempt may still succeed, and its undo reads the outputs that it saw."""
+    late = dict(job.state.rows("late"))
+    seen = sorted({number for row in late.values() for number in row["sees"].values()})
+    moved = {number: job.new_cell(cells[str(number)]) for number in seen}
+    for key, row in late.items():
+        sees = {name: moved[number] for name, number in row["sees"].items()}
+        job.state.put("late", key, {**row, "sees": sees})
 
 
 def _reconcile_undos(job: Job, then: dict[str, Object]) -> None:
@@ -125,6 +143,9 @@ def _reconcile_undos(job: Job, then: dict[str, Object]) -> None:
     One from before the target that has been undone since must be done again."""
     state = job.state
     before = {(e["activity"], e["address"]): e for _, e in sorted(then.items(), key=_position)}
+    for _, entry in sorted(state.rows("redos").items(), key=_position, reverse=True):
+        if "stands" in entry:
+            state.put("undos", str(state.count("undos")), entry)
     for position, entry in sorted(state.rows("undos").items(), key=_position):
         task = {
             name: entry[name]
