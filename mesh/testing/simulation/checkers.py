@@ -2,9 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import pairwise
+from math import inf
 
 from mesh.core.job.rows import FINISHED, UNDO_SUFFIX
-from mesh.testing.simulation.evidence import Evidence, Life
+from mesh.jsondata import Object
+from mesh.testing.simulation.evidence import REPAIRS, Evidence, Life
 from mesh.testing.simulation.workload import LANE_LIMIT
 
 Checker = Callable[[Evidence], Iterator[str]]
@@ -24,14 +27,42 @@ def _repeated(items: Iterator[object]) -> list[object]:
 
 
 def _takers(evidence: Evidence) -> dict[str, list[tuple[Life, int, int]]]:
-    """Signal token -> who took it, with the places in the log where its wait began and ended."""
+    """Signal token -> who took it, with the places in the log where its wait began and ended.
+
+    A rewind gives a job its signals again, which does not count.
+    """
     takers = defaultdict(list)
     for life in evidence.lives.values():
-        began = {event["address"]: event["order"] for event in life.noted("started")}
-        for event in life.noted("signalled"):
+        began: dict[str, int] = {}
+        first_taken: dict[str, str] = {}
+        for event in life.noted("started", "signalled"):
+            if event["type"] == "started":
+                began[event["address"]] = event["order"]
+                continue
             token = event["signal"]["data"]["token"]
-            takers[token].append((life, began[event["address"]], event["order"]))
+            if first_taken.setdefault(token, event["gid"]) == event["gid"]:
+                takers[token].append((life, began[event["address"]], event["order"]))
     return takers
+
+
+def _replaces_expired_child(evidence: Evidence, life: Life, event: Object) -> bool:
+    """After a long outage, the child that a retry wanted to adopt may be gone."""
+    return (
+        event["type"] == "started"
+        and event["activity"] == "child"
+        and event["gid"] != life.head["life"]
+        and any(
+            child.head.get("expires", inf) <= event["at"]
+            for child in evidence.by_token.get(f"{life.token}/child", ())
+        )
+    )
+
+
+def _runs(life: Life) -> Iterator[int]:
+    """The handlers' runs whose results it recorded."""
+    for event in life.noted("succeeded"):
+        if "attempt" in event["output"] and event["activity"] != "child":
+            yield event["output"]["run"]
 
 
 @checker
@@ -69,7 +100,13 @@ def each_envelope_counts_once(evidence: Evidence) -> Iterator[str]:
     """Promise 2. It covers joins too: no activity begins twice at one address."""
     yield from evidence.anomalies
     for token, lives in evidence.by_token.items():
-        if sum(len(list(life.noted("job_started"))) for life in lives) > 1:
+        # Each generation of a parent may start its child afresh.
+        parents = (
+            life.head.get("parent", {}).get("gid")
+            for life in lives
+            for _ in life.noted("job_started")
+        )
+        if _repeated(parents):
             yield f"the start {token} ran more than once"
     for start in evidence.starts:
         if start.answer == "refused" and start.token in evidence.by_token:
@@ -77,16 +114,23 @@ def each_envelope_counts_once(evidence: Evidence) -> Iterator[str]:
     for life in evidence.lives.values():
         for types in (("started",), ("succeeded", "failed"), ("signalled",)):
             for step in _repeated(
-                (event["activity"], event["address"], event.get("try"), event.get("late"))
+                (event["gid"], event["activity"], event["address"], event.get("try"))
                 for event in life.noted(*types)
+                # Steps that a generation does again, or only hears of, are not its own.
                 if event["activity"] != "top"
+                and not event.keys() & {"late", "redo"}
+                and not _replaces_expired_child(evidence, life, event)
             ):
                 yield f"{life} recorded {' or '.join(types)} twice for {step}"
+        for run in _repeated(_runs(life)):
+            yield f"{life} recorded the result of run {run} twice"
+        for signal in _repeated((e["gid"], e["signal"]["number"]) for e in life.noted("signalled")):
+            yield f"{life} took the signal {signal} twice"
         for report in _repeated(str(event["output"]) for event in life.noted("progress")):
             yield f"{life} recorded the report {report} twice"
         if life.head["topic"] == "join" and life.head["status"] == "completed":
-            joins = [event for event in life.noted("started") if event["activity"] == "both"]
-            if len(joins) != 1:
+            joins = [event["gid"] for event in life.noted("started") if event["activity"] == "both"]
+            if not joins or _repeated(iter(joins)):
                 yield f"{life} joined {len(joins)} times"
 
 
@@ -99,7 +143,9 @@ def a_guid_names_one_step(evidence: Evidence) -> Iterator[str]:
     }
     for step in _repeated(step for step, _ in pairs):
         yield f"the handlers of {step} were given different guids"
-    for guid in _repeated(guid for _, guid in pairs):
+    # A retry keeps the guid of the step that it takes up.
+    steps = {(gid.partition("-g")[0], *place, guid): None for (gid, *place), guid in pairs}
+    for guid in _repeated(step[-1] for step in steps):
         yield f"different steps share the guid {guid}"
 
 
@@ -124,20 +170,35 @@ def a_signal_is_consumed_once_and_in_order(evidence: Evidence) -> Iterator[str]:
 @checker
 def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
     """Promise 3."""
-    results = {}
+    lives = {gid: life for life in evidence.lives.values() for gid in life.generations}
+    results: dict[tuple[str, str], int] = {}
+    earlier: dict[tuple[str, str], set[int]] = defaultdict(set)
+    recorded = set()
     for life in evidence.lives.values():
-        if any(event["type"] in _ENDINGS for event in life.events[:-1]):
-            yield f"{life} went on after its end"
-        for event in life.noted("succeeded"):
-            if "attempt" in event["output"] and event["activity"] != "child":
+        for event, following in pairwise(life.events):
+            if event["type"] in _ENDINGS and following["type"] not in REPAIRS:
+                yield f"{life} went on after its end"
+        runs: dict[str, set[int]] = defaultdict(set)
+        for event in life.noted("succeeded", *REPAIRS):
+            if event["type"] in REPAIRS:
+                earlier |= {(event["gid"], activity): set(runs[activity]) for activity in runs}
+            elif "attempt" in event["output"] and event["activity"] != "child":
                 call = evidence.calls[event["output"]["run"]]
-                step = (life.head["gid"], event["activity"], event["address"])
+                gid = call.metadata["gid"] if "late" in event else event["gid"]
+                step = (gid, event["activity"], event["address"])
                 results[step[:2]] = call.number
+                runs[event["activity"]].add(call.number)
+                recorded.add(call.number)
                 if step != tuple(call.metadata[name] for name in ("gid", "aid", "dad")):
                     yield f"{life} recorded another step's result for {step}"
     for call in evidence.calls:
+        gid = call.metadata["gid"]
+        # Under async durability, a fault may take a run of steps away as a whole.
+        if evidence.faulty and lives[gid].is_async and call.number not in recorded:
+            continue
         for activity, run in call.data.get("saw", {}).items():
-            if results.get((call.metadata["gid"], activity)) != run:
+            own = results.get((gid, activity))
+            if run not in (earlier[gid, activity] if own is None else {own}):
                 yield f"run {call.number} saw a result of {activity} that is not the recorded one"
     for start in evidence.starts:
         for life in evidence.by_token.get(start.token, ()):
@@ -150,7 +211,8 @@ def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
 def without_faults_a_handler_runs_once(evidence: Evidence) -> Iterator[str]:
     """Promise 3."""
     if not evidence.faulty:
-        for attempt in _repeated((call.guid, call.metadata["try"]) for call in evidence.calls):
+        attempts = ((c.metadata["gid"], c.guid, c.metadata["try"]) for c in evidence.calls)
+        for attempt in _repeated(attempts):
             yield f"with no fault, the attempt {attempt} ran twice"
 
 
@@ -173,23 +235,50 @@ def jobs_end_as_their_flow_says(evidence: Evidence) -> Iterator[str]:
 @checker
 def each_success_is_undone_once(evidence: Evidence) -> Iterator[str]:
     for life in evidence.lives.values():
-        done, undone = [], []
-        for event in life.noted("succeeded"):
-            if event["activity"].endswith(UNDO_SUFFIX):
-                undone.append(evidence.calls[event["output"]["run"]].data["undoes"])
+        standing: list[int] = []
+        kept: list[int] = []
+        """What a completed job let go of. A rewind makes some of it undoable again."""
+        for event in life.noted("succeeded", *_ENDINGS):
+            if event["type"] == "job_completed":
+                kept, standing = kept + standing, []
+            elif event["type"] in _ENDINGS:
+                if standing:
+                    yield f"{life} ended without undoing the runs {standing}"
+            elif event["activity"].endswith(UNDO_SUFFIX):
+                run = evidence.calls[event["output"]["run"]].data["undoes"]
+                if standing[-1:] == [run]:
+                    standing.pop()
+                elif run in kept and not standing:
+                    kept.remove(run)
+                else:
+                    yield f"{life} undid the run {run}, while {standing} stood"
             elif event["activity"].startswith("book"):
-                done.append(event["output"]["run"])
-        wanted = [] if life.head["status"] == "completed" else done[::-1]
-        if life.head["status"] in FINISHED and undone != wanted:
-            yield f"{life} undid the runs {undone}, not {wanted}"
+                standing.append(event["output"]["run"])
+
+
+@checker
+def a_repair_sticks(evidence: Evidence) -> Iterator[str]:
+    for life in evidence.lives.values():
+        # A child that starts anew fails as the first did.
+        is_anew = any(_replaces_expired_child(evidence, life, event) for event in life.events)
+        if not is_anew and any(e["gid"] != life.head["life"] for e in life.noted("job_failed")):
+            yield f"{life} failed after its repair: {life.head.get('error')}"
+        if life.head["topic"] == "saga" and life.head["status"] == "completed":
+            booked = Counter(event["activity"] for event in life.noted("succeeded"))
+            for name in ("book", "book_slowly"):
+                if booked[name] <= booked[name + UNDO_SUFFIX]:
+                    yield f"{life} completed, though {name} was undone"
 
 
 @checker
 def the_concurrency_limit_holds(evidence: Evidence) -> Iterator[str]:
     changes = []
     for life in evidence.lives.values():
-        for admitted in life.noted("job_admitted"):
-            changes += [(admitted["order"], 1), *((e["order"], -1) for e in life.noted(*_ENDINGS))]
+        for event, following in pairwise(
+            [*life.noted("job_admitted", "job_rewound", *_ENDINGS), {}]
+        ):
+            if event["type"] == "job_admitted":
+                changes += [(event["order"], 1), *([(following["order"], -1)] if following else [])]
     running = 0
     for order, change in sorted(changes):
         if (running := running + change) > LANE_LIMIT:
@@ -208,12 +297,14 @@ def no_job_hangs_in_silence(evidence: Evidence) -> Iterator[str]:
 @checker
 def a_job_keeps_its_version(evidence: Evidence) -> Iterator[str]:
     """Promise 5."""
-    seen = {life.head["gid"]: set(life.versions) for life in evidence.lives.values()}
+    seen = {life.head["life"]: set(life.versions) for life in evidence.lives.values()}
     for call in evidence.calls:
         if "version" in call.data:
-            seen.setdefault(call.metadata["gid"], set()).add(call.data["version"])
+            seen.setdefault(call.metadata["gid"].partition("-g")[0], set()).add(
+                call.data["version"]
+            )
     for identity, life in evidence.lives.items():
-        versions, stamped = seen[life.head["gid"]], evidence.stamped[identity]
+        versions, stamped = seen[identity], evidence.stamped[identity]
         if len(versions) > 1 or not versions <= stamped:
             yield f"{life} ran on {sorted(versions)}, started on {sorted(stamped)}"
         for child in evidence.by_token.get(f"{life.token}/child", ()):

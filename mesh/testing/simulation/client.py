@@ -16,6 +16,8 @@ from mesh.testing.simulation.world import Process
 
 _NO_ANSWER = (ServerError, Timeout)
 _RESULT_SECONDS = 5
+_CONFIGS: list[Object] = [{}, {}, {"durability": "async"}, {"history_window": 40}]
+"""A small window has old records moved and pruned while they are being read."""
 
 
 class Client:
@@ -48,7 +50,7 @@ class Client:
 
     async def _publish(self, topic: str, start: Start, data: Object, id: str | None) -> Job | None:
         try:
-            job = await self.app.publish(topic, data, id=id)
+            job = await self.app.publish(topic, data, id=id, config=self.random.choice(_CONFIGS))
         except DuplicateJob:
             start.answer = "refused"
         except _NO_ANSWER:
@@ -110,6 +112,21 @@ class Client:
     async def command(self, give: Callable[[], Awaitable[object]]) -> None:
         with suppress(WrongState, UnknownJob, *_NO_ANSWER):
             await give()
+
+    async def outlast(self, job: Job) -> None:
+        with suppress(JobFailed, UnknownJob, *_NO_ANSWER):
+            await job.result(_RESULT_SECONDS)
+
+    async def rewind(self, job: Job, signals: bool = True) -> None:
+        """To the start, or to any event."""
+
+        async def give() -> None:
+            numbers = [event.number for event in await job.history()]
+            if numbers[1:] != list(range(numbers[-1] - len(numbers) + 2, numbers[-1] + 1)):
+                self._evidence.anomalies.append(f"the history of {job.id} has gaps: {numbers}")
+            await job.rewind(self.random.choice([None, self.random.choice(numbers)]), signals)
+
+        await self.command(give)
 
     async def dawdle(self) -> None:
         await asyncio.sleep(self.random.random() ** 3)

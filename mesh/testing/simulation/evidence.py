@@ -16,6 +16,7 @@ from mesh.jsondata import Object
 from mesh.transport.port import Stored
 
 Answer = Literal["acknowledged", "refused", "unknown"]
+REPAIRS = ("job_retried", "job_rewound")
 
 
 @dataclass(slots=True)
@@ -51,7 +52,10 @@ class Call:
 
 @dataclass(slots=True)
 class Life:
-    """One job, from its start to its purge. Each event has its place in the server's `order`."""
+    """One job, from its start to its purge.
+
+    Each event has its place in the server's `order`, and the `gid` of its generation.
+    """
 
     input: Object
     head: Object
@@ -65,6 +69,14 @@ class Life:
     @property
     def token(self) -> str:
         return str(self.input.get("token") or self.head.get("tick"))
+
+    @property
+    def is_async(self) -> bool:
+        return bool(self.head.get("config", {}).get("durability") == "async")
+
+    @property
+    def generations(self) -> set[str]:
+        return {event["gid"] for event in self.events}
 
     def noted(self, *types: str) -> Iterator[Object]:
         return (event for event in self.events if event["type"] in types)
@@ -123,7 +135,11 @@ class Evidence:
             self.by_token[life.token].append(life)
         life.head, life.data = head, dict(journal.state.rows("data"))
         life.versions.add(head["version"])
-        life.events += [{**event, "order": order} for event in record["events"]]
+        for event in record["events"]:
+            gid = life.events[-1]["gid"] if life.events else head["life"]
+            if event["type"] in REPAIRS:
+                gid = f"{head['life']}-g{event['generation']}"
+            life.events.append({**event, "order": order, "gid": gid})
         if head["status"] not in FINISHED and not view(journal.state).waiting:
             self.silent.append(f"{life} named no wait in record {stored.sequence}")
 

@@ -159,8 +159,20 @@ app:
               token: '{{ input.token }}/child'
               expire: '{{ input.expire }}'
               seconds: '{{ input.seconds }}'
+              fails: '{{ input.fails | default(0) }}'
           job: {maps: {answered: true}}
       transitions: {start: [{to: child}]}
+
+    - subscribes: named
+      expire: '{{ input.expire }}'
+      activities:
+        start: {type: trigger, stats: {id: '{{ input.token }}'}}
+        book:
+          type: worker
+          topic: slow
+          input: {maps: {seconds: '{{ input.seconds }}'}}
+          undo: *undo
+      transitions: {start: [{to: book}]}
 
     - subscribes: saga
       expire: '{{ input.expire }}'

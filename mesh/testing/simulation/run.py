@@ -137,7 +137,7 @@ class _Run:
         self.evidence.leftovers = [
             subject
             for name, stream in server.streams.items()
-            if stream.spec.work_queue or "JOURNAL" in name
+            if stream.spec.work_queue or "JOURNAL" in name or name == world.layout.objects
             for subject in stream.by_subject
             if ".schedule=" not in subject and ".flow=" not in subject
         ]

@@ -44,7 +44,8 @@ def workers(process: Process, evidence: Evidence) -> Workers:
         # Like a handler in a thread, it outlives its timeout.
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(data.get("seconds", 0))
-        if task.attempt <= data.get("fails", 0):
+        # What made it fail is mended by the time that an operator steps in.
+        if task.attempt <= data.get("fails", 0) and "-g" not in metadata["gid"]:
             raise TaskError(503, "it was told to fail")
         return {
             "run": call.number,
@@ -169,6 +170,62 @@ async def pause(client: Client) -> None:
         await client.command(job.pause)
         await client.dawdle()
         await client.command(job.resume)
+
+
+def _repairable(client: Client) -> tuple[str, Object, Object]:
+    """A topic, its start data, and what its job's data must hold in the end."""
+    choices: list[tuple[str, Object, Object]] = [
+        ("saga", {}, {}),
+        ("parent", {"child": "saga"}, {"answered": True}),
+        ("parent", {"child": "named"}, {"answered": True}),
+        ("join", {}, {"joined": True}),
+        ("each", {"items": ["x" * n for n in range(5)]}, {"lengths": [*range(5)]}),
+        ("cycle", {"rounds": 15}, {"count": 15}),
+        ("lane", {"key": "shared"}, {}),
+    ]
+    topic, data, holds = client.random.choice(choices)
+    return topic, {"seconds": 0.3, "expire": 600, **data}, holds
+
+
+@operation
+async def retry_a_failure(client: Client) -> None:
+    data = {"child": "saga", "fails": 3, "seconds": 0.3, "expire": 600}
+    topic = client.random.choice(["single", "saga", "parent"])
+    if job := await client.start(topic, data, ("completed", "failed")):
+        await client.outlast(job)
+        await client.command(job.retry)
+
+
+@operation
+async def interrupt_and_retry(client: Client) -> None:
+    topic, data, holds = _repairable(client)
+    if job := await client.start(topic, data, STOPPED, holds):
+        for _ in range(2):
+            await client.dawdle()
+            await client.command(job.interrupt)
+            await client.outlast(job)
+            await client.command(job.retry)
+
+
+@operation
+async def rewind(client: Client) -> None:
+    topic, data, holds = _repairable(client)
+    if job := await client.start(topic, data, STOPPED, holds):
+        for _ in range(2):
+            await client.dawdle()
+            await client.rewind(job)
+        if client.random.random() < 0.3:
+            await client.command(job.interrupt)
+
+
+@operation
+async def rewind_past_signals(client: Client) -> None:
+    data = {"key": client.name, "seconds": None, "rounds": 2, "expire": 600}
+    if job := await client.start("listen", data, STOPPED, {"count": 2}):
+        for _ in range(2):
+            await client.signal()
+            await client.dawdle()
+            await client.rewind(job, signals=client.random.random() < 0.8)
 
 
 @operation
