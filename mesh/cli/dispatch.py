@@ -33,10 +33,19 @@ COMMANDS = {
         ("publish", "messages:publish", "Start a job."),
         ("signal", "messages:signal", "Wake the jobs that wait for a signal."),
         ("subscribe", "messages:subscribe", "Print the events that jobs publish."),
+    ],
+    "Finding and repairing jobs": [
+        ("jobs", "jobs:jobs", "Search for jobs, or count them."),
         ("show", "job:show", "Show where a job stands and what it waits for."),
-        ("interrupt", "job:interrupt", "Stop a job, and undo its steps."),
-        ("pause", "job:pause", "Keep a job from beginning anything new."),
-        ("resume", "job:resume", "Let a paused job go on."),
+        ("history", "job:history", "List what has happened to a job."),
+        ("trace", "job:trace", "Draw a job's attempts, waits and children along a time axis."),
+        ("pause", "repair:pause", "Keep jobs from beginning anything new."),
+        ("resume", "repair:resume", "Let paused jobs go on."),
+        ("interrupt", "repair:interrupt", "Stop jobs, and undo their steps."),
+        ("retry", "repair:retry", "Let failed jobs go on from where they stopped."),
+        ("rewind", "repair:rewind", "Run jobs again from an earlier point."),
+        ("configure", "repair:configure", "Change the settings of a running job."),
+        ("delete", "repair:delete", "Remove jobs, and free their ids."),
     ],
 }
 

@@ -21,7 +21,7 @@ STATUS_STYLES = {
     "interrupted": "yellow",
 }
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MARKS = {
+MARKS = {
     "pending": ("○", "dim"),
     "running": ("●", "cyan"),
     "waiting": ("◌", "blue"),
@@ -31,6 +31,7 @@ _MARKS = {
     "cancelled": ("⊘", "dim"),
     "skipped": ("○", "dim"),
     "unreached": ("○", "dim"),
+    "unknown": ("?", "dim"),
 }
 _BAR_CELLS = 12
 _NAME_CHARACTERS = 28
@@ -95,7 +96,7 @@ class Drawing:
             return [Text.assemble((row.left, "dim")), Text(), Text(), Text(), Text()]
         activity = self._activities[row.activity]
         shown = activity.undo or activity
-        mark, style = _MARKS[shown.state]
+        mark, style = MARKS[shown.state]
         if shown.state == "running" and spin:
             mark = _SPINNER[int(now.timestamp() * 12) % len(_SPINNER)]
         elif shown is activity.undo and shown.state == "succeeded":
@@ -124,19 +125,22 @@ def _notes(activity: ActivityProgress, wait: Wait | None, now: datetime) -> list
         notes.append(Text(f"{verb} {brief(undo.topic or 'its undo')}", "magenta"))
         activity, state = undo, undo.state
     error = activity.error and f"{activity.error.code} {brief(activity.error.message)}"
+    cause = f": {error}" if error else ""
     if state == "retrying" and activity.retry_at is not None:
         delay = duration((activity.retry_at - now).total_seconds())
-        notes.append(Text(f"retry {activity.retries} in {delay}: {error}", "yellow"))
+        notes.append(Text(f"retry {activity.retries} in {delay}{cause}", "yellow"))
     elif state == "failed":
         notes.append(Text(error or "failed", "red"))
     elif state in ("cancelled", "skipped"):
         notes.append(Text(state, "dim"))
+    elif state == "unknown":
+        notes.append(Text("not in the history that was kept", "dim"))
     elif wait is not None and state in OPEN and (wait.unserved or state == "waiting"):
         notes.append(Text(brief(wait.text), "red" if wait.unserved else "blue"))
     elif state == "running" and activity.report:
         notes.append(Text(brief(orjson.dumps(activity.report).decode()), "cyan"))
     elif activity.retries:
-        notes.append(Text(f"{counted(activity.retries, 'retry', 'retries')}: {error}", "yellow"))
+        notes.append(Text(f"{counted(activity.retries, 'retry', 'retries')}{cause}", "yellow"))
     return notes
 
 

@@ -31,7 +31,7 @@ def wait_for(condition, what="the condition"):
 class Command:
     """A running command, whose output goes to files."""
 
-    def __init__(self, arguments, logs, stdin=b"", **options):
+    def __init__(self, arguments, logs, stdin=b"", keyboard=None, **options):
         self._out, self._err = logs.with_suffix(".out"), logs.with_suffix(".err")
         logs.with_suffix(".in").write_bytes(stdin)
         with (
@@ -39,7 +39,7 @@ class Command:
             self._out.open("wb") as out,
             self._err.open("wb") as err,
         ):
-            streams = {"stdin": source, "stdout": out, "stderr": err}
+            streams = {"stdin": keyboard or source, "stdout": out, "stderr": err}
             self.process = subprocess.Popen(arguments, **streams | options)
 
     @property
@@ -124,13 +124,15 @@ class Project:
         assert "Traceback" not in command.err
         return command.err
 
-    def on_terminal(self, *arguments, streams=("stdout", "stderr"), status=0):
+    def on_terminal(self, *arguments, streams=("stdout", "stderr"), status=0, typed=None):
         """The command, and all that it wrote to an 80 by 24 terminal."""
         import pty
 
         reader, terminal = pty.openpty()
+        keyboard = {} if typed is None else {"keyboard": terminal}
+        os.write(reader, (typed or "").encode())
         env = {"TERM": "xterm", "COLUMNS": "80", "LINES": "24", "PYTHONUTF8": "1"}
-        command = self.start(*arguments, env=env, **dict.fromkeys(streams, terminal))
+        command = self.start(*arguments, env=env, **dict.fromkeys(streams, terminal), **keyboard)
         os.close(terminal)
         written = b""
         with suppress(OSError):

@@ -1,12 +1,14 @@
 """The summary of a history, and the layout of a graph."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mesh
 from mesh.cli.lanes import lay_out
 from mesh.client.progress import Items, Progress
-from tests.support.flows import flow
+from mesh.runtime.jobs import read_job
+from tests.support.flows import chain, flow, worker
 
 GRAPH = """
 subscribes: t
@@ -71,6 +73,75 @@ async def test_each_activity_has_the_state_of_its_latest_run():
     assert (fan.runs, fan.retries, fan.items) == (2, 1, Items(3, succeeded=2, failed=1))
     assert (book.runs, book.retries, book.report) == (1, 1, {"stage": "half"})
     assert (book.undo.topic, book.undo.state) == ("cancel", "succeeded")
+
+
+WAIT = {"type": "hook", "signal": {"topic": "go", "match": {"id": 1}}}
+
+
+async def states(app, job):
+    await app.clock.settle()
+    state = await job.state()
+    progress = Progress((await app.flow(state.version)).graphs["t"], await job.history())
+    progress.complete_from((await read_job(app.backend, job.id)).state)
+    return [
+        (each.state, each.items) if each.items else each.state
+        for each in progress.activities.values()
+    ]
+
+
+async def test_states_stay_right_when_the_history_was_pruned():
+    workers, broken = mesh.Workers(), {90}
+    workers.on("a")(lambda: None)
+
+    @workers.on("item")
+    async def item(data):
+        if data["n"] in broken:
+            raise mesh.TaskError(409, "no")
+
+    each = {"each": [*range(100)], "concurrency": 1, "input": {"maps": {"n": "{{ item }}"}}}
+    graph = chain("t", worker("a"), worker("item", **each), WAIT, worker("a"), {"type": "hook"})
+    graph["transitions"] |= {"a0": [{"to": "a1"}, {"to": "a4", "when": "{{ input.x is defined }}"}]}
+    del graph["transitions"]["a3"]
+    done = ["succeeded"] * 2
+    async with mesh.testing.serve(flow("shop", graph), workers, skip_time=False) as app:
+        job = await app.publish("t", config={"history_window": 20})
+        failed = ("failed", Items(100, 90, 1))
+        assert await states(app, job) == [*done, failed, "unreached", "unreached", "unknown"]
+        broken.clear()
+        await job.retry()
+        done.append(("succeeded", Items(100, 100)))
+        assert await states(app, job) == [*done, "waiting", "pending", "unknown"]
+        await app.signal("go", {"id": 1})
+        assert await states(app, job) == [*done, "succeeded", "succeeded", "unknown"]
+
+
+@pytest.mark.parametrize("repair", ["retry", "rewind"])
+async def test_states_follow_a_repair(repair):
+    workers = mesh.Workers()
+    workers.on("a")(lambda: None)
+    graph = chain("t", WAIT, worker("a"), {"type": "fail"}, {"type": "hook"})
+    graph["transitions"] = {
+        "start": [{"to": "a0"}, {"to": "a3"}],
+        "a0": [{"to": "a1"}],
+        "a1": [{"to": "a2"}],
+    }
+    async with mesh.testing.serve(flow("shop", graph), workers, skip_time=False) as app:
+        job = await app.publish("t")
+        await app.signal("go", {"id": 1})
+        assert await states(app, job) == [*["succeeded"] * 3, "failed", "succeeded"]
+        if repair == "retry":
+            await app.deploy(flow("shop", chain("t", WAIT, worker("a"), WAIT), version="2"))
+            await job.retry(version="2")
+            assert await states(app, job) == [*["succeeded"] * 3, "waiting"]
+        else:
+            await job.rewind(signals=False)
+            assert await states(app, job) == [
+                "succeeded",
+                "waiting",
+                "pending",
+                "pending",
+                "succeeded",
+            ]
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -1,44 +1,69 @@
-"""The commands on one job."""
+"""The commands that look at one job."""
 
+from functools import partial
 from typing import Annotated
 
-from cyclopts import Parameter
+import orjson
+from cyclopts import Parameter, validators
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from mesh.cli.connecting import connected
 from mesh.cli.drawing import STATUS_STYLES, Drawing
+from mesh.cli.listing import event_lines
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import highlighted, print_done, print_result, printable, styled
-from mesh.client.job import Job
+from mesh.cli.output import (
+    brief,
+    highlighted,
+    print_json,
+    print_result,
+    printable,
+    results,
+    say,
+    styled,
+    wants_json,
+)
+from mesh.cli.spans import read_spans
+from mesh.cli.waterfall import waterfall
+from mesh.client.history import read_history
 from mesh.client.progress import Progress
+from mesh.client.waiting import read_patiently, state_of
 from mesh.core.job.view import JobState
+from mesh.jsondata import Object
+from mesh.runtime.retries import patiently
 
 JobId = Annotated[str, Parameter(help="The job's id.")]
 
 _FIELDS = ("id", "status", "data", "error", "version", "waiting", "topic", "input", "created")
-_MORE_FIELDS = ("updated", "expires", "parent", "trace_id")
+_MORE_FIELDS = ("updated", "expires", "parent", "trace_id", "config", "generation")
 _WAITS_SHOWN = 10
+_DATA_BYTES_SHOWN = 20_000
 
 
 async def show(job_id: JobId, /, *, common: Common = COMMON) -> None:
     """Show where a job stands and what it waits for."""
     async with connected(common) as app:
-        job = app.job(job_id)
-        state = await job.state()
+        # One reading for both, so that the state and the history agree.
+        journal = await read_patiently(app.backend, app.job(job_id).id)
+        state = await state_of(app.backend, journal)
         graph = (await app.flow(state.version)).graphs[state.topic]
-        progress = Progress(graph, await job.history())
+        events = await patiently("read the history", partial(read_history, app.backend, journal))
+    progress = Progress(graph, events)
+    progress.complete_from(journal.state)
     result = {name: getattr(state, name) for name in (*_FIELDS, *_MORE_FIELDS)}
     result["activities"] = list(progress.activities.values())
     print_result(result, common.json, lambda: _draw(state, Drawing(graph, progress)))
 
 
-def _draw(state: JobState, drawing: Drawing) -> RenderableType:
+def _title(state: JobState) -> Text:
     title = [styled(state.topic, "bold"), styled(f"job {state.id}", "dim")]
-    title.append(styled(state.status, STATUS_STYLES[state.status]))
+    return Text("  ").join([*title, styled(state.status, STATUS_STYLES[state.status])])
+
+
+def _draw(state: JobState, drawing: Drawing) -> RenderableType:
     facts = f"version {state.version}, started {state.created:%Y-%m-%d %H:%M:%S} UTC"
     facts += f", child of job {state.parent}" if state.parent else ""
-    parts = [Text("  ").join(title), styled(facts, "dim"), Text(), *drawing.lines(state.waits)]
+    parts = [_title(state), styled(facts, "dim"), Text(), *drawing.lines(state.waits)]
     if waiting := list(dict.fromkeys(state.waiting)):
         parts += [Text(), Text("Waiting for", "bold")]
         parts += [styled(f"  {text}") for text in waiting[:_WAITS_SHOWN]]
@@ -48,65 +73,65 @@ def _draw(state: JobState, drawing: Drawing) -> RenderableType:
         parts += [Text(), styled(f"Error {error.code}{place}", "bold red")]
         parts.append(Text(printable(error.message, keep="\n")))
         parts += [Text(printable(error.stack.rstrip(), keep="\n"), "dim")] if error.stack else []
-    return Group(*parts, Text(), Text("Data", "bold"), highlighted(state.data))
+    return Group(*parts, Text(), Text("Data", "bold"), _data(state.data))
 
 
-async def interrupt(
+def _data(data: Object) -> Text:
+    size = len(orjson.dumps(data))
+    if size <= _DATA_BYTES_SHOWN:
+        return highlighted(data)
+    return styled(f"{size:,} bytes under {brief(', '.join(data))}; --json prints them", "dim")
+
+
+async def history(
     job_id: JobId,
     /,
     *,
-    code: int = 410,
-    reason: str | None = None,
-    throw: Annotated[bool, Parameter(negative="--no-throw")] = True,
-    descend: Annotated[bool, Parameter(negative="--no-descend")] = True,
-    undo: Annotated[bool, Parameter(negative="--no-undo")] = True,
-    expire: str | None = None,
+    after: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
+    limit: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
     common: Common = COMMON,
 ) -> None:
-    """Stop a job, and undo its steps.
+    """List what has happened to a job, oldest first.
 
     Parameters
     ----------
-    code
-        The code of the job's error.
-    reason
-        The message of the job's error.
-    throw
-        Whether the job ends with an error.
-    descend
-        Whether its awaited children stop too.
-    undo
-        Whether its successful steps are undone.
-    expire
-        How long the stopped job is kept, as in 1h.
+    after
+        Begin after the event with this number.
+    limit
+        List at most this many.
     """
     async with connected(common) as app:
-        job = app.job(job_id)
-        await job.interrupt(code, reason, throw, descend, undo, expire)
-        await _print_status(job, "interrupted", common)
+        found = await app.job(job_id).history(after)
+    events = found[:limit]
+    if wants_json(common.json):
+        print_json(events)
+    else:
+        for line in event_lines(events, after, results().width):
+            results().print(line, soft_wrap=True)
+    if len(found) > len(events):
+        say(f"There are more: add --after {events[-1].number}")
 
 
-async def pause(job_id: JobId, /, *, common: Common = COMMON) -> None:
-    """Keep a job from beginning anything new."""
+async def trace(
+    job_id: JobId,
+    /,
+    *,
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=10, lte=100_000))] = 200,
+    common: Common = COMMON,
+) -> None:
+    """Draw a job's attempts, waits and children along a time axis.
+
+    Parameters
+    ----------
+    limit
+        Draw about this many rows at most.
+    """
     async with connected(common) as app:
-        job = app.job(job_id)
-        await job.pause()
-        await _print_status(job, "paused", common)
+        state = await app.job(job_id).state()
+        rows = await read_spans(app, state, limit)
+    result = {name: getattr(state, name) for name in ("id", "status", "topic", "trace_id")}
 
+    def draw() -> RenderableType:
+        return Group(_title(state), Text(), *waterfall(rows, results().width))
 
-async def resume(job_id: JobId, /, *, common: Common = COMMON) -> None:
-    """Let a paused job go on."""
-    async with connected(common) as app:
-        job = app.job(job_id)
-        await job.resume()
-        await _print_status(job, "running", common)
-
-
-async def _print_status(job: Job, wanted: str, common: Common) -> None:
-    state = await job.state()
-    sentence = f"Job {job.id} is {state.status}."
-    if state.status != wanted and not state.finished:
-        sentence += " The command is stored, and takes effect once a router"
-        sentence += " has run it and any undo is done." if wanted == "interrupted" else " runs it."
-    result = {"id": job.id, "status": state.status, "waiting": state.waiting}
-    print_done(result, common.json, sentence)
+    print_result(result | {"spans": rows}, common.json, draw)

@@ -1,0 +1,167 @@
+"""Carrying a change out on one job, or on all that a search finds."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from mesh.cli.connecting import connected
+from mesh.cli.failure import WRONG_CALL, Failure
+from mesh.cli.filters import Filters
+from mesh.cli.options import Common
+from mesh.cli.output import brief, counted, messages, print_done, say
+from mesh.client.app import App
+from mesh.client.job import Job
+from mesh.client.waiting import read_patiently, state_of
+from mesh.core.record import Journal
+from mesh.errors import InvalidOption, MeshError, UnknownJob, WrongState
+from mesh.index.filters import MAX_LIMIT
+from mesh.jsondata import Object
+from mesh.runtime.threads import Threads
+
+_AT_ONCE = 16
+_IDS_SHOWN = 5
+_REFUSALS_SHOWN = 20
+_PROGRESS_LINES = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    verb: str
+    past: str
+    give: Callable[[Job], Awaitable[None]]
+    took_effect: Callable[[Object, Object], bool]
+    """From the job's head before and after. If not, the command waits for a router."""
+    version: str | None = None
+    """One that must be deployed."""
+    depends_on_graph: bool = False
+    """Whether an option may be wrong for one job and right for the next."""
+
+
+async def change_jobs(
+    change: Change, job_id: str | None, filters: Filters, yes: bool, common: Common
+) -> None:
+    search = filters.given()
+    if (job_id is None) == (not search):
+        both = ", not both" if search else ", such as --status failed"
+        message = f"give a job's id or filters{both}\nSee `mesh {change.verb} --help`."
+        raise Failure(message, WRONG_CALL)
+    async with connected(common) as app:
+        if change.version is not None:
+            await app.flow(change.version)
+        if job_id is None:
+            await _change_all(app, change, search, yes, common)
+        else:
+            await _change_one(app, change, job_id, common)
+
+
+async def _give(
+    app: App, change: Change, job_id: str, status: str | None = None
+) -> tuple[Journal | None, bool]:
+    """The job afterwards, unless it is gone, and whether the command is only stored so far."""
+    job = app.job(job_id)
+    journal = await read_patiently(app.backend, job_id)
+    before = dict(journal.state.head)
+    if status not in (None, before["status"]):
+        raise WrongState(f"it is no longer {status}, but {before['status']}")
+    await change.give(job)
+    try:
+        journal = await read_patiently(app.backend, job_id, journal)
+    except UnknownJob:
+        return None, False
+    return journal, not change.took_effect(before, journal.state.head)
+
+
+async def _change_one(app: App, change: Change, job_id: str, common: Common) -> None:
+    journal, is_stored = await _give(app, change, job_id)
+    result: Object = {"id": job_id, "status": "deleted", "waiting": [], "stored": is_stored}
+    if journal is not None:
+        state = await state_of(app.backend, journal)
+        result |= {"status": state.status, "waiting": state.waiting}
+    if is_stored:
+        sentence = f"Job {job_id} is {result['status']}. The command is stored for the next router."
+    elif journal is not None and "ending" in journal.state.head:
+        sentence = f"Job {job_id} is undoing its steps."
+    elif change.past == result["status"]:
+        sentence = f"Job {job_id} is {change.past}."
+    else:
+        sentence = f"Job {job_id} was {change.past}; its status is {result['status']}."
+    print_done(result, common.json, sentence)
+
+
+async def _change_all(
+    app: App, change: Change, search: dict[str, Any], yes: bool, common: Common
+) -> None:
+    # All ids first: only the jobs that were agreed to are changed, and each once.
+    ids = [job.id async for job in app.jobs(**search, limit=MAX_LIMIT)]
+    if ids and not yes:
+        await _confirm(change.verb, ids)
+    changed: list[str] = []
+    stored: list[str] = []
+    refused: list[Object] = []
+    waiting, console = iter(ids), messages()
+    columns = (TextColumn(change.verb), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+    task, stride = bar.add_task("", total=len(ids)), max(len(ids) // _PROGRESS_LINES, 100)
+
+    async def work() -> None:
+        for job_id in waiting:
+            try:
+                _, is_stored = await _give(app, change, job_id, search.get("status"))
+                (stored if is_stored else changed).append(job_id)
+            except MeshError as error:
+                if isinstance(error, InvalidOption) and not change.depends_on_graph:
+                    raise
+                refused.append({"id": job_id, "reason": str(error)})
+                if len(refused) <= _REFUSALS_SHOWN:
+                    say(f"{brief(job_id, 80)}: {brief(error, 400)}", "yellow")
+            bar.advance(task)
+            done = len(changed) + len(stored) + len(refused)
+            if bar.disable and done % stride == 0:
+                say(f"{done:,} of {len(ids):,}")
+
+    def report() -> None:
+        sentence = f"{change.past.capitalize()} {len(changed):,} of {counted(len(ids), 'job')}."
+        sentence += f" For {len(stored):,}, the command waits for a router." if stored else ""
+        sentence += f" {len(refused):,} could not be changed." if refused else ""
+        result = {"matched": len(ids), "changed": changed, "stored": stored, "refused": refused}
+        print_done(result, common.json, sentence if ids else "No job matches.")
+
+    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+    try:
+        if not bar.disable:
+            bar.start()
+        await asyncio.gather(*workers)
+    except asyncio.CancelledError:
+        bar.live.stop()
+        report()
+        raise
+    finally:
+        bar.live.stop()
+        for worker in workers:
+            worker.cancel()
+    report()
+    if refused:
+        raise Failure()
+
+
+async def _confirm(verb: str, ids: list[str]) -> None:
+    jobs, console = counted(len(ids), "job"), messages()
+    if not (os.isatty(0) and console.file.isatty()):
+        message = f"this would {verb} {jobs}, and there is no terminal to ask on; add --yes"
+        raise Failure(message, WRONG_CALL)
+    for job_id in ids[:_IDS_SHOWN]:
+        say(f"  {brief(job_id)}")
+    if len(ids) > _IDS_SHOWN:
+        say(f"  and {len(ids) - _IDS_SHOWN:,} more", "dim")
+    console.print(f"{verb.capitalize()} {jobs}? [y/N] ", end="")
+    # In a daemon thread, so that the connection lives on and Ctrl-C need not wait for an answer.
+    with closing(Threads()) as threads:
+        answer = await asyncio.wrap_future(threads.submit(lambda: os.read(0, 4096)))
+    if answer.strip().lower() not in (b"y", b"yes"):
+        say("Nothing was changed.")
+        raise Failure()

@@ -1,0 +1,175 @@
+"""The commands that change jobs."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from mesh.cli.changing import Change, change_jobs
+from mesh.cli.filters import NO_FILTERS, NO_RETRY_FILTERS, Filters, RetryFilters
+from mesh.cli.options import COMMON, Common, Data, read_object
+from mesh.client.job import Job
+from mesh.core.job.rows import FINISHED
+from mesh.flow.config import check_config
+from mesh.jsondata import Object
+
+Target = Annotated[str | None, Parameter(help="The job's id. Without it, give filters.")]
+Yes = Annotated[
+    bool,
+    Parameter(alias="-y", show_default=False, help="Change all that match, without asking."),
+]
+
+
+def _is_stopping(before: Object, after: Object) -> bool:
+    return after["status"] in FINISHED or "ending" in after
+
+
+def _is_new_generation(before: Object, after: Object) -> bool:
+    return bool(after["gid"] != before["gid"])
+
+
+async def pause(
+    job_id: Target = None,
+    /,
+    *,
+    yes: Yes = False,
+    filters: Filters = NO_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Keep jobs from beginning anything new."""
+    change = Change("pause", "paused", Job.pause, lambda _, after: after["status"] != "running")
+    await change_jobs(change, job_id, filters, yes, common)
+
+
+async def resume(
+    job_id: Target = None,
+    /,
+    *,
+    yes: Yes = False,
+    filters: Filters = NO_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Let paused jobs go on."""
+    change = Change("resume", "resumed", Job.resume, lambda _, after: after["status"] != "paused")
+    await change_jobs(change, job_id, filters, yes, common)
+
+
+async def interrupt(
+    job_id: Target = None,
+    /,
+    *,
+    code: int = 410,
+    reason: str | None = None,
+    throw: Annotated[bool, Parameter(negative="--no-throw")] = True,
+    descend: Annotated[bool, Parameter(negative="--no-descend")] = True,
+    undo: Annotated[bool, Parameter(negative="--no-undo")] = True,
+    expire: str | None = None,
+    yes: Yes = False,
+    filters: Filters = NO_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Stop jobs, and undo their steps.
+
+    Parameters
+    ----------
+    code
+        The code of the job's error.
+    reason
+        The message of the job's error.
+    throw
+        Whether the job ends with an error.
+    descend
+        Whether its awaited children stop too.
+    undo
+        Whether its successful steps are undone.
+    expire
+        How long the stopped job is kept, as in 1h.
+    """
+
+    async def give(job: Job) -> None:
+        await job.interrupt(code, reason, throw, descend, undo, expire)
+
+    change = Change("interrupt", "interrupted", give, _is_stopping)
+    await change_jobs(change, job_id, filters, yes, common)
+
+
+async def retry(
+    job_id: Target = None,
+    /,
+    *,
+    version: str | None = None,
+    yes: Yes = False,
+    filters: RetryFilters = NO_RETRY_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Let failed or interrupted jobs go on from where they stopped.
+
+    Parameters
+    ----------
+    version
+        Move them to this version. One that does not fit a job is refused, with the reason.
+    """
+    change = Change("retry", "retried", lambda job: job.retry(version), _is_new_generation, version)
+    await change_jobs(change, job_id, filters, yes, common)
+
+
+async def rewind(
+    job_id: Target = None,
+    /,
+    *,
+    to: str = "start",
+    signals: Annotated[bool, Parameter(negative="--no-signals")] = True,
+    yes: Yes = False,
+    filters: Filters = NO_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Run jobs again from an earlier point.
+
+    Parameters
+    ----------
+    to
+        start, an activity, or the number of an event in `mesh history`.
+    signals
+        Whether the signals that a job has received since are delivered to it again.
+    """
+    target = int(to) if to.isdecimal() and len(to) < 20 else to
+
+    async def give(job: Job) -> None:
+        await job.rewind(target, signals)
+
+    change = Change("rewind", "rewound", give, _is_new_generation, depends_on_graph=True)
+    await change_jobs(change, job_id, filters, yes, common)
+
+
+async def delete(
+    job_id: Target = None,
+    /,
+    *,
+    yes: Yes = False,
+    filters: Filters = NO_FILTERS,
+    common: Common = COMMON,
+) -> None:
+    """Remove jobs, and free their ids. A running job is interrupted and undone first."""
+
+    def is_going(before: Object, after: Object) -> bool:
+        return "ending" in after or after["life"] != before["life"]
+
+    await change_jobs(
+        Change("delete", "deleted", Job.delete, is_going), job_id, filters, yes, common
+    )
+
+
+async def configure(job_id: str, /, *, config: Data, common: Common = COMMON) -> None:
+    """Change the settings of a running job. Those that are left out keep their value.
+
+    Parameters
+    ----------
+    job_id
+        The job's id.
+    """
+    settings = check_config(read_object(config, "--config"), at_start=False)
+
+    def has_them(before: Object, after: Object) -> bool:
+        return bool(settings.items() <= after.get("config", {}).items())
+
+    change = Change("configure", "configured", lambda job: job.configure(settings), has_them)
+    await change_jobs(change, job_id, NO_FILTERS, False, common)

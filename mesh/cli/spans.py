@@ -1,0 +1,184 @@
+"""The rows of `mesh trace`: a job's attempts and waits, with its items and children nested."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from mesh.cli.output import counted
+from mesh.client.app import App
+from mesh.client.history import HistoryEvent
+from mesh.console.attempts import Attempt, Attempts
+from mesh.core.job.view import JobState
+from mesh.errors import UnknownJob
+
+_ITEMS_SHOWN = 10
+_CHILDREN_READ = 50
+_SMALLEST_CHILD = 4
+
+
+@dataclass(slots=True)
+class Span:
+    kind: str
+    """step, item, wait, delay, queue, command or, in the place of what is not shown, omitted."""
+    name: str
+    job_id: str
+    depth: int
+    state: str = ""
+    began: datetime | None = None
+    ended: datetime | None = None
+    activity: str | None = None
+    attempt: int | None = None
+    code: int | None = None
+    note: str = ""
+
+
+async def read_spans(app: App, state: JobState, limit: int) -> list[Span]:
+    return await _Reader(app).job(state, 0, limit)
+
+
+class _Reader:
+    def __init__(self, app: App) -> None:
+        self._app, self._children = app, set[str]()
+
+    async def job(self, state: JobState, depth: int, limit: int) -> list[Span]:
+        graph = (await self._app.flow(state.version)).graphs[state.topic]
+        history = await self._app.job(state.id).history()
+        own = _Rows(Attempts(graph), history, state, depth).within(limit)
+        # A child that is adopted after a retry is drawn once, under the latest wait for it.
+        awaited = {child: span for span, child in own if child}
+        below = {id(span): child for child, span in awaited.items()}
+        spans, room, left = [], limit - len(own), len(below)
+        for span, _ in own:
+            spans.append(span)
+            if (child := below.get(id(span))) is not None:
+                share = min(max(room // left, 2 * _SMALLEST_CHILD), room)
+                nested = await self._child(child, span, share)
+                spans += nested
+                room, left = room - len(nested), left - 1
+        return spans
+
+    async def _child(self, job_id: str, parent: Span, limit: int) -> list[Span]:
+        is_known = job_id in self._children
+        if is_known or limit < _SMALLEST_CHILD or len(self._children) >= _CHILDREN_READ:
+            parent.note += " (not drawn)"
+            return []
+        self._children.add(job_id)
+        try:
+            state = await self._app.job(job_id).state()
+            # Another job may have its id, because it had it first or has taken it since.
+            is_own = state.parent == parent.job_id
+            return await self.job(state, parent.depth + 1, limit) if is_own else []
+        except UnknownJob:
+            parent.note += " (not stored)"
+            return []
+
+
+Row = tuple[Span, str | None]
+"""With the id of the child that it waits for."""
+
+
+class _Rows:
+    def __init__(
+        self, attempts: Attempts, history: Sequence[HistoryEvent], state: JobState, depth: int
+    ) -> None:
+        for event in history:
+            attempts.add(event)
+        self._history, self._state, self._depth = history, state, depth
+        self._events = {event.number: event for event in history}
+        self._steps = list(attempts.steps.values())
+        self._items: dict[int | None, list[Attempt]] = defaultdict(list)
+        for item in attempts.items.values():
+            self._items[item.parent].append(item)
+
+    def within(self, limit: int) -> list[Row]:
+        """Of too many rows, the first quarter and the last are kept."""
+        rows = list(self._all())
+        if len(rows) > limit:
+            first = limit // 4
+            last = len(rows) - (limit - first - 1)
+            rows[first:last] = [self._omitted(counted(last - first, "row"), 0)]
+        return rows
+
+    def _all(self) -> Iterator[Row]:
+        history, since = self._history, self._state.created
+        if pruned := history[-1].number - len(history):
+            yield self._omitted(f"{counted(pruned, 'event')} pruned", 0)
+        admissions = {}
+        for event in history[1:] if pruned else history:
+            if event.type in ("job_started", "job_retried", "job_rewound"):
+                since = event.at
+            elif event.type == "job_admitted" and (not pruned or since != self._state.created):
+                admissions[event.number] = (since, event.at)
+        # An `each` whose beginning was pruned has the number of its first item, negated.
+        steps = {abs(step.number): step for step in self._steps}
+        for number in sorted({*steps, *admissions}):
+            if number in admissions:
+                yield self._queue(*admissions[number])
+            else:
+                yield from self._attempt(steps[number], 0)
+                yield from self._some_items(self._items[steps[number].number])
+        if any(wait.kind == "concurrency" for wait in self._state.waits):
+            yield self._queue(since, None)
+
+    def _queue(self, began: datetime, ended: datetime | None) -> Row:
+        job_id = self._state.id
+        return Span("queue", "concurrency key", job_id, self._depth, "waiting", began, ended), None
+
+    def _omitted(self, what: str, indent: int) -> Row:
+        return Span("omitted", what, self._state.id, self._depth + indent), None
+
+    def _some_items(self, items: list[Attempt]) -> Iterator[Row]:
+        """Those that most need looking at: the failed, the open, then the slowest."""
+
+        def rank(item: Attempt) -> tuple[bool, bool, float]:
+            seconds = ((item.ended or item.began) - item.began).total_seconds()
+            return item.state != "failed", item.ended is not None, -seconds
+
+        for item in sorted(sorted(items, key=rank)[:_ITEMS_SHOWN], key=lambda item: item.number):
+            yield from self._attempt(item, 1)
+        if len(items) > _ITEMS_SHOWN:
+            yield self._omitted(counted(len(items) - _ITEMS_SHOWN, "more attempt"), 1)
+
+    def _attempt(self, attempt: Attempt, indent: int) -> Iterator[Row]:
+        job_id, depth, name = self._state.id, self._depth + indent, attempt.activity
+        if name is None:
+            times = attempt.began, attempt.ended
+            yield Span("command", attempt.state, job_id, depth, attempt.state, *times), None
+            return
+        kind, name = (
+            ("step", name) if attempt.index is None else ("item", f"{name}[{attempt.index}]")
+        )
+        if self._events[abs(attempt.number)].details.keys() & {"wakes", "signals"}:
+            kind = "wait"
+        span = Span(kind, name, job_id, depth, attempt.state, attempt.began, attempt.ended)
+        span.activity, span.attempt, span.code = attempt.activity, attempt.attempt, attempt.code
+        span.note = " · ".join(self._notes(attempt))
+        yield span, attempt.child
+        if attempt.retry_at is not None:
+            end = (
+                min(attempt.retry_at, self._state.updated)
+                if self._state.finished
+                else attempt.retry_at
+            )
+            delay = Span("delay", "retry delay", job_id, depth, "retrying", attempt.ended, end)
+            delay.activity = attempt.activity
+            yield delay, None
+
+    def _notes(self, attempt: Attempt) -> Iterator[str]:
+        first, last = self._events[abs(attempt.number)], self._events.get(attempt.last or 0)
+        if attempt.round:
+            yield f"round {attempt.round}"
+        if attempt.attempt > 1:
+            yield f"attempt {attempt.attempt}"
+        if last is not None and last.error is not None:
+            yield f"{last.error.code} {last.error.message[:200]}"
+        if attempt.items is not None:
+            yield counted(attempt.items, "item")
+        yield from (f"signal {wait['topic']}" for wait in first.details.get("signals", ()))
+        if "wakes" in first.details and "signals" not in first.details:
+            yield "timer"
+        if attempt.child is not None:
+            yield f"job {attempt.child}"
+        elif attempt.topic is not None and attempt.state != "failed":
+            yield attempt.topic
