@@ -1,7 +1,7 @@
 """The blocking `App` and `Job`. To mirror a new method, add a line."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from types import TracebackType
 from typing import Any, Concatenate, Self, cast
@@ -42,9 +42,9 @@ class Job(Mirror):
     rewind = blocking(AsyncJob.rewind)
     delete = blocking(AsyncJob.delete)
 
-    def configure(self, **config: Any) -> None:
+    def configure(self, config: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
         """Change the job's settings."""
-        self._run(lambda job: job.configure(**config))
+        self._run(lambda job: job.configure(config, **settings))
 
 
 def _giving_job(

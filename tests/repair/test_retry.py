@@ -294,3 +294,52 @@ async def test_a_step_whose_undo_failed_is_not_repeated_and_can_still_be_undone(
     with pytest.raises(mesh.JobFailed):
         await job.result(timeout=30)
     assert script.order == ["a", "b", "undo", "b", "undo"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"each": [1]}], ids=["one", "each"])
+async def test_a_failed_step_with_an_undo_keeps_its_key(app, script, keys):
+    await app.deploy(flow(app, chain("go", worker("a", undo=UNDO, **keys))))
+    script.broken["a"] = always
+    job = await failed(app)
+    script.broken.clear()
+    await job.retry()
+    await job.result(timeout=30)
+    assert len(script.guids["a"]) == 2
+    assert len(set(script.guids["a"])) == 1
+
+
+async def test_a_late_success_that_was_undone_runs_again_under_a_new_key(app):
+    workers, release, guids, undone = mesh.Workers(), asyncio.Event(), [], []
+    workers.on("undo")(undone.append)
+
+    @workers.on("a")
+    async def slow(task):
+        guids.append(task.guid)
+        await release.wait()
+        return {"call": len(guids)}
+
+    await app.deploy(flow(app, chain("go", worker("a", undo=UNDO))))
+    async with app.serve(workers):
+        job = await app.publish("go")
+        await until(lambda: guids)
+        await job.interrupt()
+        release.set()
+        with pytest.raises(mesh.JobFailed):
+            await job.result(timeout=30)
+        await job.retry()
+        await job.result(timeout=30)
+    assert (len(set(guids)), undone) == (2, [{"call": 1}])
+
+
+async def test_items_kept_through_a_rewind_are_done_again_once_undone(app, script):
+    each = {"each": [1, 2], "concurrency": 1, "input": {"maps": {"n": "{{ item }}"}}, "undo": UNDO}
+    await app.deploy(flow(app, chain("go", worker("a", **each), worker("b"))))
+    job = await app.publish("go")
+    await job.result(timeout=30)
+    script.broken["b"] = always
+    await job.rewind(next(e.number for e in await job.history() if e.input == {"n": 2}))
+    with pytest.raises(mesh.JobFailed):
+        await job.result(timeout=30)
+    script.broken.clear()
+    await job.retry()
+    assert [each["call"] for each in (await job.result(timeout=30))["a"]["results"]] == [4, 5]

@@ -57,7 +57,8 @@ def attempt(job: Job, step: Step) -> Outcome | None:
     if "began" in step:
         fields["delayed_since"] = step["began"]
     step["began"] = job.turn.now
-    if "guid" not in step:
+    # Under its old key, a step that was undone would be taken for a repeat, and have no effect.
+    if job.state.pop("undone", key) or "guid" not in step:
         step["guid"] = digest(gid, key)
     if job.activity(step).type == "await" and "undo" not in step:
         step["kind"] = "child"

@@ -8,7 +8,17 @@ from mesh.core.job.undo import undo_next
 from mesh.jsondata import Object
 
 DEFAULT_EXPIRE_MS = 7 * 86_400_000
-_RUNNING_TABLES = ("cells", "parked", "joins", "undos", "redos", "late", "replays", "children")
+_RUNNING_TABLES = (
+    "cells",
+    "parked",
+    "joins",
+    "undos",
+    "redos",
+    "late",
+    "replays",
+    "children",
+    "undone",
+)
 
 
 def park(job: Job, branches: list[Step]) -> None:

@@ -20,7 +20,7 @@ def begin_each(job: Job, branch: Step, each: Each) -> None:
     step["began"] = job.turn.now
     step.setdefault("guid", job.head["gid"])
     if kept := step.pop("kept", None):
-        items = kept["items"]
+        items, step["resumed"] = kept["items"], True
         for index, data in enumerate(kept["results"]):
             if data is not None:
                 job.state.put("results", f"{key}#{index}", {"data": data})
@@ -100,5 +100,9 @@ def _finish(job: Job, key: str, step: Step) -> None:
     if error := step.get("error"):
         outcome = Outcome("error", error["code"], outcome.data, error)
     cell = settle(job, {**step, "kept": taken}, outcome)
-    if job.activity(step).undo is not None and job.verdict is None:
-        point_undos_at(job, key, cell, step["began"])
+    if job.verdict is not None:
+        return
+    for error in taken["errors"]:
+        job.state.pop("children", f"{key},{error['index']}")
+    if job.activity(step).undo is not None:
+        point_undos_at(job, key, cell, 0 if "resumed" in step else step["began"])

@@ -24,7 +24,7 @@ class Job:
         self.graph = self.flow.graphs[self.head["topic"]]
         self.ready: deque[Step] = deque()
         self.verdict: Object | None = None
-        self.work = 0
+        self.work = WORK_PER_MESSAGE + 1 if turn.gives_way else 0
         self.draws = 0
 
     def activity(self, step: Step) -> Activity:

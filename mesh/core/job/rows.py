@@ -6,6 +6,7 @@ steps    a `Step` per open activity run  results  the results of its items so fa
 parked   branches that may not go on     undos    successes to undo, by position in a stack
 cells    outputs that a branch can see   late     abandoned attempts whose success needs undoing
 redos    undone steps, for a retry      replays  signals that a rewind has given back
+undone   steps that need a new idempotency key
 children awaited children that a retry would adopt    replays  signals that a rewind gives again
 """
 
@@ -62,6 +63,8 @@ class Step(TypedDict, total=False):
     error: Object
     kept: Object
     """Its items and their results, when the job stopped."""
+    resumed: bool
+    """It began with results that were kept."""
     parent: str
     index: int
 

@@ -108,8 +108,8 @@ def restartable(job: Job, step: Step) -> Step:
     branch = branch_of(step)
     if step.get("kind") == "each" and "kept" not in step:
         branch["kept"] = take_items(job, key_of(step))
-    # The same idempotency key guards against a second effect, unless the first gets undone.
-    if "guid" in step and job.activity(step).undo is None:
+    # The same idempotency key guards against a second effect.
+    if "guid" in step:
         branch["guid"] = step["guid"]
     return branch
 

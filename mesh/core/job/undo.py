@@ -86,6 +86,7 @@ def record_undo(job: Job, step: Step, outcome: Outcome) -> None:
     entry = job.state.pop("undos", str(step["undo"]))
     job.head["undos"] -= 1
     if outcome.error is None:
+        job.state.put("undone", entry["activity"] + entry["address"], True)
         if "request" in entry:
             job.state.put("redos", str(job.state.count("redos")), entry)
         return
