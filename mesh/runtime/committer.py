@@ -154,6 +154,7 @@ class Committer:
                     turn.flow(state.head["version"])
                 for item in group:
                     turn.carrier = item.carrier.sequence
+                    turn.gives_way = self._outbox.hands_on(state, item)
                     if accept(state, item) and item.message is not None:
                         apply(turn, item.message)
             except FlowNeeded as needed:

@@ -24,8 +24,10 @@ from mesh.runtime.supervisor import Background
 
 logger = logging.getLogger("mesh")
 
-CHAIN_SECONDS = 0.5
+CHAIN_SECONDS = 1.0
 """After this long a chain goes back to the queue, so that long loops starve nobody."""
+_HAND_ON_SECONDS = CHAIN_SECONDS / 2
+_INSTANT_SECONDS = 0.001
 
 
 def accept(state: State, item: Input) -> bool:
@@ -102,6 +104,21 @@ class Outbox:
                     effect["local"] = True
                     claims.append(step["topic"])
         return claims
+
+    def hands_on(self, state: State, item: Input) -> bool:
+        """Whether a chain that is nearly over should go on as one message, not as its next tasks.
+
+        Tasks that take no time gain nothing from other workers. Their replies would reach every
+        router, and all would then contend for one journal.
+        """
+        if self._pool is None or item.carrier.received > self._loop.time() - _HAND_ON_SECONDS:
+            return False
+        if item.message is None or item.message["type"] != "response":
+            return False
+        metadata = item.message["metadata"]
+        step = state.get("steps", metadata["aid"] + metadata["dad"])
+        topic = self._pool.topics.get(step.get("topic")) if step else None
+        return topic is not None and topic.seconds is not None and topic.seconds < _INSTANT_SECONDS
 
     async def run_ahead(self, actor: Actor, turn: Turn, group: list[Input]) -> None:
         if self._pool is not None and self.open:

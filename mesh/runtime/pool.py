@@ -47,7 +47,7 @@ class Pool:
         self._lanes: dict[tuple[str, str], Lane] = {}
         self._shares = Shares(options.priority_weights)
         self._sweep: asyncio.TimerHandle | None = None
-        self._last_end = 0.0
+        self._last_start = 0.0
 
     async def start(self) -> None:
         backend = self._backend
@@ -87,7 +87,7 @@ class Pool:
             return False
         # Brief tasks turn slots over faster than a record is written, so they may queue for one.
         running = len(books.running)
-        turning = running < books.capacity or self._last_end > self._loop.time() - _GRACE_SECONDS
+        turning = running < books.capacity or self._last_start > self._loop.time() - _GRACE_SECONDS
         scale = _BRIEF_OVERBOOKING if turning and topic.is_brief else 1
         if (
             running + books.granted + books.booked >= books.capacity * scale
@@ -151,6 +151,7 @@ class Pool:
     def _start(self, work: Work) -> None:
         topic = work.lane.topic
         self.books.running[work] = None
+        self._last_start = self._loop.time()
         topic.running += 1
         if self.books.throttle(topic.name):
             topic.gated += 1
@@ -163,7 +164,6 @@ class Pool:
         topic = work.lane.topic
         topic.running -= 1
         topic.gated -= work.gated
-        self._last_end = self._loop.time()
         if runner.cancelled():
             self._give_back(work)
         elif isinstance(error := runner.exception(), Restart):

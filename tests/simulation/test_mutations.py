@@ -3,6 +3,7 @@
 from mesh.core.turn import Turn
 from mesh.runtime import committer
 from mesh.runtime.horizon import Horizon
+from mesh.runtime.outbox import owned_by
 from mesh.testing.simulation.run import simulate
 from mesh.testing.simulation.wire import Connection
 
@@ -46,7 +47,7 @@ def test_without_the_leader_read(monkeypatch):
             changed = turn.state.changed
             turn.state.roll_back()
             if not changed:
-                return self._outbox.dispatch(actor, group, turn.effects)
+                return self._outbox.dispatch(actor, group, owned_by(group), turn.effects)
         return await commit(self, actor, group)
 
     monkeypatch.setattr(committer.Committer, "_commit", trust_the_cache)
