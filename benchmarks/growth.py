@@ -54,7 +54,14 @@ async def repeat(count, operation):
 
 
 async def until_drained(app):
-    while sum(queue.depth for queue in (await app.status()).queues):
+    transport, layout = app.backend.transport, app.backend.layout
+    while True:
+        queues = [
+            *await transport.consumers(layout.queue),
+            *await transport.consumers(layout.tasks),
+        ]
+        if not any(queue.waiting or queue.held for queue in queues):
+            return
         await asyncio.sleep(0.2)
 
 

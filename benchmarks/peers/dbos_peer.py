@@ -131,7 +131,8 @@ def main():
 
             together(50)
             results["jobs_per_second"] = max(
-                statistics.median(together(each) for _ in range(work.REPEATS)) for each in (50, 200)
+                statistics.median(together(each) for _ in range(work.REPEATS))
+                for each in (16, 50, 200)
             )
     print(json.dumps(results))
 
