@@ -32,3 +32,9 @@ def is_topic(value: object) -> bool:
 def closest(name: str, known: Iterable[str]) -> str | None:
     """The known name that was most likely meant."""
     return next(iter(get_close_matches(name, list(known), n=1)), None)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name; empty if no known one is close."""
+    guess = closest(name, known)
+    return f"; did you mean {guess}?" if guess else ""

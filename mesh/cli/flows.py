@@ -9,12 +9,12 @@ from mesh.cli.problems import print_problems
 from mesh.errors import FlowError, VersionConflict
 from mesh.flow.load import load_flow, restore_flow
 from mesh.flow.model import Flow
+from mesh.flow.scalars import MAX_VERSION_CHARACTERS
 
 if TYPE_CHECKING:
     from mesh.client.app import App
 
 _DIGEST_CHARACTERS = 8
-_MAX_VERSION_CHARACTERS = 128
 
 
 def read_flow(path: Path) -> Flow:
@@ -35,7 +35,7 @@ async def deploy_edited(app: "App", flow: Flow) -> Flow:
         return await app.deploy(flow)
     except VersionConflict:
         suffix = f"+{flow.digest[:_DIGEST_CHARACTERS]}"
-        version = flow.version[: _MAX_VERSION_CHARACTERS - len(suffix)] + suffix
+        version = flow.version[: MAX_VERSION_CHARACTERS - len(suffix)] + suffix
     say(f"Version {flow.version} is deployed with other content, so this is {version}.", "yellow")
     stored = flow.stored | {"app": flow.stored["app"] | {"version": version}}
     return await app.deploy(restore_flow(stored))

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Self
 
+from mesh.arguments import is_count, require
 from mesh.client import calls, fleet
 from mesh.client.events import Subscription
 from mesh.client.job import Job
@@ -28,7 +29,6 @@ from mesh.runtime.options import ServeOptions
 from mesh.runtime.retries import patiently
 from mesh.runtime.service import Service
 from mesh.runtime.slots import claim
-from mesh.runtime.supervisor import is_count, require
 from mesh.runtime.workers import Workers
 from mesh.telemetry import spans
 from mesh.transport.port import Transport

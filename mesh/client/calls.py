@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from mesh.arguments import is_seconds, require
 from mesh.core.job.admission import require_id
 from mesh.errors import (
     InvalidData,
@@ -20,7 +21,6 @@ from mesh.names import TOPIC_RULE, is_topic
 from mesh.runtime.backend import Backend
 from mesh.runtime.calls import MAX_CALL_BYTES
 from mesh.runtime.execution import plain_data
-from mesh.runtime.supervisor import is_seconds, require
 from mesh.telemetry import spans
 from mesh.transport.port import NoListener
 

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
+from mesh.arguments import is_count, require
 from mesh.client.app import App
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.names import APP_RULE, is_app_id
 from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import is_count, require
 from mesh.transport.connection import Connection
 from mesh.transport.jetstream import JetStreamTransport
 from mesh.transport.layout import app_of_stream

@@ -11,6 +11,7 @@ from typing import Self
 
 import orjson
 
+from mesh.arguments import require
 from mesh.core.job.view import JobError
 from mesh.core.keys import digest
 from mesh.errors import InvalidData, InvalidOption, ServerError, Unavailable
@@ -18,7 +19,7 @@ from mesh.jsondata import Object
 from mesh.names import is_topic
 from mesh.runtime.backend import Backend
 from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import Background, require
+from mesh.runtime.supervisor import Background
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, ConsumerSpec, Delivery, Puller
 

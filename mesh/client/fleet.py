@@ -5,13 +5,13 @@ from datetime import datetime
 
 import orjson
 
+from mesh.arguments import is_seconds, require
 from mesh.core.job.view import moment
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.jsondata import Object
 from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
 from mesh.runtime.backend import Backend
 from mesh.runtime.dead import DeadLetters
-from mesh.runtime.supervisor import is_seconds, require
 
 _SURVEY_SECONDS = 0.3
 

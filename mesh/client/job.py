@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from mesh.arguments import is_count, require
 from mesh.client.history import HistoryEvent, read_history
 from mesh.client.rewinding import Rewinding
 from mesh.client.waiting import Ending, read_patiently, state_of
@@ -19,9 +20,9 @@ from mesh.errors import InvalidOption, ServerError, UnknownJob, WrongState
 from mesh.flow.config import check_config
 from mesh.flow.durations import duration_ms
 from mesh.jsondata import Object
+from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.runtime.backend import Backend
 from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import is_count, require
 
 _OBEY_SECONDS = 10.0
 
@@ -91,7 +92,7 @@ class Job:
         await self._command(
             "interrupt",
             code=code,
-            reason=reason and reason[:8000].encode(errors="replace").decode(),
+            reason=reason and reason[:MAX_ERROR_CHARACTERS].encode(errors="replace").decode(),
             throw=bool(throw),
             descend=bool(descend),
             undo=bool(undo),

@@ -13,7 +13,7 @@ from mesh.core.turn import FlowNeeded, Turn
 from mesh.errors import InvalidOption, WrongState
 from mesh.flow.model import Graph
 from mesh.jsondata import Object
-from mesh.names import closest
+from mesh.names import did_you_mean
 from mesh.runtime.backend import Backend
 from mesh.runtime.segments import Entry, history_records
 
@@ -69,8 +69,7 @@ class Rewinding:
                 raise InvalidOption(f"job {job_id} has events 1 to {count}, not {to}")
             return to
         if not isinstance(to, str) or to not in graph.activities:
-            guess = closest(str(to), graph.activities)
-            advice = f"; did you mean {guess}?" if guess else ""
+            advice = did_you_mean(str(to), graph.activities)
             raise InvalidOption(f"{graph.topic} has no activity {to!r}{advice}")
         depth = graph.activities[to].place.depth
         begins = [

@@ -11,13 +11,14 @@ from datetime import datetime, timedelta
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mesh.arguments import require
 from mesh.errors import InvalidOption, MeshError
 from mesh.flow.durations import duration_ms
 from mesh.index.filters import Filters, check_filters, time_ms, value_text
 from mesh.index.location import index_location, store_locations, store_name
 from mesh.index.results import JobPage, JobSummary, Overview, Stats
 from mesh.runtime.backend import Backend
-from mesh.runtime.supervisor import Background, require
+from mesh.runtime.supervisor import Background
 
 if TYPE_CHECKING:
     from mesh.index.index import Index

@@ -9,6 +9,7 @@ from typing import Self
 
 import orjson
 
+from mesh.arguments import is_seconds, require
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import NO_WORKER, JobState, task_topics, view
 from mesh.core.keys import job_key
@@ -18,7 +19,6 @@ from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.jobs import read_job
 from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import is_seconds, require
 from mesh.transport.port import NoListener, Notice
 
 logger = logging.getLogger("mesh")

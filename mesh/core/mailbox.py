@@ -18,7 +18,7 @@ from mesh.flow.durations import duration_ms
 from mesh.flow.model import Flow, SignalRule
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
-from mesh.names import closest
+from mesh.names import did_you_mean
 
 SIGNAL_LIFE_MS = 7 * 86_400_000
 
@@ -43,8 +43,7 @@ def mailboxes_for(
 ) -> list[str]:
     """Where a signal goes. Raises if no hook could ever take it."""
     if topic not in rules:
-        guess = closest(topic, rules)
-        advice = f"; did you mean {guess}?" if guess else ""
+        advice = did_you_mean(topic, rules)
         raise UnknownTopic(f"no hook waits for signals on {topic[:200]!r}{advice}")
     life_ms(data)
     keys, scope = [], DataScope(data, now)

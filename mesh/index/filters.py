@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from math import isfinite
 from typing import Any
 
+from mesh.arguments import is_count, require
 from mesh.core.job.scope import as_text
 from mesh.errors import InvalidOption
 from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms
 from mesh.flow.tree import suggest
 from mesh.index.results import STATUSES
-from mesh.runtime.supervisor import is_count, require
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 10_000

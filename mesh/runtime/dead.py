@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import partial
 from urllib.parse import quote, unquote
 
+from mesh.arguments import is_count, require
 from mesh.core.job.view import moment
 from mesh.core.keys import digest
 from mesh.errors import InvalidOption
 from mesh.runtime.backend import CODE, GUID, JOB_ID, SIGNAL_ID, STATUS, Backend
 from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import is_count, require
 from mesh.telemetry import metrics
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID, Headers, Stored

@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from mesh.errors import InvalidData, Restart, TaskError
 from mesh.jsondata import Object, copy_object, require_finite
+from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.runtime.handler import Handler
 from mesh.runtime.incoming import describe
 from mesh.runtime.task import Reply, Task
@@ -24,8 +25,6 @@ from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
 
 logger = logging.getLogger("mesh")
-
-_MAX_MESSAGE_CHARACTERS = 8000
 
 
 def plain_data(value: Any, what: str) -> Object:
@@ -65,9 +64,9 @@ def error_reply(code: int, message: str, stack: str | None = None) -> Object:
     reply = {
         "status": "error",
         "code": code,
-        "data": {"message": clean(message[:_MAX_MESSAGE_CHARACTERS])},
+        "data": {"message": clean(message[:MAX_ERROR_CHARACTERS])},
     }
-    return reply | ({"stack": clean(stack[-_MAX_MESSAGE_CHARACTERS:])} if stack else {})
+    return reply | ({"stack": clean(stack[-MAX_ERROR_CHARACTERS:])} if stack else {})
 
 
 class Execution:

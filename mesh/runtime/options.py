@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from mesh.errors import InvalidOption
-from mesh.names import PRIORITIES, closest
-from mesh.runtime.supervisor import is_count, is_seconds, require
+from mesh.arguments import is_count, is_seconds, require, require_known
+from mesh.names import PRIORITIES
 
 _WORKER_ID = re.compile(r"[A-Za-z0-9._-]{1,63}")
 _WEIGHTS = {"high": 6, "normal": 3, "low": 1}
@@ -29,12 +28,7 @@ class ServeOptions:
     @classmethod
     def of(cls, **given: Any) -> "ServeOptions":
         """None stands for an option's default."""
-        names = [each.name for each in fields(cls)]
-        for name in sorted(given.keys() - names):
-            guess = closest(name, names)
-            raise InvalidOption(
-                f"unknown option {name}" + (f"; did you mean {guess}?" if guess else "")
-            )
+        require_known(given, [each.name for each in fields(cls)])
         given = {name: value for name, value in given.items() if value is not None}
         weights = given.get("priority_weights", {})
         require(isinstance(weights, Mapping), "priority_weights", "a map", weights)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from mesh.errors import InvalidOption
+from mesh.arguments import is_count, is_seconds, require
 
 logger = logging.getLogger("mesh")
 
@@ -24,19 +24,6 @@ class LoopClock:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-
-
-def require(condition: object, name: str, rule: str, value: object) -> None:
-    if not condition:
-        raise InvalidOption(f"{name} must be {rule}, not {value!r}")
-
-
-def is_seconds(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < float("inf")
-
-
-def is_count(value: Any, least: int = 0) -> bool:
-    return type(value) is int and value >= least
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

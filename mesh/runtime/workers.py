@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
+from mesh.arguments import is_count, require
 from mesh.errors import InvalidOption
 from mesh.names import TOPIC_RULE, is_topic
 from mesh.runtime.handler import Handler, make_handler
-from mesh.runtime.supervisor import Backoff, is_count, require
+from mesh.runtime.supervisor import Backoff
 from mesh.runtime.task import Task
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -6,6 +6,7 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Concatenate, Self, cast
 
+from mesh.arguments import is_seconds, require
 from mesh.client import events
 from mesh.client.app import App as AsyncApp
 from mesh.client.connect import connect as connect_async
@@ -14,7 +15,6 @@ from mesh.core.job.admission import require_id
 from mesh.errors import Timeout
 from mesh.jsondata import Object
 from mesh.runtime import dead
-from mesh.runtime.supervisor import is_seconds, require
 from mesh.sync.link import Link
 from mesh.sync.mirror import Arguments, Mirror, blocking, iterating
 from mesh.sync.search import Jobs

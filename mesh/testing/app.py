@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any
 
+from mesh.arguments import require
 from mesh.client.app import App
 from mesh.client.connect import require_app_id
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
-from mesh.runtime.supervisor import Background, require
+from mesh.runtime.supervisor import Background
 from mesh.runtime.workers import Workers
 from mesh.testing.clock import VirtualClock, WatchedTransport
 from mesh.transport.memory_server import MemoryServer

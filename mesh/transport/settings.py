@@ -11,8 +11,9 @@ from urllib.parse import unquote, urlsplit
 import nkeys  # type: ignore[import-untyped]
 from nats.aio.client import RawCredentials
 
+from mesh.arguments import require_known
 from mesh.errors import InvalidOption
-from mesh.names import closest, is_topic
+from mesh.names import is_topic
 
 _LOGIN = ("user", "password", "token", "credentials", "nkey_seed")
 _FILES = ("credentials", "tls_ca", "tls_cert", "tls_key")
@@ -44,11 +45,7 @@ class Settings:
     @classmethod
     def of(cls, **given: Any) -> "Settings":
         names = [each.name for each in fields(cls)]
-        for name in given.keys() - names:
-            guess = closest(name, names)
-            raise InvalidOption(
-                f"unknown option {name}" + (f"; did you mean {guess}?" if guess else "")
-            )
+        require_known(given, names)
         values = {name: value for name, value in given.items() if value not in (None, "")}
         url = values.get("url") or os.environ.get("MESH_URL")
         # A login comes whole from one place: the arguments, else the URL, else the environment.

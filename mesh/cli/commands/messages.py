@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter, validators
 from rich.text import Text
 
+from mesh.arguments import is_seconds, require
 from mesh.cli.connecting import connected
 from mesh.cli.drawing import STATUS_STYLES
 from mesh.cli.options import COMMON, Common, Config, Data, read_object
@@ -21,7 +22,6 @@ from mesh.cli.output import (
 from mesh.cli.process import Outcome
 from mesh.client.events import Event
 from mesh.errors import InvalidOption
-from mesh.runtime.supervisor import is_seconds, require
 
 
 def publish(

@@ -1,24 +1,32 @@
-"""What a job stores.
+"""What a job stores, by table.
 
-start    `input`: the start data         joins    a `Join` per join and round that is still open
-data     job data, by top-level key      items    the list of each running `each`
-steps    a `Step` per open activity run  results  the results of its items so far
-parked   branches that may not go on     undos    successes to undo, by position in a stack
-cells    outputs that a branch can see   late     abandoned attempts whose success needs undoing
-redos    undone steps, for a retry      replays  signals that a rewind has given back
-undone   steps that need a new idempotency key
-children awaited children that a retry would adopt    replays  signals that a rewind gives again
+start     `input`: the start data
+data      job data, by top-level key
+steps     a `Step` per open activity run
+parked    branches that may not go on
+cells     outputs that a branch can see
+joins     a `Join` per join and round that is still open
+items     the list of each running `each`
+results   the results of its items so far
+undos     successes to undo, by position in a stack
+late      abandoned attempts whose success needs undoing
+redos     undone steps, for a retry
+undone    steps that need a new idempotency key
+children  awaited children that a retry would adopt
+replays   signals that a rewind gives again
+
+Like every machine, it also has `outbox` and `seen`; see `mesh.core.upkeep`.
 """
 
 from typing import Literal, NamedTuple, TypedDict
 
 from mesh.jsondata import Json, Object
+from mesh.limits import MAX_ERROR_CHARACTERS
 
 FINISHED = frozenset({"completed", "failed", "interrupted"})
 UNDO_SUFFIX = ":undo"
 POISONED = 599
 """The code of a task that kept killing its workers. It is never retried."""
-MAX_ERROR_CHARACTERS = 8000
 
 
 class Step(TypedDict, total=False):
