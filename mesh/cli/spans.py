@@ -7,8 +7,8 @@ from datetime import datetime
 
 from mesh.cli.output import counted
 from mesh.client.app import App
+from mesh.client.attempts import Attempt, Attempts
 from mesh.client.history import HistoryEvent
-from mesh.console.attempts import Attempt, Attempts
 from mesh.core.job.view import JobState
 from mesh.errors import UnknownJob
 

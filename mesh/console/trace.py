@@ -10,9 +10,9 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
+from mesh.client.attempts import Attempts
 from mesh.client.history import HistoryEvent, event_of, numbered, read_history
 from mesh.client.waiting import read_patiently
-from mesh.console.attempts import Attempts
 from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.flow.model import Graph

@@ -41,7 +41,7 @@ async def test_a_fan_out_that_outgrows_its_history_keeps_its_shape(api, app):
     await app.request("many", {"items": items}, id="M", config={"history_window": 500})
     view = (await api.get("/jobs/M/view")).json()
     assert view["is_partial"]
-    assert await states(api, "M") == {"start": "ran earlier", "a0": "succeeded"}
+    assert await states(api, "M") == {"start": "succeeded", "a0": "succeeded"}
     assert view["activities"][1]["items"] == {"total": 1500, "succeeded": 1499, "failed": 1}
     [each] = (await rows(api, "M"))["attempts"]
     assert (each["items"], each["state"]) == (1500, "succeeded")

@@ -107,7 +107,7 @@ export function jobPage(frame) {
     const isUndone = undo?.state === "succeeded" && state === "succeeded" && new Date(undo.began) >= new Date(began);
     const done = items && items.succeeded + items.failed;
     const notes = [
-      state === "ran earlier" && state,
+      state === "unknown" && "history pruned",
       runs > 1 && `×${number(runs)}`,
       items && `${number(done)}/${number(items.total)}`,
       items?.failed && `${number(items.failed)} failed`,

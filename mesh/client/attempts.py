@@ -1,21 +1,20 @@
-"""From a job's history to the rows of its waterfall. No I/O."""
+"""From a job's history to the rows of its waterfall, for the console and `mesh trace`. No I/O."""
 
 from collections import OrderedDict
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from mesh.client.history import HistoryEvent
-from mesh.client.progress import OPEN, ActivityProgress, Items, Progress
+from mesh.client.progress import ActivityProgress, Progress
 from mesh.core.job.rows import FINISHED, UNDO_SUFFIX
 from mesh.core.job.view import moment
 from mesh.core.state import State
 from mesh.flow.model import Activity, Graph
-from mesh.jsondata import Object
 
 MAX_ROWS = 100_000
 """Of steps, and of items. Older ones are in the history only."""
 _RESULTS = frozenset({"succeeded", "failed", "cancelled", "skipped"})
-_UNSTARTED = frozenset({"pending", "unreached"})
 _COMMANDS = frozenset({"paused", "resumed", "configured", "retried", "rewound"})
 
 
@@ -47,26 +46,23 @@ class Attempt:
 
 class Attempts:
     def __init__(self, graph: Graph) -> None:
-        self.progress = Progress(graph)
         self.steps: OrderedDict[int, Attempt] = OrderedDict()
         self.items: OrderedDict[int, Attempt] = OrderedDict()
         self.is_partial = False
         """Whether early rows are missing."""
-        self._graph = graph
+        self._graph, self._progress = graph, Progress(graph)
         self._open: dict[tuple[str, str], Attempt] = {}
         self._last_number = 0
 
     def add(self, event: HistoryEvent) -> None:
         self.is_partial |= event.number != self._last_number + 1
         self._last_number = event.number
+        self._progress.add(event)
         if event.activity is None:
-            self.progress.add(event)
             self._add_job_event(event)
             return
         # After a retry on another version, the history may name activities that are gone.
         activity = self._graph.activities.get(event.activity.removesuffix(UNDO_SUFFIX))
-        if activity is not None:
-            self.progress.add(event)
         key = (event.activity, event.address or "")
         is_late = bool(event.details.get("late"))
         attempt = None if is_late else self._open.get(key)
@@ -90,14 +86,8 @@ class Attempts:
             if not is_late:
                 del self._open[key]
         if attempt.is_each and attempt.items is None and event.output is not None:
-            self._count_items(attempt, event.activity, event.output)
-
-    def _count_items(self, each: Attempt, name: str, output: Object) -> None:
-        results, errors = output.get("results"), output.get("errors")
-        # The activity's `output.maps` may have given it another shape.
-        if isinstance(results, list) and isinstance(errors, list):
-            each.items = total = len(results)
-            self.progress.activities[name].items = Items(total, total - len(errors), len(errors))
+            results = event.output.get("results")
+            attempt.items = len(results) if isinstance(results, list) else None
 
     def _begin(
         self, event: HistoryEvent, key: tuple[str, str], activity: Activity | None
@@ -131,22 +121,11 @@ class Attempts:
 
     def activities(self, state: State) -> list[ActivityProgress]:
         """Without values. What a pruned history no longer tells comes from the live state."""
-        found = {name: _light(each) for name, each in self.progress.activities.items()}
-        if not self.is_partial:
-            return list(found.values())
-        for key, step in state.rows("steps").items():
-            if "parent" in step or (activity := found.get(step["activity"])) is None:
-                continue
-            if activity.state not in OPEN:
-                activity.state = "waiting" if step["kind"] == "hook" else "running"
-            if step["kind"] == "each":
-                succeeded = step["started"] - step["running"] - step["failures"]
-                activity.items = Items(len(state.get("items", key)), succeeded, step["failures"])
-        for name in [name for name, each in found.items() if each.state not in _UNSTARTED]:
-            for earlier in self._graph.activities[name].place.always_before:
-                if found[earlier].state in _UNSTARTED:
-                    found[earlier].state = "ran earlier"
-        return list(found.values())
+        # On a copy, since more events will be added to the original.
+        progress = copy(self._progress)
+        progress.activities = {name: copy(each) for name, each in progress.activities.items()}
+        progress.complete_from(state)
+        return [_light(each) for each in progress.activities.values()]
 
     def _add_job_event(self, event: HistoryEvent) -> None:
         what = event.type.removeprefix("job_")
@@ -154,12 +133,6 @@ class Attempts:
             for attempt in self._open.values():
                 attempt.state, attempt.ended = "cancelled", event.at
             self._open.clear()
-        if what == "rewound":
-            for attempt in reversed(self.steps.values()):
-                if abs(attempt.number) < event.details["to"]:
-                    break
-                if undone := self.progress.activities.get(attempt.activity or ""):
-                    undone.state, undone.items, undone.undo = "pending", None, None
         if what in _COMMANDS:
             self._keep(Attempt(event.number, None, what, event.at, event.at))
 
