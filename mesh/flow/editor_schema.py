@@ -1,9 +1,4 @@
-"""The JSON Schema with which editors complete and validate flow files.
-
-`python -m mesh.flow.editor_schema > schemas/flow.schema.json` writes it.
-"""
-
-import json
+"""The JSON Schema with which editors complete and validate flow files."""
 
 from mesh.flow import grammar
 from mesh.jsondata import Object
@@ -36,7 +31,3 @@ def flow_schema() -> Object:
         "else": grammar.DOCUMENT.schema(definitions),
         "definitions": dict(sorted(definitions.items())),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(flow_schema(), indent=2))

@@ -3,11 +3,11 @@ import asyncio
 import pytest
 
 import mesh
+from mesh.testing.simulation.loop import run_virtually
 from mesh.transport.memory import MemoryTransport
 from mesh.transport.memory_server import MemoryServer
 from tests.conformance.scenario import SCENARIOS, load, run
 from tests.support.servers import Server
-from tests.support.virtual_loop import run_virtually
 
 both_paths = pytest.mark.parametrize("shortcut", [True, False], ids=["shortcut", "queued"])
 

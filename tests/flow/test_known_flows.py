@@ -46,13 +46,6 @@ def test_the_report_in_the_docs_is_real(tmp_path, monkeypatch):
     assert f"{caught.value}\n" == blocks("checking.md", "text")[0]
 
 
-def test_the_published_editor_schema_is_current():
-    published = json.loads((ROOT / "schemas/flow.schema.json").read_text())
-    assert published == flow_schema(), (
-        "python -m mesh.flow.editor_schema > schemas/flow.schema.json"
-    )
-
-
 @pytest.mark.parametrize(
     ("activity", "valid"),
     [

@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 
 import mesh
 from mesh.flow.durations import duration_ms
+from mesh.testing.simulation.loop import run_virtually
 from mesh.transport.memory import MemoryTransport
 from mesh.transport.memory_server import MemoryServer
 from tests.support.flows import flow
-from tests.support.virtual_loop import run_virtually
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 

@@ -11,12 +11,7 @@ import pytest
 
 from mesh.errors import ServerError
 from mesh.transport.local.server import local_server
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
+from tests.support.flows import until
 
 
 def listens(server):

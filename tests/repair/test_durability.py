@@ -3,11 +3,11 @@ import asyncio
 import pytest
 
 import mesh
+from mesh.testing.simulation.loop import run_virtually
 from mesh.transport.memory import MemoryTransport
 from mesh.transport.memory_server import MemoryServer
 from tests.repair.test_rewind import LOOP
 from tests.support.flows import chain, flow, until_waiting, worker
-from tests.support.virtual_loop import run_virtually
 
 ASYNC = {"durability": "async"}
 

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import mesh
+from mesh.testing.simulation.loop import run_virtually
 from mesh.transport.memory import MemoryTransport
 from mesh.transport.memory_server import MemoryServer
 from tests.repair.test_rewind import LOOP
 from tests.stored.sample import APP, MADE_MS, dump
 from tests.support.flows import chain, flow, worker
-from tests.support.virtual_loop import run_virtually
 
 LARGE = "x" * 270_000
 WAIT = {

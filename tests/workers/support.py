@@ -4,10 +4,10 @@ import inspect
 from contextlib import asynccontextmanager
 
 import mesh
+from mesh.testing.simulation.loop import run_virtually
 from mesh.transport.memory import MemoryTransport
 from mesh.transport.memory_server import MemoryServer
 from tests.support.flows import chain, flow, worker
-from tests.support.virtual_loop import run_virtually
 
 
 def workers_of(handler, topic="work", **options):

@@ -15,7 +15,7 @@ undone    steps that need a new idempotency key
 children  awaited children that a retry would adopt
 replays   signals that a rewind gives again
 
-Like every machine, it also has `outbox` and `seen`; see `mesh.core.upkeep`.
+Like every machine, it also has `outbox` and `seen`, which `mesh.core.upkeep` prunes.
 """
 
 from typing import Literal, NamedTuple, TypedDict

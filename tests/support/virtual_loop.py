@@ -1,3 +1,0 @@
-from mesh.testing.simulation.loop import run_virtually
-
-__all__ = ["run_virtually"]
