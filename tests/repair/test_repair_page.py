@@ -9,4 +9,4 @@ async def test_the_example_runs_and_every_setting_is_named(tmp_path, monkeypatch
         monkeypatch.setenv("MESH_URL", server.url)
         await run_page("repair.md")
     assert "job_rewound" in capsys.readouterr().out
-    assert all(f"`{name}`" in (DOCS / "repair.md").read_text() for name in SETTINGS)
+    assert all(f"`{name}`" in (DOCS / "language.md").read_text() for name in SETTINGS)
