@@ -1,7 +1,7 @@
 """Expiry. Readers honour `expires` at once; the purge waits for the horizon, in batches."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +12,8 @@ from mesh.runtime.journals import last_record
 from mesh.runtime.segments import forget_objects
 
 _MAX_BATCH = 1000
-_AT_ONCE = 16
+_AT_ONCE = 32
+_MAX_IN_LINE = 1000
 
 Entry = tuple[str, int, int]
 """A machine's key, when it expires, and its newest carrier. For stray parts, the last sequence that
@@ -24,6 +25,8 @@ class Expiry:
         self._backend, self._horizon, self._spawn = backend, horizon, spawn
         self._batches: dict[int, list[tuple[Entry, asyncio.Future[None]]]] = {}
         self._hurry = asyncio.Event()
+        self._one_at_a_time = asyncio.Lock()
+        self._in_line = 0
 
     def plan(self, entry: Entry) -> asyncio.Future[None]:
         """Have a machine purged. One timer serves all that expire in the same minute."""
@@ -59,11 +62,30 @@ class Expiry:
         return transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw)
 
     async def purge(self, message: Message) -> None:
-        """What is not ready gets a new timer: to hold the carrier would hold the horizon back."""
+        """What is not ready gets a new timer: to hold the carrier would hold the horizon back.
+
+        So does what comes while many batches are in line, which would crowd out the jobs' work.
+        """
+        entries, strays = message["entries"], message.get("strays", [])
+        if self._in_line < _MAX_IN_LINE:
+            self._in_line += 1
+            try:
+                async with self._one_at_a_time:
+                    entries, strays = await self._purge_ready(iter(entries), iter(strays))
+            finally:
+                self._in_line -= 1
+        if entries or strays:
+            due = self._backend.transport.now_ms() + QUIET_MS // 2
+            await self._backend.retries.forever(
+                "plan an expiry", lambda: self._set_timer(due, entries=entries, strays=strays)
+            )
+
+    async def _purge_ready(
+        self, entries: Iterator[Entry], old_strays: Iterator[Entry]
+    ) -> tuple[list[Entry], list[Entry]]:
         retries = self._backend.retries
         waiting: list[Entry] = []
         strays: list[Entry] = []
-        entries, old_strays = iter(message["entries"]), iter(message.get("strays", ()))
 
         async def work() -> None:
             for key, expires, carrier in entries:
@@ -78,13 +100,8 @@ class Expiry:
                 else:
                     strays.append((key, through, carrier))
 
-        count = min(len(message["entries"]) + 1, _AT_ONCE)
-        await asyncio.gather(*(work() for _ in range(count)))
-        if waiting or strays:
-            due = self._backend.transport.now_ms() + QUIET_MS // 2
-            await retries.forever(
-                "plan an expiry", lambda: self._set_timer(due, entries=waiting, strays=strays)
-            )
+        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        return waiting, strays
 
     async def _purge_one(self, key: str, expires: int, strays: list[Entry]) -> int:
         """Gives 0, or the carrier that the horizon has yet to pass."""
