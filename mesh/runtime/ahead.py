@@ -55,6 +55,8 @@ def may_run_ahead(actor: Actor, turn: Turn, group: list[Input]) -> bool:
         and group[0].answers is not None
         and group[0].is_last_answer
         and not group[0].misplaced
+        # After a slow step, another router may long since have interrupted the job.
+        and turn.now - turn.state.committed_head["updated"] <= _RUN_SECONDS * 1000
     )
 
 

@@ -110,3 +110,35 @@ async def test_an_async_job_can_be_interrupted(app):
         await job.interrupt()
         with pytest.raises(mesh.JobFailed, match="410"):
             await job.result(timeout=30)
+
+
+@in_virtual_time
+async def test_nothing_runs_ahead_of_an_interrupt_that_came_during_a_slow_step(app):
+    workers, calls = counting([]), []
+    workers.on("next")(echo_into(calls))
+
+    @workers.on("slow")
+    async def slow():
+        await asyncio.sleep(0.5)
+
+    await app.deploy(
+        flow(app, chain("go", worker("slow"), worker("next")), chain("warm", worker("next")))
+    )
+    async with app.serve(workers) as first:
+        await app.request("warm")
+        job = await app.publish("go", config=ASYNC)
+        await until_waiting(job, "result on slow")
+        # It keeps its chain, but the interrupt must reach another router.
+        first.router._taking = False
+        await first.router._puller.close()
+        async with app.serve():
+            await job.interrupt()
+            await asyncio.sleep(1)
+    assert len(calls) == 1
+
+
+def echo_into(calls):
+    async def echo(data):
+        calls.append(data)
+
+    return echo

@@ -65,6 +65,8 @@ def attempt(job: Job, step: Step) -> Outcome | None:
         if refusal := start_child(job, step):
             return refusal
         fields["child"] = step["child"][0]
+        if (job.state.get("children", key) or {}).get("adopted"):
+            fields["adopts"] = True
     else:
         step["kind"] = "task"
         job.turn.effect("task", step=key, gid=gid, retries=step["retries"])

@@ -116,10 +116,8 @@ def each_envelope_counts_once(evidence: Evidence) -> Iterator[str]:
             for step in _repeated(
                 (event["gid"], event["activity"], event["address"], event.get("try"))
                 for event in life.noted(*types)
-                # Steps that a generation does again, or only hears of, are not its own.
-                if event["activity"] != "top"
-                and not event.keys() & {"late", "redo"}
-                and not _replaces_expired_child(evidence, life, event)
+                # Steps that a generation does again, takes over or only hears of are not its own.
+                if event["activity"] != "top" and not event.keys() & {"late", "redo", "adopts"}
             ):
                 yield f"{life} recorded {' or '.join(types)} twice for {step}"
         for run in _repeated(_runs(life)):
@@ -193,8 +191,9 @@ def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
                     yield f"{life} recorded another step's result for {step}"
     for call in evidence.calls:
         gid = call.metadata["gid"]
-        # Under async durability, a fault may take a run of steps away as a whole.
-        if evidence.faulty and lives[gid].is_async and call.number not in recorded:
+        # Under async durability, a fault or a rewind may take a run of steps away as a whole.
+        is_disturbed = evidence.faulty or any(lives[gid].noted(*REPAIRS))
+        if is_disturbed and lives[gid].is_async and call.number not in recorded:
             continue
         for activity, run in call.data.get("saw", {}).items():
             own = results.get((gid, activity))
