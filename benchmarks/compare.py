@@ -5,6 +5,7 @@ python -m benchmarks.compare [--peers FOLDER] [--json FILE]
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ async def stream_writes(app):
     transport = app.backend.transport
     names = await transport.stream_names()
     return sum([(await transport.stream_info(name)).last_sequence for name in names])
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 async def measure_mesh():
@@ -44,7 +50,11 @@ async def measure_mesh():
                 jobs += 1
                 return mesh.job(number)
 
-            await work.rate(counted, 2)
+            pids = {"client": os.getpid(), "router": mesh.processes[0].pid, "server": server.pid}
+            used = {name: cpu_seconds(pid) for name, pid in pids.items()}
+            await work.rate(counted)
+            for name, pid in pids.items():
+                results[f"{name}_cpu_ms_per_job"] = (cpu_seconds(pid) - used[name]) / jobs * 1000
             return results | {"writes_per_job": (await stream_writes(mesh.app) - before) / jobs}
 
 

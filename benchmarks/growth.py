@@ -5,6 +5,8 @@ python -m benchmarks.growth [CASE…] [--scale 0.1]
 
 import argparse
 import asyncio
+import logging
+import os
 import statistics
 import time
 from datetime import UTC, datetime, timedelta
@@ -189,6 +191,9 @@ async def steady(scale):
 CASES = {case.__name__: case for case in (shapes, backlog, sleeping, finished, steady)}
 
 if __name__ == "__main__":
+    # The server is restarted on purpose.
+    os.environ["MESH_LOG_LEVEL"] = "error"
+    logging.getLogger("mesh").setLevel(logging.ERROR)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--scale", type=float, default=1)

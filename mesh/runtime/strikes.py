@@ -14,7 +14,7 @@ from mesh.runtime.backend import Backend
 
 SUSPECT_FROM_DELIVERY = 3
 MAX_STRIKES = 3
-CONDEMNED = f"the process that handled it died {MAX_STRIKES} times in a row"
+CONDEMNED = f"the process that handled it died {MAX_STRIKES} times or more in a row"
 
 _APART: WeakKeyDictionary[Backend, asyncio.Lock] = WeakKeyDictionary()
 """One for a router and its workers, since they die together."""
