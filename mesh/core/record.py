@@ -20,6 +20,7 @@ from mesh.jsondata import Object
 
 FORMAT = 1
 SMALL_STATE_BYTES = 4096
+HEAVY_STATE_BYTES = 32 * 1024 * 1024
 
 
 def require_format(stored: Object, what: str) -> Object:
@@ -46,6 +47,10 @@ class Journal:
     whole_bytes: int = 0
     change_bytes: int = 0
     base_events: int = 0
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.whole_bytes + self.change_bytes > HEAVY_STATE_BYTES
 
     def draft(self, events: list[Object]) -> Object:
         """The record for the state's open transaction."""

@@ -46,6 +46,8 @@ class Turn:
     active_version: str | None
     carrier: int = 0
     """The queue sequence of the message being applied."""
+    is_heavy: bool = False
+    """The state is so large that the job should keep only the outputs that it will read."""
     gives_way: bool = False
     """The job is to park its next branches and ask to be woken, as if its work were used up."""
     effects: list[Effect] = field(default_factory=list)

@@ -189,6 +189,8 @@ class Graph:
     concurrency: Concurrency | None = None
     config: Object = field(default_factory=dict)
     """As written, once `mesh.flow.config` has checked it."""
+    readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
+    """The cache of `mesh.flow.readers`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

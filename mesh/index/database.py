@@ -46,7 +46,8 @@ def _read_url(location: Location) -> URL:
         )
     if find_spec("psycopg") is None:
         raise InvalidOption(
-            f"{location.label} needs the PostgreSQL driver: pip install 'mesh-workflows[postgres]'"
+            f"{location.label} needs the PostgreSQL driver: in mesh's folder, "
+            "pip install '.[postgres]'"
         )
     return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
 

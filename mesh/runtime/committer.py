@@ -148,6 +148,7 @@ class Committer:
         while True:
             now = self._transport.now_ms()
             turn = Turn(actor.key, state, now, catalog.flows, catalog.active_version)
+            turn.is_heavy = actor.journal.is_heavy
             item = group[0]
             try:
                 if "version" in state.head:

@@ -153,7 +153,7 @@ async def test_a_missing_driver_gives_the_install_command(nats_url, name, monkey
     monkeypatch.setenv("MESH_INDEX_URL", "postgresql://127.0.0.1/mesh")
     monkeypatch.setitem(sys.modules, "psycopg", None)
     async with mesh.connect(name, nats_url) as app:
-        with pytest.raises(mesh.InvalidOption, match=r"pip install 'mesh-workflows\[postgres\]'"):
+        with pytest.raises(mesh.InvalidOption, match=r"pip install '\.\[postgres\]'"):
             await app.jobs()
 
 

@@ -128,7 +128,7 @@ def take_items(job: Job, key: str) -> Object:
 def sweep_cells(job: Job) -> None:
     """Drop outputs that no branch can see. With many branches, only as often as pays for it."""
     state = job.state
-    if len(state.rows("cells")) <= len(job.graph.activities):
+    if len(state.rows("cells")) <= len(job.graph.activities) and not job.turn.is_heavy:
         # No more than one pass through the graph may leave.
         return
     holders = [

@@ -10,6 +10,7 @@ from mesh.core.job.scope import StepScope, read, read_object, require_fit, requi
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.core.job.tracing import span_details
 from mesh.flow.model import Activity, Transition
+from mesh.flow.readers import is_read_after
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
 from mesh.limits import MAX_VALUE_BYTES
@@ -53,7 +54,10 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
         job.fail_at(restartable(job, step), outcome)
         return number
 
-    _branch_out(job, step, activity, chosen, {**step["sees"], activity.id: number}, pending)
+    sees = {**step["sees"], activity.id: number}
+    if job.turn.is_heavy:
+        sees = {name: sees[name] for name in sees if is_read_after(job.graph, name, activity)}
+    _branch_out(job, step, activity, chosen, sees, pending)
     if (emits or persists) and outcome.error is None:
         announce_early(job, final=persists and not pending)
     return number
