@@ -13,7 +13,7 @@ from functools import partial
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import view
 from mesh.core.keys import kind_of_key
-from mesh.errors import ServerError, Timeout
+from mesh.errors import ServerError, Timeout, WrongState
 from mesh.runtime.horizon import QUIET_MS
 from mesh.testing.simulation.checkers import CHECKERS
 from mesh.testing.simulation.client import Client
@@ -157,7 +157,9 @@ class _Run:
 
         async def interrupt(admin: Process) -> None:
             for job_id in stuck:
-                await admin.app.job(job_id).interrupt()
+                # If it has not ended, the next round finds it again.
+                with suppress(WrongState):
+                    await admin.app.job(job_id).interrupt()
 
         if stuck:
             await self._world.process("admin").run(interrupt).task
