@@ -30,7 +30,7 @@ def make_handler(
 ) -> Handler:
     """`local_names` serve annotations that are text and name a class of an enclosing function."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(_signature(function).parameters.values())
         routine = _routine(function)
         global_names = getattr(inspect.unwrap(routine), "__globals__", {})
         resolve = partial(_annotation, names={**local_names, **global_names})
@@ -40,6 +40,13 @@ def make_handler(
         raise InvalidOption(f"the handler of {topic} cannot be used: {error}") from None
     call = _caller(function, parameters, data, task)
     return Handler(topic, call, inspect.iscoroutinefunction(routine), model, limit)
+
+
+def _signature(function: Any) -> inspect.Signature:
+    # An AsyncMock poses as a function, with a code object that Python 3.11.2 cannot read.
+    poses = _routine(function) is function and not inspect.isroutine(function)
+    is_wrapper = hasattr(function, "__wrapped__")
+    return inspect.signature(function.__call__ if poses and not is_wrapper else function)
 
 
 def _routine(function: Callable[..., Any]) -> Callable[..., Any]:
