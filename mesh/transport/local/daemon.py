@@ -109,12 +109,20 @@ class Daemon:
 
     def _end(self, number: int, timeout_seconds: float) -> bool:
         deadline = time.monotonic() + timeout_seconds
-        signalled = None
+        signalled, first_line = None, b""
         while self.is_running():
             if signalled is None and (signalled := self.pid()) is not None:
+                first_line = self._first_line()
                 with suppress(ProcessLookupError):
                     os.kill(signalled, number)
+            # A successor can take the lock between two looks. It starts the log afresh.
+            if first_line and first_line != self._first_line():
+                break
             if time.monotonic() > deadline:
                 return False
             time.sleep(POLL_SECONDS)
         return True
+
+    def _first_line(self) -> bytes:
+        with self.log.open("rb") as log:
+            return log.readline()
