@@ -6,25 +6,23 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Self
 
-from mesh.arguments import is_count, require
-from mesh.client import calls, fleet
+from mesh.arguments import require
+from mesh.client import calls, deploying, fleet, signals
 from mesh.client.events import Subscription
 from mesh.client.job import Job
 from mesh.client.search import Jobs
 from mesh.client.serving import serving
 from mesh.client.waiting import Ending
 from mesh.core.job.admission import admit, require_id
-from mesh.core.keys import token
-from mesh.core.mailbox import mailboxes_for
 from mesh.core.turn import Message
-from mesh.errors import DuplicateJob, FlowError, Position, Problem, UnknownTopic
+from mesh.errors import DuplicateJob, FlowError, Position, Problem
 from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.dead import DeadLetters
-from mesh.runtime.execution import plain_data
+from mesh.runtime.models import plain_data
 from mesh.runtime.options import ServeOptions
 from mesh.runtime.retries import patiently
 from mesh.runtime.service import Service
@@ -87,7 +85,7 @@ class App:
     async def activate(self, version: str) -> None:
         """Make new jobs use a deployed version. Running jobs keep theirs."""
         require(isinstance(version, str), "version", 'text, such as "1.10"', version)
-        await patiently("activate", partial(self.backend.catalog.activate, version))
+        await patiently("activate", partial(deploying.activate, self.backend, version))
 
     async def versions(self) -> list[str]:
         return await patiently("list the versions", self.backend.catalog.versions)
@@ -166,31 +164,7 @@ class App:
         A signal with the `id` of an earlier one is dropped. Raises `UnknownTopic`, or
         `InvalidData` if the payload lacks a field that the hooks match on.
         """
-        backend, payload = self.backend, plain_data(data, "the signal's payload")
-        require(isinstance(topic, str), "topic", "text", topic)
-        require(
-            status in ("success", "pending", "error"), "status", "success, pending or error", status
-        )
-        require(is_count(code) and code < 10**9, "code", "a whole number", code)
-
-        async def check() -> None:
-            await backend.catalog.current()
-            if not backend.catalog.record:
-                raise UnknownTopic(f"the app {self.name} has no flow: deploy one first")
-            mailboxes_for(
-                await backend.catalog.signal_rules(), topic, payload, backend.transport.now_ms()
-            )
-
-        try:
-            await patiently("read the flow", check)
-        except UnknownTopic:
-            backend.catalog.mark_stale()
-            await patiently("read the flow", check)
-        signal = {"topic": topic, "data": payload, "status": status, "code": code}
-        signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
-        if id is not None:
-            signal["id"] = token(require_id(id))
-        await patiently("send the signal", partial(backend.send_signal, signal))
+        await signals.send(self.backend, topic, data, id, status, code)
 
     def subscribe(self, pattern: str, group: str | None = None) -> Subscription:
         """Follow events: `async with app.subscribe("a.*") as events: async for event in events`.

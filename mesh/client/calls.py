@@ -20,7 +20,7 @@ from mesh.jsondata import Object
 from mesh.names import TOPIC_RULE, is_topic
 from mesh.runtime.backend import Backend
 from mesh.runtime.calls import MAX_CALL_BYTES
-from mesh.runtime.execution import plain_data
+from mesh.runtime.models import plain_data
 from mesh.telemetry import spans
 from mesh.transport.port import NoListener
 

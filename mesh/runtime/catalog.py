@@ -190,21 +190,6 @@ class Catalog:
                 await self._transport.create_consumer(layout.task_consumer(priority, topic))
         await self.update(lambda record: _with_version(record, flow, priorities))
 
-    async def activate(self, version: str) -> None:
-        flow = await self.flow(version)
-        scheduled = {graph.topic for graph in flow.graphs.values() if graph.schedule}
-
-        def change(record: Object) -> Object:
-            if record.get("active") == version:
-                return {}
-            return {
-                "active": version,
-                "activated": max(self._transport.now_ms(), record.get("activated", 0) + 1),
-                "schedules": sorted(scheduled.union(record["schedules"])),
-            }
-
-        await self.update(change)
-
     async def signal_rules(self) -> dict[str, dict[tuple[str, ...], SignalRule]]:
         """How signals are matched, in all versions: jobs may still wait on an old one."""
         revision = self.revision

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextvars
-import dataclasses
 import inspect
 import logging
 import traceback
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from mesh.errors import InvalidData, Restart, TaskError
-from mesh.jsondata import Object, copy_object, require_finite
+from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.runtime.handler import Handler
-from mesh.runtime.incoming import describe
+from mesh.runtime.models import describe, plain_data
 from mesh.runtime.task import Reply, Task
 from mesh.runtime.threads import Threads
 from mesh.runtime.workers import Middleware
@@ -25,36 +24,6 @@ from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
 
 logger = logging.getLogger("mesh")
-
-
-def plain_data(value: Any, what: str) -> Object:
-    """A dict, a model or nothing from user code, as checked JSON."""
-    if type(value) is not dict:
-        if value is None:
-            return {}
-        if isinstance(value, BaseModel) or (
-            dataclasses.is_dataclass(value) and not isinstance(value, type)
-        ):
-            value = _dump(value, what)
-    return copy_object(value, what)
-
-
-def _dump(model: Any, what: str) -> Any:
-    try:
-        dump: Callable[..., Any] = (
-            model.model_dump
-            if isinstance(model, BaseModel)
-            else partial(_adapter(type(model)).dump_python, model)
-        )
-        plain, json = dump(), dump(mode="json", by_alias=True)
-    except Exception as error:
-        raise InvalidData(f"{what} is not JSON: {error}") from None
-    # In JSON mode pydantic may write NaN as null.
-    require_finite(plain, what)
-    return json
-
-
-_adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(TypeAdapter)
 
 
 def error_reply(code: int, message: str, stack: str | None = None) -> Object:

@@ -16,6 +16,7 @@ from mesh.errors import InvalidData
 from mesh.jsondata import Object, decode_object
 from mesh.runtime.backend import CODE, GUID, SIGNAL_ID, STATUS, Backend
 from mesh.runtime.dead import bury
+from mesh.runtime.models import describe
 from mesh.telemetry import spans
 from mesh.transport import parts
 from mesh.transport.port import Stored
@@ -42,14 +43,6 @@ async def reject(backend: Backend, stored: Stored, reason: str) -> None:
     if await transport.get(layout.queue, stored.sequence):
         logger.warning("a message on %r went to the dead letters: %s", stored.subject, reason)
         await bury(backend, f"queue-{stored.sequence}", stored.subject, raw, stored.headers, reason)
-
-
-def describe(error: ValidationError) -> str:
-    # Pydantic's own text quotes the data, which may be private.
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc'])) or 'the data'}: {each['msg']}"
-        for each in error.errors()[:5]
-    )
 
 
 def read_internal(raw: bytes) -> Message:

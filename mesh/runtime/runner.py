@@ -16,11 +16,12 @@ from mesh.jsondata import Object, copy_object
 from mesh.limits import MAX_VALUE_BYTES
 from mesh.runtime.backend import RESUMED, Backend
 from mesh.runtime.dead import bury
-from mesh.runtime.execution import Execution, error_reply, plain_data
+from mesh.runtime.execution import Execution, error_reply
 from mesh.runtime.incoming import ENVELOPE_BYTES, read_task
 from mesh.runtime.interrupts import WATCH_SECONDS
 from mesh.runtime.journals import read_head
 from mesh.runtime.lanes import Work
+from mesh.runtime.models import plain_data
 from mesh.runtime.rate_limit import wait_for_turn
 from mesh.runtime.strikes import CONDEMNED, SUSPECT_FROM_DELIVERY, Strikes
 from mesh.runtime.task import Task

@@ -1,0 +1,43 @@
+"""`app.signal`."""
+
+from functools import partial
+
+from mesh.arguments import is_count, require
+from mesh.core.job.admission import require_id
+from mesh.core.keys import token
+from mesh.core.mailbox import mailboxes_for
+from mesh.errors import UnknownTopic
+from mesh.runtime.backend import Backend
+from mesh.runtime.models import plain_data
+from mesh.runtime.retries import patiently
+from mesh.telemetry import spans
+
+
+async def send(
+    backend: Backend, topic: str, data: object, id: str | None, status: str, code: int
+) -> None:
+    payload = plain_data(data, "the signal's payload")
+    require(isinstance(topic, str), "topic", "text", topic)
+    require(
+        status in ("success", "pending", "error"), "status", "success, pending or error", status
+    )
+    require(is_count(code) and code < 10**9, "code", "a whole number", code)
+
+    async def check() -> None:
+        await backend.catalog.current()
+        if not backend.catalog.record:
+            raise UnknownTopic(f"the app {backend.layout.app} has no flow: deploy one first")
+        mailboxes_for(
+            await backend.catalog.signal_rules(), topic, payload, backend.transport.now_ms()
+        )
+
+    try:
+        await patiently("read the flow", check)
+    except UnknownTopic:
+        backend.catalog.mark_stale()
+        await patiently("read the flow", check)
+    signal = {"topic": topic, "data": payload, "status": status, "code": code}
+    signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
+    if id is not None:
+        signal["id"] = token(require_id(id))
+    await patiently("send the signal", partial(backend.send_signal, signal))
