@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, Self
 
 if TYPE_CHECKING:
     from mesh.client.job import Job
+    from mesh.jsondata import Json, Object
 
 
 class MeshError(Exception):
-    """The root of all mesh errors."""
+    """The root of all mesh errors. Each can be pickled and copied."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default calls the class with `args`, which fails where `__init__` takes others.
+        return _restore, (type(self), self.args), self.__dict__
+
+
+def _restore(kind: type[MeshError], args: tuple[object, ...]) -> MeshError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
 
 
 class Position(NamedTuple):
@@ -79,19 +90,45 @@ class UnknownJob(MeshError):
 
 
 class DuplicateJob(MeshError):
-    """A job with this id exists. `job` is a handle on it."""
+    """A job with this id exists. `job` is a handle on it; after pickling it has only its `id`."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(f"Duplicate job: {job.id}")
         self.job = job
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore, (type(self), self.args), self.__dict__ | {"job": _JobId(self.job.id)}
+
+    def __copy__(self) -> Self:
+        copy = type(self).__new__(type(self), *self.args)
+        copy.__dict__.update(self.__dict__)
+        return copy
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+
+@dataclass(frozen=True)
+class _JobId:
+    """What is left of a job's handle without its connection."""
+
+    id: str
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a pickled error's job has no connection, and so no {name}: use app.job(error.job.id)"
+        )
+
 
 class JobFailed(MeshError):
-    """The job ended as `failed` or `interrupted`."""
+    """The job ended as `failed` or `interrupted`. `data` is what its error carried."""
 
-    def __init__(self, job_id: str, status: str, code: int, message: str) -> None:
+    def __init__(
+        self, job_id: str, status: str, code: int, message: str, data: Object | None = None
+    ) -> None:
         super().__init__(job_id, status, code, message)
         self.job_id, self.status, self.code, self.message = job_id, status, code, message
+        self.data: Object = {} if data is None else data
 
     def __str__(self) -> str:
         return f"job {self.job_id} {self.status} with code {self.code}: {self.message}"
@@ -102,11 +139,15 @@ class WrongState(MeshError):
 
 
 class TaskError(MeshError):
-    """Raise it in a handler to fail the attempt with a code that flows can retry or route on."""
+    """Raise it in a handler to fail the attempt with a code that flows can retry or route on.
 
-    def __init__(self, code: int, message: str = "") -> None:
+    `data` is a dict or a model, like a result. Flows read it as `error.data`.
+    """
+
+    def __init__(self, code: int, message: str = "", data: Json = None) -> None:
         super().__init__(code, message)
         self.code, self.message = code, message
+        self.data = {} if data is None else data
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -68,6 +68,7 @@ async def call(
     if reply["status"] == "error":
         if reply["code"] == 408 and transport.now_ms() >= metadata["deadline"] - 1:
             raise Timeout(f"{topic} gave no answer in {timeout:g} s")
-        raise TaskError(reply["code"], reply["data"].get("message", ""))
+        message = reply["data"].pop("message", "")
+        raise TaskError(reply["code"], message, reply["data"])
     result: Object = reply["data"]
     return result

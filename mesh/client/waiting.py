@@ -120,7 +120,8 @@ class Ending:
                 pause = min(pause * 1.5, _MAX_READ_SECONDS)
         error = self._ended.get("error")
         if error is not None:
-            raise JobFailed(self._job_id, self._ended["status"], error["code"], error["message"])
+            status, code, message = self._ended["status"], error["code"], error["message"]
+            raise JobFailed(self._job_id, status, code, message, error.get("data", {}))
         data: Object = self._ended["data"]
         return data
 

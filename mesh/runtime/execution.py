@@ -79,10 +79,7 @@ class Execution:
         except (Restart, KeyboardInterrupt, GeneratorExit):
             raise
         except TaskError as error:
-            if not _is_code(error.code):
-                cause = f"the code of {topic}'s TaskError is {error.code!r}, not a whole number"
-                return error_reply(500, f"{error.message}: {cause}" if error.message else cause)
-            return error_reply(error.code, str(error.message) or f"error {error.code}")
+            return _task_error_reply(error, topic)
         except BaseException as error:
             running = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and running and running.cancelling():
@@ -130,6 +127,19 @@ class Execution:
         if start_limit is not None:
             start_limit()
         return await result
+
+
+def _task_error_reply(error: TaskError, topic: str) -> Object:
+    code, message = error.code, str(error.message)
+    if not _is_code(code):
+        cause = f"the code of {topic}'s TaskError is {code!r}, not a whole number"
+        return error_reply(500, f"{message}: {cause}" if message else cause)
+    try:
+        data = plain_data(error.data, f"the data of {topic}'s TaskError")
+    except InvalidData as refusal:
+        return error_reply(422, f"{refusal}; the error was {code}: {message}".removesuffix(": "))
+    reply = error_reply(int(code), message or str(data.get("message") or f"error {code}"))
+    return reply | {"data": data | reply["data"]}
 
 
 def _describe_exception(error: BaseException) -> str:
