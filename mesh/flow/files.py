@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from mesh.errors import Position, Problem
@@ -30,7 +31,7 @@ class Files:
 
         if len(text) > MAX_FILE_BYTES:
             refuse(Position(name), f"the flow is larger than {MAX_FILE_BYTES >> 20} MiB")
-        text = self.sources[name] = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        text = self.sources[name] = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
         self.trees[name] = read_yaml(text, name, self._problems)
         return self.trees[name]
 

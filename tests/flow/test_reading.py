@@ -6,10 +6,14 @@ import sys
 
 import orjson
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from mesh.errors import NewerFormat, Position
 from mesh.flow.load import load_flow, restore_flow
-from tests.flow.documents import flow_text, graph_of, one_step, only_problem, problems_of
+from mesh.flow.reader import read_yaml
+from tests.flow.documents import ROOT, flow_text, graph_of, one_step, only_problem, problems_of
 
 SAMPLE = one_step("{type: worker, topic: a.b, title: Café 😀}")
 
@@ -31,13 +35,23 @@ def write(folder, **files):
     [
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.replace("\n", "\r\n").encode(),
+        SAMPLE.replace("\n", "\r").encode(),
+        SAMPLE.replace("\n", "\t\n").encode(),
+        SAMPLE.replace("\n", "\t# why\n\t# because\n").encode(),
+        SAMPLE.replace("\n", "\n\t\n \t \n").encode(),
+        SAMPLE.replace(": ", ":\t").replace(", ", ",\t").encode(),
+        SAMPLE.replace(":\n", ":\n" + "# old: 'step'\n\n" * 300).encode(),
         codecs.BOM_UTF16_LE + SAMPLE.replace("\n", "\r\n").encode("utf-16-le"),
         codecs.BOM_UTF16_BE + SAMPLE.encode("utf-16-be"),
         f"# a comment\n---\n{SAMPLE}...\n".encode(),
         f"---\n{SAMPLE}---\n".encode(),
         json.dumps({"app": load_flow(SAMPLE).stored["app"]}, indent="\t", sort_keys=True).encode(),
     ],
-    ids=["bom", "crlf", "utf-16-le", "utf-16-be", "markers", "empty-document", "json"],
+    ids=[
+        *("bom", "crlf", "cr", "trailing-tabs", "tabs-before-comments", "tabs-on-empty-lines"),
+        *("tabs-as-spaces", "long-comments", "utf-16-le", "utf-16-be", "markers"),
+        *("empty-document", "json"),
+    ],
 )
 def test_the_way_a_file_is_saved_does_not_change_the_flow(tmp_path, raw):
     (tmp_path / "flow.yaml").write_bytes(raw)
@@ -64,6 +78,48 @@ def test_scalars_follow_yaml_1_2():
         "e": None,
         "f": "5",
     }
+
+
+def read(text):
+    """The value of `v` in this text, which ends a flow's file."""
+    schedule = "schedule: {cron: '* * * * *', data: {$ref: '#/x-data'}}"
+    return graph_of(flow_text(more=schedule) + "x-data:\n  v: " + text).schedule.data["v"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("|\n \n    text\n", "\ntext\n"),
+        (">\n \n   \n    one\n    two\n", "\n\none two\n"),
+        ("|-\t# why\n    a\tb\t\n    \tc\n", "a\tb\t\n\tc"),
+        ("|\n    one\n\n    two", "one\n\ntwo"),
+        ("|+\n    text\n\n# the end", "text\n\n"),
+        ("|\n    text\n  w: 1", "text\n"),
+        ("|+\n\n  w: 1", "\n"),
+        ("\n" + "# gone\n" * 200 + "    |\n" + "    # kept\n" * 200, "# kept\n" * 200),
+        ("[?x, a?b, :y, -z]", ["?x", "a?b", ":y", "-z"]),
+        ("{?x: 1, ? y : 2, z:, ~: 3, : 4}", {"?x": 1, "y": 2, "z": None, "~": 3, "": 4}),
+        ('["a":1, {"b"\n    : 2}]', [{"a": 1}, {"b": 2}]),
+        ("[\n    a,\n  ]", ["a"]),
+        ("a\tb\t\n    \tc", "a\tb c"),
+        ("\n  -\ta\n  -\t[b]\t", ["a", ["b"]]),
+        ("[&a\t!!str\t1, *a\t, &a 2, *a]", ["1", "1", 2, 2]),
+        ("[!<tag:yaml.org,2002:str> 1, ! 2, !!str , !!float '3']", ["1", "2", "", 3]),
+        ('"\\ud83d\\ude00"', "😀"),
+        ("a\x85b\u2028 c", "a\x85b\u2028 c"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_text_is_read_as_yaml_1_2_says(text, value):
+    assert read(text) == value
+
+
+def test_real_flows_read_as_another_parser_reads_them():
+    paths = [*ROOT.glob("yaml-flows/*/flow.yaml"), *ROOT.glob("tests/conformance/*/*.yaml")]
+    assert paths
+    for path in paths:
+        text = path.read_text(encoding="utf-8")
+        assert read_yaml(text, path.name, []).plain() == YAML(typ="safe").load(text), path
 
 
 def test_a_version_is_its_text():
@@ -113,6 +169,55 @@ def test_a_tab_is_named():
     problem = only_problem("app:\n\tid: demo\n")
     assert problem.position == Position("<flow>", 2, 1)
     assert "tab" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "words"),
+    [
+        ("a:\n  b: 1\n\t\n  \tc: 2\n", (4, 3), "a tab"),
+        ("a:\n  b: 1\n \tc: 2\n", (3, 2), "a tab"),
+        ("a: [\n\tb]\n", (2, 1), "a tab"),
+        ("é:\tb: c\n", (1, 5), "holds ': ' in quotes"),
+        ("a:\n  b:\n    c: 1\n   d: 2\n", (4, 4), "starts on line 2"),
+        ("a: 1\nb: [c, d\ne: 2\n", (3, 2), "starts on line 2"),
+        ("a: {b: 1\n", (1, 4), "unclosed bracket"),
+        ("a:\n  b: 'c\n  d: 1\n", (2, 6), "not closed before line 3"),
+        ("a: {b: 'c}\n  \n  d: 'e'\n", (1, 8), "runs to line 3"),
+        ("a: {{ b }}'\nc: 1\n", (1, 4), "Write '{{ b }}'"),
+        ("a: 'it's'\n", (1, 8), "as ''"),
+        ('a: "C:\\dir"\n', (1, 4), "backslash"),
+        ("a: [b]# c\n", (1, 7), "space before the #"),
+        ("a: [b, -]\n", (1, 8), "in quotes"),
+        ("a: @pipe\n", (1, 4), "'@pipe'"),
+        ("a: *.txt\n", (1, 4), "Mark an earlier value with &.txt"),
+        ("a: 1\rb: \ud83d\n", (2, 4), "U+D83D"),
+        ("%YAML 2.0\n---\na: 1\n", (1, 1), "version"),
+        ("".join(f"k{n}:\n" + "#\n" * 99 + " 1\n" for n in range(21)), (2118, 1), "above its key"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_text_that_is_not_yaml_gets_its_place_and_a_fix(text, place, words):
+    problem = only_problem(text)
+    assert problem.position == Position("<flow>", *place)
+    assert words in str(problem)
+
+
+@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from([*"\n\n  \t:-?#[]{},'\"|>&*!%@~aé\\", "---", "<<", ": "])))
+def test_any_text_is_refused_at_a_place_in_it(pieces):
+    text = "".join(pieces) + "\n"
+    problems = problems_of(text)
+    assert problems
+    assert all(1 <= each.position.line <= text.count("\n") + 1 for each in problems)
+
+
+def test_reading_imports_no_event_loop_or_plugins():
+    program = (
+        "import sys; from mesh.flow.load import load_flow; load_flow(sys.argv[1]);"
+        "print({'asyncio', 'pyrs_yaml.plugins'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program, flow_text()], text=True)
+    assert output.strip() == "set()"
 
 
 @pytest.mark.parametrize(
@@ -254,7 +359,7 @@ def test_restoring_imports_no_parser_or_validator():
     program = (
         "import json, sys; from mesh.flow.load import restore_flow;"
         "print(restore_flow(json.load(sys.stdin)).app,"
-        "{'ruamel.yaml', 'pydantic', 'jsonschema_rs'} & set(sys.modules))"
+        "{'mesh.flow.parser', 'pydantic', 'jsonschema_rs'} & set(sys.modules))"
     )
     stored = json.dumps(load_flow(flow_text(more="input: {schema: {type: object}}")).stored)
     output = subprocess.check_output([sys.executable, "-c", program], input=stored, text=True)

@@ -7,11 +7,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from mesh.errors import TaskError
 from mesh.flow.load import load_flow
 from mesh.flow.model import Flow
+from mesh.flow.reader import read_yaml
 from mesh.jsondata import Object
 from mesh.runtime.task import Task
 from mesh.runtime.workers import Workers
@@ -30,7 +29,7 @@ def flow(version: str) -> Flow:
     text = files(__package__).joinpath("flow.yaml").read_text().replace("VERSION", version)
     if version == "2":
         text = text.replace("# SCHEDULE", "schedule: {cron: '* * * * *'}")
-    return load_flow(YAML(typ="safe").load(text))
+    return load_flow(read_yaml(text, "flow.yaml", []).plain())
 
 
 def workers(process: Process, evidence: Evidence) -> Workers:
