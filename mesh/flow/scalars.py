@@ -1,8 +1,8 @@
 """The kinds of single value that the grammar knows."""
 
 import re
-from datetime import UTC, datetime
 
+from mesh.flow import cron
 from mesh.flow.durations import duration_ms, instant_ms
 from mesh.flow.shapes import Scalar
 from mesh.flow.tree import likely
@@ -41,19 +41,6 @@ def number(least: float, most: float) -> Scalar:
         {"type": "number", "minimum": least, "maximum": most},
         lambda value: type(value) in (int, float) and least <= value <= most,
     )
-
-
-def _is_cron(value: Json) -> bool:
-    from cronsim import CronSim, CronSimError
-
-    if not isinstance(value, str):
-        return False
-    try:
-        return next(CronSim(value, datetime(2000, 1, 1, tzinfo=UTC)), None) is not None
-    except CronSimError as error:
-        raise ValueError(
-            f"{error}. The fields are minute, hour, day, month and weekday, as in '30 2 * * 1-5'"
-        ) from None
 
 
 def _is_time_zone(value: Json) -> bool:
@@ -176,7 +163,12 @@ ITEMS = Scalar(
     lambda value: isinstance(value, list) or _is_single_expression(value),
     _in_braces,
 )
-CRON = Scalar("a cron expression that comes due", _STRING | {"examples": ["30 2 * * *"]}, _is_cron)
+CRON = Scalar(
+    "an unambiguous cron expression that comes due",
+    _STRING | {"examples": ["30 2 * * *"]},
+    lambda value: isinstance(value, str) and cron.objection(value) is None,
+    lambda value: cron.objection(str(value)),
+)
 TIME_ZONE = Scalar("an IANA time zone", _STRING, _is_time_zone, _likely_time_zone)
 GRANULARITY = Scalar(
     "a duration above zero or infinity",

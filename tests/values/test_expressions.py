@@ -33,17 +33,19 @@ words | map('replace', 'a', 'z'); numbers | select('odd'); numbers | reject('gt'
 rows | selectattr('tag', 'defined'); rows | selectattr('id', 'in', [1, 3]); numbers | select('>', 1)
 numbers | join('-'); rows | join(',', attribute='id'); numbers | sort; words | sort
 words | sort(true, true); rows | sort(attribute='size.kg,kind'); object | items | sort
-rows | sort(attribute='kind', reverse=true); words | unique; words | unique(true); numbers | unique
-rows | unique(attribute='kind'); numbers | min; words | max; rows | max(attribute='size.kg')
+rows | sort(attribute='kind', reverse=true); words | unique(false); words | unique(true)
+numbers | unique; rows | unique(false, 'kind')
+numbers | min; words | max; rows | max(attribute='size.kg')
 2.567 | round(2); 2.51 | round(1, 'ceil'); 2.59 | round(1, 'floor'); 1234 | round(-2); -n | abs
 '42' | int; '4.9' | int; 'x' | int(5); 'ff' | int(base=16); '1.5' | float; n | string
 text | lower; text | upper; text | title; 'aB' | capitalize; text | trim; 'xax' | trim('x')
 'aaa' | replace('a', 'b', 2); text | truncate(12); text | truncate(9, true, '!', 0)
 text | wordcount; numbers | reverse; 'abc' | reverse
 numbers | batch(3); numbers | batch(3, 0); numbers | slice(3)
-numbers | slice(3, 0); rows | groupby('kind'); rows | groupby('kind') | map(attribute='grouper')
+numbers | slice(3, 0); rows | groupby('kind', case_sensitive=false)
+rows | groupby('kind', case_sensitive=true) | map(attribute='grouper')
 object | items; object | dictsort; object | dictsort(by='value', reverse=true); object | list
-'a b/ü&' | urlencode; {'q': 'a b', 'n': 1} | urlencode; '<a href="x">' | escape
+'a bü&' | urlencode; {'q': 'a b', 'n': 1} | urlencode; '<a href="x">' | escape
 '%s-%05d %.2f%%' | format('a', n, 1.005); '%(a)s' | format(a=1); '%03d' % n; '%s %s' % (1, 2)
 n is number; text is string; object is mapping; numbers is sequence; none is none; n is even
 n is divisibleby 7; n is in numbers; n is not ge 8; 'a' is lower; range(3); range(9, 0, -4)
@@ -95,7 +97,7 @@ def jinja_name(text, name):
         ("{{ 'a,b,c' | split(',', 1) }}", ["a", "b,c"]),
         ("{{ ' a  b ' | split }}", ["a", "b"]),
         (r"{{ '\ud83d\ude00' | length }}", 1),
-        ("{{ zip([1, 2], ['a', 'b', 'c']) }}", [[1, "a"], [2, "b"]]),
+        ("{{ zip([1, 2], ['a', 'b']) }}", [[1, "a"], [2, "b"]]),
         ("{{ now() }}", "2024-02-29T13:45:30.250Z"),
         ("{{ date.fromISOString('2024-03-10') < now() }}", False),
         ("{{ input.a.b[0].c is defined }}", False),

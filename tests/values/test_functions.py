@@ -56,6 +56,7 @@ def call(name, *arguments):
         ("date.parse", ["Thu, 29 Feb 2024 13:45:30 GMT"], NOW_MS - 250),
         ("date.parse", ["Thu Feb 29 2024 14:45:30 GMT+0100 (CET)"], NOW_MS - 250),
         ("date.parse", ["1970"], 0),
+        ("string.lastIndexOf", ["abcb", "b", "x"], 3),
         ("date.add", [NOW, "1 year"], "2025-02-28T13:45:30.250Z"),
         ("date.add", [NOW, "-2 months 1h"], "2023-12-29T12:45:30.250Z"),
         ("date.add", [NOW, 30], "2024-02-29T13:46:00.250Z"),
@@ -70,6 +71,7 @@ def test_result(name, arguments, result):
     ("name", "arguments", "cause"),
     [
         ("math.divide", [1, 0], "NaN"),
+        ("math.pow", [1, "x"], "NaN"),
         ("math.log", [0], "-Infinity"),
         ("array.push", [[], "{@symbol.NaN}"], "NaN"),
         ("math.add", [[1]], "expected a number, not a list"),
@@ -91,6 +93,33 @@ def test_error(name, arguments, cause, capfd):
     assert name in str(raised.value)
     assert cause in str(raised.value)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "instant"),
+    [
+        ("Feb 29 2024 1:45 PM", "2024-02-29T13:45:00.000Z"),
+        ("February 29, 2024 12:05 AM", "2024-02-29T00:05:00.000Z"),
+        ("Feb 29 2024 12:05:01pm GMT+0100", "2024-02-29T11:05:01.000Z"),
+        ("29 Feb 2024 13:45 +01:00", "2024-02-29T12:45:00.000Z"),
+        ("29 Feb 2024 13:45 GMT+1", "2024-02-29T12:45:00.000Z"),
+        ("29 Feb 2024 13:45 UTC-0230", "2024-02-29T16:15:00.000Z"),
+        ("29 Feb 2024 13:45 +530", "2024-02-29T08:15:00.000Z"),
+        ("29 Feb 2024 13:45 EST", "2024-02-29T18:45:00.000Z"),
+        ("29 Feb 2024 13:45:30.25", "2024-02-29T13:45:30.250Z"),
+        ("Thu Feb 29 13:45:30 2024 -0800", "2024-02-29T21:45:30.000Z"),
+        ("Thursday, 29-Feb-24 13:45:30 GMT", "2024-02-29T13:45:30.000Z"),
+        ("1 Feb 60", "1960-02-01T00:00:00.000Z"),
+        ("29 Feb 2024 13:45 CET", None),
+        ("29 Feb 2024 13:45 PM", None),
+        ("29 Feb 2024 13:45 or later", None),
+        ("29 Feb 2023 13:45", None),
+    ],
+)
+def test_every_word_of_a_written_date_counts(text, instant):
+    parsed = "date.parse(input.text)"
+    source = f"{{{{ null if number.isNaN({parsed}) else date.toISOString({parsed}) }}}}"
+    assert evaluate(source, text=text) == instant
 
 
 def test_randomness_comes_from_the_scope():

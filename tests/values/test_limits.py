@@ -13,6 +13,8 @@ TOO_MUCH = [
     "{{ 'a' * 10**9 }}",
     "{{ [0] * 10**9 }}",
     "{{ range(10**12) }}",
+    "{{ ('<' * 2 * 10**7) | tojson | length }}",
+    "{{ {'k' * 10**5: range(10**5)} | urlencode | length }}",
     "{{ range(-2**63, 2**63) }}",
     "{{ string.padStart('a', 10**10) }}",
     "{{ string.repeat('ab', 1e300) }}",
@@ -102,6 +104,7 @@ def million():
     [
         ("{{ input.rows | sum(attribute='n') }}", 499_999_500_000),
         ("{{ input.rows | map(attribute='n') | map('abs') | max }}", 999_999),
+        ("{{ input.rows | sum(attribute='n', start=0.01) }}", 499_999_500_000.01),
         ("{{ input.rows | selectattr('n', 'even') | length }}", 500_000),
         ("{{ (input.rows | sort(attribute='n', reverse=true))[0].n }}", 999_999),
         (fold(ROWS, 0, ["{$output}", "{$item.n}"], ["{@math.add}"]), 499_999_500_000),

@@ -13,7 +13,7 @@ from mesh.flow.values.base import MISSING
 from mesh.flow.values.braces import compile_reference, is_braced
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.functions import find_function
-from mesh.flow.values.functions.calls import call_step, function_arguments
+from mesh.flow.values.functions.calls import call_step, function_arguments, misleading_literal
 from mesh.flow.values.functions.registry import Function
 from mesh.flow.values.reads import dotted_reader
 from mesh.flow.values.reduce import VARIABLES, Fold, reduce_step
@@ -32,6 +32,7 @@ class _Cell(NamedTuple):
     """How often it reads the accumulator of the innermost `@reduce`."""
     function: Function | None = None
     arguments: Sequence["_Cell"] = ()
+    literal: Json = MISSING
 
 
 _NOTHING = _Cell(constant(MISSING))
@@ -80,7 +81,8 @@ class _Compiler:
     def cell(self, node: Node, in_reduce: bool) -> _Cell:
         text = node.value
         if not isinstance(text, str) or not (is_template(text) or is_braced(text)):
-            return _Cell(constant(self.literal(node)))
+            value = self.literal(node)
+            return _Cell(constant(value), literal=value)
         if is_template(text):
             term = compile_template(text, node.position, self.context)
         elif text.startswith("{@"):
@@ -136,6 +138,8 @@ class _Compiler:
             function = find_function(str(node.value)[2:-1])
         except Mistake as mistake:
             return self._refuse(node.position, mistake.message, mistake.fix)
+        if cells and (objection := misleading_literal(function, cells[0].literal)):
+            self.context.problems.append(Problem(node.position, objection.message, objection.fix))
         self.names.append(function.name)
         self.builds |= not function.selects
         cells = function_arguments(function, cells, _NOTHING)

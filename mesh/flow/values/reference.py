@@ -19,10 +19,18 @@ expressions. Functions work in pipes, as `{@string.trim}`, and in expressions, a
 `string.trim(text)`. Nothing here changes its arguments.
 """
 
+_FILTER_RULES = """\
+## Filters
+
+Written `value | name(arguments)`. A filter on items takes a list. A filter on text also takes a
+number or a boolean. Anything else is an error, as is text for a true-or-false argument.
+"""
+
 _FUNCTION_RULES = """\
 ## Functions
 
-The functions convert their arguments as JavaScript does.
+The functions convert their arguments, and calculate on binary floats, as JavaScript does. For money,
+use the operators and filters of expressions, which calculate in [decimal](expressions.md#numbers).
 
 | Subject | Rule |
 |---|---|
@@ -30,7 +38,7 @@ The functions convert their arguments as JavaScript does.
 | To number | Null, `''`, `[]` and false are 0, and true is 1. Numeric text is its value. Missing and other text are NaN. |
 | To text | A list is its items joined by commas; an object is `[object Object]`. |
 | Truthy | Everything but false, 0, NaN, `''`, null and missing. So `[]` and `{}` are truthy, unlike in an expression's `if`. |
-| Numbers | Integers are exact to 64 bits, and become floats past that. NaN and Infinity may pass between functions, but are an error in a result. |
+| Numbers | Integers are exact to 64 bits, and become floats past that. NaN and Infinity may pass between functions, but are an error in a result. In an expression, only a function, `int` or `float` takes NaN. |
 | Text | Lengths and positions count characters. |
 | Dates | `d` is epoch milliseconds, a date or ISO 8601 text, in the years 1 to 9999. Offsets are understood; everything else is UTC. |
 | Wrong types | A text, list or number method on another type, such as `string.trim` of 5, is an error. |
@@ -40,7 +48,7 @@ The functions convert their arguments as JavaScript does.
 def render() -> str:
     sections = [
         _OPENING,
-        "## Filters\n\nWritten `value | name(arguments)`.\n",
+        _FILTER_RULES,
         _table("Filter", "Result", FILTERS.values()),
         "## Tests\n\nWritten `value is name`, or `select('name', other)`.\n",
         _table("Test", "True when", TESTS.values()),

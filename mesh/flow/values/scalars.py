@@ -1,4 +1,4 @@
-"""Numbers and dates, which both syntaxes treat alike."""
+"""How both syntaxes hold and write numbers and dates, and the division and power of pipes."""
 
 import math
 from dataclasses import dataclass
@@ -35,6 +35,8 @@ def quotient(dividend: float, divisor: float) -> float:
 
 def power(base: float, exponent: float) -> float:
     base, exponent = normal(base), normal(exponent)
+    if math.isnan(exponent):
+        return math.nan
     # With a larger exponent only 0, 1 and -1 stay within 64 bits, and floats get those right.
     if type(base) is int and type(exponent) is int and 0 <= exponent <= 64:
         return normal(base**exponent)

@@ -4,9 +4,10 @@ from jinja2 import nodes
 
 from mesh.flow.values.expressions import (  # noqa: F401  (importing a module registers it)
     list_filters,
+    number_filters,
     order_filters,
     predicates,
-    scalar_filters,
+    text_filters,
 )
 from mesh.flow.values.expressions.names import static_path
 from mesh.flow.values.expressions.registry import FILTERS, TESTS, Filter

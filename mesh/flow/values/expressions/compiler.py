@@ -4,7 +4,9 @@ A step is strict unless it was compiled as lenient: only then may it give `MISSI
 or `is defined` to see. Leniency reaches down a path, and no further.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,14 +14,16 @@ from jinja2 import nodes
 
 from mesh.flow.values.base import MISSING, Reference
 from mesh.flow.values.expressions import names
+from mesh.flow.values.expressions.arithmetic import ARITHMETIC, REPEAT_LITERAL, as_data, signed
 from mesh.flow.values.expressions.calls import check_filter, check_function
-from mesh.flow.values.expressions.operators import BINARY, member, number, show, sliced
+from mesh.flow.values.expressions.decimals import FLOAT_INTEGERS, nearest
+from mesh.flow.values.expressions.operators import COMPARISONS, flag, member, show, sliced
 from mesh.flow.values.expressions.parser import parse, unspellable_activity
 from mesh.flow.values.expressions.template import concatenation
-from mesh.flow.values.functions.calls import call_step, function_arguments
+from mesh.flow.values.functions.calls import call_step, function_arguments, misleading_literal
 from mesh.flow.values.results import settle
-from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected
-from mesh.flow.values.scalars import NUMBERS, Date, normal
+from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected, shorten
+from mesh.flow.values.scalars import Date, normal
 from mesh.flow.values.source import Mistake, Source, Term, ValueContext
 from mesh.jsondata import Json
 
@@ -50,6 +54,8 @@ class _Compiler:
         self.guards: list[Reference] = []
         self.cost, self.builds = 0, False
         self.plain_read: Step | None = None
+        self.may_be_nan: set[int] = set()
+        """The `id` of each node whose NaN is no error."""
 
     def optional(self, node: nodes.Node) -> Step:
         """Strict, except that `x if test` with no `else` may give nothing."""
@@ -86,27 +92,22 @@ class _Compiler:
             case nodes.Not():
                 operand = self.compile(node.node)
                 return lambda run: not operand(run)
-            case nodes.Neg() | nodes.Pos():
-                operand, sign = self.compile(node.node), -1 if node.operator == "-" else 1
-                return lambda run: normal(sign * number(operand(run)))
+            case nodes.BinExpr() | nodes.Neg() | nodes.Pos():
+                calculate = self._arithmetic(node)
+                return lambda run: as_data(calculate(run))
             case nodes.Compare():
                 return self._compare(node)
             case nodes.Filter() | nodes.Test():
                 return self._filter(node, lenient)
         self.builds = True
         match node:
-            case nodes.BinExpr():
-                apply = BINARY[node.operator]
-                left, right = self.compile(node.left), self.compile(node.right)
-                return lambda run: apply(run, left(run), right(run))
             case nodes.Concat():
                 return concatenation([self.optional(part) for part in node.nodes])
             case nodes.List() | nodes.Tuple():
                 items = [self.compile(item) for item in node.items]
                 return lambda run: [item(run) for item in items]
             case nodes.Dict():
-                pairs = [(self.compile(pair.key), self.compile(pair.value)) for pair in node.items]
-                return lambda run: {_key(run, key(run)): value(run) for key, value in pairs}
+                return self._object(node)
             case nodes.Call():
                 return self._call(node, lenient)
         raise Mistake("a slice cannot be one of several subscripts", "write rows[1:2][0]")
@@ -153,6 +154,46 @@ class _Compiler:
 
         return cut
 
+    def _arithmetic(self, node: nodes.Node) -> Step:
+        """A step whose number is exact, and so may be one that data cannot hold."""
+        if isinstance(node, nodes.Neg | nodes.Pos):
+            self.cost += 2
+            operand, sign = self._arithmetic(node.node), -1 if node.operator == "-" else 1
+            return lambda run: signed(sign, operand(run))
+        if not isinstance(node, nodes.BinExpr) or node.operator not in ARITHMETIC:
+            return self.compile(node)
+        self.cost += 2
+        self.builds = True
+        apply = ARITHMETIC[node.operator]
+        if node.operator == "*" and str in (
+            type(_constant(node.left)),
+            type(_constant(node.right)),
+        ):
+            apply = REPEAT_LITERAL
+        left, right = self._arithmetic(node.left), self._arithmetic(node.right)
+        return lambda run: apply(run, left(run), right(run))
+
+    def _object(self, node: nodes.Dict) -> Step:
+        pairs = [(self.compile(pair.key), self.compile(pair.value)) for pair in node.items]
+        written = (_constant(pair.key) for pair in node.items)
+        self._report_repeats("key", [str(key) for key in written if key is not MISSING])
+
+        def build(run: Run) -> Json:
+            result = {}
+            for key, value in pairs:
+                if (name := _key(run, key(run))) in result:
+                    raise Fault(f"the key {shorten(name)!r} is given twice")
+                result[name] = value(run)
+            return result
+
+        return build
+
+    def _report_repeats(self, noun: str, given: Iterable[str]) -> None:
+        for name, count in Counter(given).items():
+            if count > 1:
+                mistake = Mistake(f"the {noun} {shorten(name)!r} is given twice", "keep one")
+                self.source.refuse(self.context, mistake)
+
     def _logic(self, node: nodes.And | nodes.Or) -> Step:
         both = isinstance(node, nodes.And)
         left = self.compile(node.left)
@@ -184,7 +225,7 @@ class _Compiler:
 
     def _compare(self, node: nodes.Compare) -> Step:
         first = self.compile(node.expr)
-        links = [(BINARY[operand.op], self.compile(operand.expr)) for operand in node.ops]
+        links = [(COMPARISONS[operand.op], self.compile(operand.expr)) for operand in node.ops]
 
         def compare(run: Run) -> bool:
             left = first(run)
@@ -200,7 +241,11 @@ class _Compiler:
         assert node.node is not None
         is_test = isinstance(node, nodes.Test)
         sees_missing = node.name in (("defined", "undefined") if is_test else ("default", "d"))
-        subject = self.compile(node.node, sees_missing)
+        self._report_repeats("argument", [str(pair.key) for pair in node.kwargs])
+        if node.name in ("int", "float") and not is_test:
+            subject = self._taking_nan(node.node)
+        else:
+            subject = self.compile(node.node, sees_missing)
         if sees_missing and not is_test:
             return self._default(node, subject, lenient)
         positional = [self.compile(argument) for argument in node.args]
@@ -230,21 +275,33 @@ class _Compiler:
 
         def default(run: Run) -> Json:
             value = subject(run)
-            return fallback(run) if value is MISSING or (not value and if_false(run)) else value
+            if value is MISSING or (not value and flag("boolean", if_false(run))):
+                return fallback(run)
+            return value
 
         return default
 
     def _call(self, node: nodes.Call, lenient: bool) -> Step:
-        given: Sequence[Step] = [self.compile(argument) for argument in node.args]
+        given = [self._taking_nan(argument) for argument in node.args]
         function = check_function(node)
+        if node.args and (mistake := misleading_literal(function, _constant(node.args[0]))):
+            self.source.refuse(self.context, mistake)
         self.cost += function.cost
         call = call_step(function, function_arguments(function, given, _NOTHING))
+        may_be_nan = id(node) in self.may_be_nan
 
-        def undated(run: Run) -> Json:
+        def checked(run: Run) -> Json:
             value = call(run)
+            if type(value) is float and math.isnan(value) and not may_be_nan:
+                raise Fault(f"{function.name} gave NaN, which is not a number")
             return settle(run, value) if type(value) is Date else value
 
-        return undated if lenient else _required(undated, f"{function.name} gave no value")
+        return checked if lenient else _required(checked, f"{function.name} gave no value")
+
+    def _taking_nan(self, node: nodes.Node) -> Step:
+        """Compile an argument of what has a rule for NaN. A test or comparison would hide one."""
+        self.may_be_nan.add(id(node))
+        return self.compile(node)
 
 
 def _required(step: Step, cause: str) -> Step:
@@ -262,7 +319,17 @@ def _literal(value: Json) -> Json:
             return value.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             raise Mistake("the text holds half of a surrogate pair", "write \\U0001F600") from None
-    return normal(value) if type(value) in NUMBERS else value
+    if type(value) is int:
+        try:
+            return nearest(value)
+        except Fault:
+            raise Mistake("this integer is past 64 bits", "quote it to make it text") from None
+    return normal(value) if type(value) is float and value < FLOAT_INTEGERS else value
+
+
+def _constant(node: nodes.Node) -> Json:
+    """The value of a literal, or `MISSING`."""
+    return node.value if isinstance(node, nodes.Const) else MISSING
 
 
 def _key(run: Run, key: Json) -> str:

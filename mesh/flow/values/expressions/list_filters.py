@@ -1,17 +1,14 @@
-"""Filters that pick from, reshape or total a list."""
+"""Filters that pick from or reshape a list."""
 
 from collections.abc import Collection
-from functools import reduce
-from itertools import chain, compress
-from operator import add, not_
+from itertools import compress
+from operator import not_
 
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.items import absent_field, fields_of, items_of, required_fields
-from mesh.flow.values.expressions.operators import joined, number, show, whole
+from mesh.flow.values.expressions.operators import joined, show, text_of, whole
 from mesh.flow.values.expressions.registry import FILTERS, TESTS, Filter, Table
-from mesh.flow.values.functions.coercion import need_list
 from mesh.flow.values.run import Absent, Fault, Run, expected
-from mesh.flow.values.scalars import normal
 from mesh.flow.values.source import Mistake
 from mesh.jsondata import Json
 
@@ -25,22 +22,25 @@ def _length(run: Run, value: Json) -> int:
 
 @FILTERS.add("list", "The items of a list, the keys of an object or the characters of text.")
 def _list(run: Run, value: Json) -> Json:
-    return items_of(run, value)
+    if type(value) not in (str, dict):
+        return items_of(value)
+    run.spend(len(value))
+    return list(value)
 
 
-@FILTERS.add("first", "The first item; missing if there is none.", selects=True)
+@FILTERS.add("first", "The first item or character; missing if there is none.", selects=True)
 def _first(run: Run, value: Json) -> Json:
-    return next(iter(value if type(value) is str else items_of(run, value)), MISSING)
+    return next(iter(value if type(value) is str else items_of(value)), MISSING)
 
 
-@FILTERS.add("last", "The last item; missing if there is none.", selects=True)
+@FILTERS.add("last", "The last item or character; missing if there is none.", selects=True)
 def _last(run: Run, value: Json) -> Json:
-    return next(reversed(value if type(value) is str else items_of(run, value)), MISSING)
+    return next(reversed(value if type(value) is str else items_of(value)), MISSING)
 
 
 @FILTERS.add("reverse", "A list or text, backwards.")
 def _reverse(run: Run, value: Json) -> Json:
-    items = value if type(value) is str else items_of(run, value)
+    items = value if type(value) is str else items_of(value)
     run.spend_copy(len(items))
     return items[::-1]
 
@@ -53,29 +53,16 @@ def pairs(run: Run, value: Json) -> list[Json]:
     return list(map(list, value.items()))
 
 
-@FILTERS.add("sum", "The total of numbers (true counts as 1), or lists end to end.", cost=10)
-def _sum(run: Run, value: Json, attribute: Json = None, start: Json = 0) -> Json:
-    items = required_fields(run, items_of(run, value), attribute)
-    run.spend(len(items))
-    if type(start) is list:
-        run.spend_copy(len(start) + sum(map(len, map(need_list, items))))
-        return [*start, *chain.from_iterable(items)]
-    if not set(map(type, items)) <= {int, float, bool}:
-        raise expected("numbers", next(x for x in items if not isinstance(x, int | float)))
-    # `sum` rounds floats differently from Python 3.12 on, and routers must agree.
-    return normal(reduce(add, items, number(start)))
-
-
-@FILTERS.add("join", "The items as text, with `d` between them.", cost=10)
+@FILTERS.add("join", "The items as `string` writes them, with `d` between them.", cost=10)
 def _join(run: Run, value: Json, d: Json = "", attribute: Json = None) -> str:
-    items = required_fields(run, items_of(run, value), attribute)
+    items = required_fields(run, items_of(value), attribute)
     run.spend(3 * len(items))
-    return joined(run, [show(run, item) for item in items], show(run, d))
+    return joined(run, [show(run, item) for item in items], text_of(run, d))
 
 
 @FILTERS.add("batch", "Lists of `linecount` items; `fill_with` pads the last.", cost=10)
 def _batch(run: Run, value: Json, linecount: Json, fill_with: Json = None) -> Json:
-    items, size = items_of(run, value), _positive(linecount)
+    items, size = items_of(value), _positive(linecount)
     run.spend(len(items) // 4 + 3 * (len(items) // size))
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     if batches and fill_with is not None:
@@ -86,7 +73,7 @@ def _batch(run: Run, value: Json, linecount: Json, fill_with: Json = None) -> Js
 
 @FILTERS.add("slice", "The items dealt into `slices` lists, in order.", cost=10)
 def _slice(run: Run, value: Json, slices: Json, fill_with: Json = None) -> Json:
-    items, count = items_of(run, value), _positive(slices)
+    items, count = items_of(value), _positive(slices)
     run.spend(len(items) // 4 + 8 * count)
     size, longer = divmod(len(items), count)
     columns, start = [], 0
@@ -113,7 +100,7 @@ def check_attribute_form(named: Collection[str]) -> None:
     cost=10,
 )
 def _map(run: Run, value: Json, /, *arguments: Json, **named: Json) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     if not arguments:
         try:
             check_attribute_form(named)
@@ -134,25 +121,25 @@ def _map(run: Run, value: Json, /, *arguments: Json, **named: Json) -> Json:
 
 @FILTERS.add("select", "The items that pass a test, `select('gt', 3)`, or are true.", cost=10)
 def _select(run: Run, value: Json, *test: Json) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     return list(compress(items, _verdicts(run, items, test)))
 
 
 @FILTERS.add("reject", "The items that `select` would leave out.", cost=10)
 def _reject(run: Run, value: Json, *test: Json) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     return list(compress(items, map(not_, _verdicts(run, items, test))))
 
 
 @FILTERS.add("selectattr", "The items whose field passes a test, or is true.", cost=10)
 def _select_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     return list(compress(items, _field_verdicts(run, items, attribute, test)))
 
 
 @FILTERS.add("rejectattr", "The items that `selectattr` would leave out.", cost=10)
 def _reject_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     return list(compress(items, map(not_, _field_verdicts(run, items, attribute, test))))
 
 

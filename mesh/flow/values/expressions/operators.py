@@ -1,22 +1,19 @@
-"""What the operators of expressions mean. Unlike the pipe functions, they convert nothing."""
+"""Subscripts, comparisons and text in expressions. Unlike pipes, they convert nothing."""
 
 import math
 import operator
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import orjson
 
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.results import as_json, measure, not_json, too_deep
 from mesh.flow.values.run import Fault, Run, describe, expected
-from mesh.flow.values.scalars import NUMBERS, normal, number_text, power, quotient
+from mesh.flow.values.scalars import NUMBERS, normal, number_text
 from mesh.jsondata import Json
 from mesh.limits import MAX_DATA_DEPTH
 
 Binary = Callable[[Run, Json, Json], Json]
-
-_PLACEHOLDER = re.compile(r"%(?:\(([^()]*+)\))?([-+ 0#]{0,5}[0-9]{0,9}(?:\.[0-9]{1,3})?)(.?)", re.S)
 
 
 def show(run: Run, value: Json) -> str:
@@ -31,6 +28,18 @@ def show(run: Run, value: Json) -> str:
         raise not_json(value)
     run.spend(4)
     return number_text(value)
+
+
+def text_of(run: Run, value: Json) -> str:
+    """Text to work on. A number or a boolean has one, but `null | title` is not the name Null."""
+    if type(value) is not str:
+        if value is None or type(value) in (list, dict):
+            hint = (
+                "default('', true) replaces null" if value is None else "string writes it as JSON"
+            )
+            raise Fault(f"{expected('text', value)}; the filter {hint}")
+        return show(run, value)
+    return value
 
 
 def to_json(run: Run, value: Json) -> str:
@@ -84,6 +93,13 @@ def whole(value: Json) -> int:
     return result
 
 
+def flag(name: str, value: Json) -> bool:
+    """A yes-or-no argument. Text there is a mistake: `sort('price')` would mean `reverse`."""
+    if value not in (True, False, None):
+        raise Fault(f"{name} must be true or false, not {describe(value)}; name each argument")
+    return bool(value)
+
+
 def equal(run: Run, left: Json, right: Json, depth: int = 0) -> bool:
     """Equality of JSON: by content, and a boolean is not a number."""
     kind = type(left)
@@ -123,78 +139,10 @@ def contains(run: Run, item: Json, collection: Json) -> bool:
     return any(equal(run, item, other) for other in collection)
 
 
-def printf(run: Run, template: str, values: Sequence[Json], named: Mapping[str, Json]) -> str:
-    run.spend_text(len(template))
-    run.spend(15 * template.count("%"))
-    remaining = list(reversed(values))
-
-    def fill(placeholder: re.Match[str]) -> str:
-        name, layout, kind = placeholder.groups()
-        if placeholder[0] == "%%":
-            return "%"
-        if not kind or kind not in "sdioxXeEfFgG":
-            raise Fault(f"unknown placeholder {placeholder[0][:40]!r}")
-        if (name is None and not remaining) or (name is not None and name not in named):
-            raise Fault(f"no value for the placeholder {placeholder[0][:40]!r}")
-        value = remaining.pop() if name is None else named[name]
-        if kind == "s":
-            value = show(run, value)
-        elif not math.isfinite(number(value)):
-            raise not_json(value)
-        elif kind in "oxX":
-            value = whole(value)
-        run.spend_text(sum(map(int, re.findall("[0-9]+", layout))))
-        text: str = f"%{layout}{kind}" % value
-        run.spend_text(len(text))
-        return text
-
-    text = _PLACEHOLDER.sub(fill, template)
-    if remaining:
-        raise Fault("there are more values than placeholders")
-    return text
-
-
-def _mismatch(sign: str, left: Json, right: Json) -> Fault:
+def mismatch(sign: str, left: Json, right: Json) -> Fault:
     hint = "; '~' joins text, and the filters int and float read numbers"
     mixed = (type(left) is str) != (type(right) is str)
     return Fault(f"'{sign}' cannot take {describe(left)} and {describe(right)}{hint * mixed}")
-
-
-def _add(run: Run, left: Json, right: Json) -> Json:
-    if type(left) in NUMBERS and type(right) in NUMBERS:
-        return normal(left + right)
-    if type(left) is str and type(right) is str:
-        return joined(run, (left, right))
-    if type(left) is list and type(right) is list:
-        run.spend_copy(len(left) + len(right))
-        return left + right
-    raise _mismatch("+", left, right)
-
-
-def _multiply(run: Run, left: Json, right: Json) -> Json:
-    if type(left) in NUMBERS and type(right) in NUMBERS:
-        return normal(left * right)
-    sequence, times = (right, left) if type(left) in NUMBERS else (left, right)
-    if type(sequence) not in (str, list) or type(times) not in NUMBERS:
-        raise _mismatch("*", left, right)
-    times = max(0, whole(times)) if sequence else 0
-    (run.spend_text if type(sequence) is str else run.spend)(len(sequence) * times)
-    return sequence * times
-
-
-def _arithmetic(sign: str, compute: Callable[[float, float], float]) -> Binary:
-    def apply(run: Run, left: Json, right: Json) -> Json:
-        if sign == "%" and type(left) is str:
-            named = right if type(right) is dict else {}
-            return printf(run, left, right if type(right) is list else [right] * (not named), named)
-        if type(left) not in NUMBERS or type(right) not in NUMBERS:
-            raise _mismatch(sign, left, right)
-        try:
-            return normal(compute(left, right))
-        except ZeroDivisionError:
-            raise Fault(f"division by zero: {number_text(left)} {sign} 0") from None
-
-    return apply
 
 
 def _ordering(sign: str, compare: Callable[[Json, Json], Json]) -> Binary:
@@ -205,7 +153,7 @@ def _ordering(sign: str, compare: Callable[[Json, Json], Json]) -> Binary:
             run.spend_text(min(len(left), len(right)))
             return compare(left, right)
         if type(left) is not list or type(right) is not list:
-            raise _mismatch(sign, left, right)
+            raise mismatch(sign, left, right)
         run.spend(2 * measure(run, left).values)
         for ours, theirs in zip(left, right, strict=False):
             if not equal(run, ours, theirs):
@@ -215,14 +163,7 @@ def _ordering(sign: str, compare: Callable[[Json, Json], Json]) -> Binary:
     return apply
 
 
-BINARY: dict[str, Binary] = {
-    "+": _add,
-    "-": _arithmetic("-", operator.sub),
-    "*": _multiply,
-    "/": _arithmetic("/", quotient),
-    "//": _arithmetic("//", operator.floordiv),
-    "%": _arithmetic("%", operator.mod),
-    "**": _arithmetic("**", power),
+COMPARISONS: dict[str, Binary] = {
     "eq": equal,
     "ne": lambda run, left, right: not equal(run, left, right),
     "lt": _ordering("<", operator.lt),

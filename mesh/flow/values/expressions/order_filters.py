@@ -1,19 +1,29 @@
-"""Filters that compare the items of a list. As in Jinja, they ignore case unless told not to."""
+"""Filters that compare the items of a list.
 
-from collections.abc import Callable, Hashable
-from itertools import groupby
+Texts that differ only in case are neighbours in order, as in a dictionary, but are never equal.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
 
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.items import fields_of, items_of, required_fields
 from mesh.flow.values.expressions.list_filters import pairs
+from mesh.flow.values.expressions.operators import flag
 from mesh.flow.values.expressions.registry import FILTERS
 from mesh.flow.values.results import measure
 from mesh.flow.values.run import CHARACTERS_PER_UNIT, Fault, Run, describe, expected
 from mesh.flow.values.scalars import NUMBERS
 from mesh.jsondata import Json
 
+_SCALAR_RANKS = {bool: 1, int: 2, float: 2, str: 3}
 
-@FILTERS.add("sort", "The items in order; `attribute` may list fields: `'a,b'`.", cost=30)
+
+@FILTERS.add(
+    "sort",
+    "The items in order, with text as `A a B b` unless `case_sensitive`. "
+    "`attribute` may list fields: `'a,b'`.",
+    cost=30,
+)
 def _sort(
     run: Run,
     value: Json,
@@ -21,13 +31,13 @@ def _sort(
     case_sensitive: Json = False,
     attribute: Json = None,
 ) -> list[Json]:
-    items = items_of(run, value)
+    items, descending = items_of(value), flag("reverse", reverse)
     if type(attribute) is str:
         run.spend(len(attribute) + 30 * attribute.count(","))
     fields = attribute.replace(", ", ",").split(",") if type(attribute) is str else [attribute]
     for field in reversed(fields):
         keys = _sort_keys(run, required_fields(run, items, field), case_sensitive)
-        items = _sorted_by(run, items, keys, bool(reverse))
+        items = _sorted_by(run, items, keys, descending)
     return items
 
 
@@ -42,44 +52,61 @@ def _dictsort(
 
 @FILTERS.add("groupby", "`[grouper, list]` pairs, in order of the field.", cost=40)
 def _groupby(
-    run: Run, value: Json, attribute: Json, default: Json = None, case_sensitive: Json = False
+    run: Run, value: Json, attribute: Json, default: Json = None, case_sensitive: Json = True
 ) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     if default is None:
         fields = required_fields(run, items, attribute)
     else:
         fields = [default if x is MISSING else x for x in fields_of(run, items, attribute)]
-    keys = _sort_keys(run, fields, case_sensitive)
-    groups = []
-    for _, members in groupby(_sorted_by(run, range(len(items)), keys, False), keys.__getitem__):
-        run.spend(8)
-        places = list(members)
-        groups.append([fields[places[0]], [items[place] for place in places]])
-    return groups
+    groups: dict[Hashable, list[Json]] = {}
+    identities = _identities(run, fields, case_sensitive)
+    for item, field, identity in zip(items, fields, identities, strict=True):
+        if identity not in groups:
+            run.spend(6)
+            groups[identity] = [field, []]
+        groups[identity][1].append(item)
+    keys = _sort_keys(run, [grouper for grouper, _ in groups.values()], case_sensitive)
+    return _sorted_by(run, groups.values(), keys, False)
 
 
-@FILTERS.add("min", "The least item; missing if there is none.", cost=15, selects=True)
+@FILTERS.add(
+    "min",
+    "The least item, in the order of `sort`; missing if there is none.",
+    cost=15,
+    selects=True,
+)
 def _min(run: Run, value: Json, case_sensitive: Json = False, attribute: Json = None) -> Json:
     return _extreme(run, min, value, case_sensitive, attribute)
 
 
-@FILTERS.add("max", "The greatest item; missing if there is none.", cost=15, selects=True)
+@FILTERS.add(
+    "max",
+    "The greatest item, in the order of `sort`; missing if there is none.",
+    cost=15,
+    selects=True,
+)
 def _max(run: Run, value: Json, case_sensitive: Json = False, attribute: Json = None) -> Json:
     return _extreme(run, max, value, case_sensitive, attribute)
 
 
 @FILTERS.add("unique", "The first of each set of equal items.", cost=30)
-def _unique(run: Run, value: Json, case_sensitive: Json = False, attribute: Json = None) -> Json:
-    items = items_of(run, value)
-    fields = required_fields(run, items, attribute)
+def _unique(run: Run, value: Json, case_sensitive: Json = True, attribute: Json = None) -> Json:
+    items = items_of(value)
+    identities = _identities(run, required_fields(run, items, attribute), case_sensitive)
+    firsts: dict[Hashable, Json] = {}
+    for item, identity in zip(items, identities, strict=True):
+        firsts.setdefault(identity, item)
+    return list(firsts.values())
+
+
+def _identities(run: Run, fields: list[Json], case_sensitive: Json) -> Iterator[Hashable]:
     extent = measure(run, fields)
     run.spend(extent.values * (4 if extent.depth == 1 else 10))
     run.spend_text(extent.characters)
-    firsts: dict[Hashable, Json] = {}
-    for item, field in zip(items, fields, strict=True):
-        folded = field.lower() if type(field) is str and not case_sensitive else field
-        firsts.setdefault(_identity(folded), item)
-    return list(firsts.values())
+    if flag("case_sensitive", case_sensitive):
+        return map(_identity, fields)
+    return (field.lower() if type(field) is str else _identity(field) for field in fields)
 
 
 def _identity(value: Json) -> Hashable:
@@ -94,7 +121,7 @@ def _identity(value: Json) -> Hashable:
 def _extreme(
     run: Run, pick: Callable[..., Json], value: Json, case_sensitive: Json, attribute: Json
 ) -> Json:
-    items = items_of(run, value)
+    items = items_of(value)
     keys = _sort_keys(run, required_fields(run, items, attribute), case_sensitive)
     run.spend(len(keys))
     return items[pick(range(len(keys)), key=keys.__getitem__)] if items else MISSING
@@ -103,12 +130,12 @@ def _extreme(
 def _sort_keys(run: Run, fields: list[Json], case_sensitive: Json) -> list[Json]:
     """Keys that Python can compare with one another."""
     run.spend(len(fields) // 4)
-    kinds = set(map(type, fields))
+    kinds, by_code = set(map(type, fields)), flag("case_sensitive", case_sensitive)
     if kinds <= {int, float} or kinds == {bool}:
         return fields
     if kinds == {str}:
         run.spend(len(fields) // 2 + sum(map(len, fields)) // CHARACTERS_PER_UNIT)
-        return fields if case_sensitive else list(map(str.lower, fields))
+        return fields if by_code else [f"{text.lower()}\0{text}" for text in fields]
     if kinds == {list}:
         extent = measure(run, fields)
         run.spend(extent.values * (8 + len(fields).bit_length()) + extent.characters // 4)
@@ -123,11 +150,12 @@ def _sort_keys(run: Run, fields: list[Json], case_sensitive: Json) -> list[Json]
 
 def _ranked(value: Json) -> tuple[int, Json]:
     """Inside lists, kinds that differ are ordered by kind, and objects all tie."""
-    if type(value) is list:
-        return 3, [_ranked(item) for item in value]
-    if isinstance(value, int | float | str):
-        return 1 + (type(value) is str), value
-    return 0, 0
+    kind = type(value)
+    if kind is list:
+        return 4, [_ranked(item) for item in value]
+    if kind in _SCALAR_RANKS:
+        return _SCALAR_RANKS[kind], value
+    return 5 if kind is dict else 0, 0
 
 
 def _sorted_by(run: Run, items: Json, keys: list[Json], reverse: bool) -> list[Json]:

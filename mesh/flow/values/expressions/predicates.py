@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from mesh.flow.values.base import MISSING
-from mesh.flow.values.expressions.operators import BINARY, number
+from mesh.flow.values.expressions.arithmetic import ARITHMETIC
+from mesh.flow.values.expressions.operators import COMPARISONS, number
 from mesh.flow.values.expressions.registry import TESTS
 from mesh.flow.values.functions.coercion import need_text
 from mesh.flow.values.run import Run
@@ -16,7 +17,7 @@ def _kind(names: str, summary: str, holds: Callable[[Json], bool]) -> None:
 
 
 def _comparison(names: str, summary: str, operator: str) -> None:
-    holds = BINARY[operator]
+    holds = COMPARISONS[operator]
     TESTS.add(names, summary, cost=3)(lambda run, value, other: holds(run, value, other))
 
 
@@ -59,7 +60,7 @@ _comparison("in", "It is an item, a key or a piece of `other`.", "in")
 
 @TESTS.add("divisibleby", "Dividing it by `num` leaves nothing.", cost=4)
 def _divisible(run: Run, value: Json, num: Json) -> bool:
-    return bool(BINARY["%"](run, number(value), num) == 0)
+    return bool(ARITHMETIC["%"](run, number(value), num) == 0)
 
 
 @TESTS.add("lower", "Its letters are all lower case.")

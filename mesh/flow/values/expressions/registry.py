@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.registry import Call
 from mesh.flow.values.run import shorten
 from mesh.flow.values.source import Mistake, suggestion
@@ -31,8 +32,8 @@ class Filter:
     @property
     def usage(self) -> str:
         text = str(self.signature) if self.signature.parameters else ""
-        for python, written in (("None", "null"), ("False", "false"), ("True", "true")):
-            text = text.replace(python, written)
+        for value, word in ((None, "null"), (False, "false"), (True, "true"), (MISSING, "missing")):
+            text = text.replace(repr(value), word)
         return self.name + text.replace("/, ", "").replace(", /", "")
 
 

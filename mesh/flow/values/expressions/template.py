@@ -5,12 +5,13 @@ Jinja is imported only once an expression has to be parsed.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from mesh.errors import Position
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.operators import joined, show
-from mesh.flow.values.run import Run, Step, constant
+from mesh.flow.values.run import Run, Step, constant, shorten
 from mesh.flow.values.source import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 
@@ -30,9 +31,12 @@ def compile_template(text: str, position: Position, context: ValueContext) -> Te
 
     source = Source(position, text)
     try:
-        texts, expressions = _split(text)
+        texts, expressions, slips = _split(text)
     except Mistake as mistake:
         return source.refuse(context, mistake)
+    # These are only reported, so a version that was deployed with one still runs.
+    for slip in slips:
+        source.refuse(context, slip)
     # A YAML block scalar ends in a line break, which must not turn a condition into text.
     if len(expressions) == 1 and not texts[0] and not texts[1].strip("\n"):
         return compile_expression(expressions[0], source, context)
@@ -60,13 +64,15 @@ def concatenation(steps: Sequence[Step]) -> Step:
     return concatenate
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
-    """The expressions, and the texts before, between and after them."""
+def _split(text: str) -> tuple[list[str], list[str], list[Mistake]]:
+    """The texts before, between and after the expressions; the expressions; and their slips."""
     texts, expressions, start = [], [], 0
+    slips: list[Mistake] = []
     while (opening := text.find("{{", start)) >= 0:
         closing = _closing(text, opening + 2)
         before, expression = text[start:opening], text[opening + 2 : closing]
         start = closing + 2
+        slips += _slips(expression)
         if expression.startswith("-"):
             before, expression = before.rstrip(), expression[1:]
         if expression.endswith("-"):
@@ -79,7 +85,25 @@ def _split(text: str) -> tuple[list[str], list[str]]:
             "{% %} statements are not supported",
             "write {{ a if test else b }}, or use filters such as map and join",
         )
-    return texts, expressions
+    return texts, expressions, slips
+
+
+def _slips(expression: str) -> Iterator[Mistake]:
+    """What Jinja reads without complaint, but most likely not as it was meant."""
+    if re.match(r"-\S", expression) and not expression.endswith("-"):
+        rest = shorten(expression[1:].strip())
+        yield Mistake(
+            "'{{-' trims white space, so this '-' is not a minus sign",
+            f"write {{{{ -{rest} }}}} for a minus sign, or {{{{- {rest} }}}} to trim",
+        )
+    for first, second in pairwise(_TOKEN.finditer(expression)):
+        both_text = first[0][0] in "'\"" and second[0][0] in "'\""
+        if both_text and not expression[first.end() : second.start()].strip():
+            yield Mistake(
+                f"nothing stands between {shorten(first[0])} and {shorten(second[0])}, "
+                "so they are one text",
+                "put a comma between them, or '~' to join them",
+            )
 
 
 def _closing(text: str, start: int) -> int:

@@ -149,10 +149,19 @@ def _range(run: Run, start: Json, stop: Json, step: Json) -> Json:
     return list(range(first, end, stride))
 
 
-@function("zip", "A list of the lists' first items, their second, and so on.", cost=10)
+@function(
+    "zip",
+    "A list of the lists' first items, their second, and so on. They are equally long.",
+    cost=10,
+)
 def _zip(run: Run, *lists: Json) -> Json:
-    run.spend(min(map(len, map(need_list, lists)), default=0) * (3 + len(lists) // 4))
-    return list(map(list, zip(*lists, strict=False)))
+    shortest, *others = sorted(set(map(len, map(need_list, lists)))) or [0]
+    if others:
+        raise Fault(
+            f"the lists have {shortest:,} and {others[-1]:,} items; slice them to one length"
+        )
+    run.spend(shortest * (3 + len(lists) // 4))
+    return list(map(list, zip(*lists, strict=True)))
 
 
 def _copy(run: Run, items: Json) -> list[Json]:

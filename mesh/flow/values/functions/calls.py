@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from mesh.flow.cron import misreading
 from mesh.flow.values.functions.registry import Function
-from mesh.flow.values.run import Fault, Run, Step
+from mesh.flow.values.run import Fault, Run, Step, shorten
+from mesh.flow.values.source import Mistake
 from mesh.jsondata import Json
 
 Argument = TypeVar("Argument")
@@ -17,6 +19,13 @@ def function_arguments(
     count = len(function.parameters)
     padded = [*given, *[missing] * (count - len(given))]
     return padded if function.rest else padded[:count]
+
+
+def misleading_literal(function: Function, first: Json) -> Mistake | None:
+    """What `check` has against a first argument that the flow spells out. It still runs."""
+    if function.name == "cron.nextDelay" and type(first) is str and (fix := misreading(first)):
+        return Mistake(f"the cron expression {shorten(first)!r} is ambiguous", fix)
+    return None
 
 
 def call_step(function: Function, steps: Sequence[Step]) -> Step:

@@ -10,6 +10,7 @@ from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms, iso
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.coercion import to_number, truthy
 from mesh.flow.values.functions.registry import function
+from mesh.flow.values.functions.written_dates import MONTHS, WEEKDAYS, written_date_ms
 from mesh.flow.values.run import Fault, Run, describe, expected
 from mesh.flow.values.scalars import NUMBERS, Date
 from mesh.jsondata import Json
@@ -18,8 +19,6 @@ _FIRST_MS, _LAST_MS = instant_ms("0001-01-01"), instant_ms("9999-12-31T23:59:59.
 _MAX_CHARACTERS = 200
 _COST = 25
 _FIELDS = ("year", "month", "day", "hours", "minutes", "seconds", "ms")
-_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _EPOCH_DIGITS = re.compile(r"-?[0-9]{1,16}")
 _PARTIAL = re.compile(r"[0-9]{4}(-[0-9]{2})?")
 _CALENDAR_TERM = re.compile(r" *([0-9]{1,6}) *(years?|y|months?|mo)(?![a-z])")
@@ -85,14 +84,7 @@ def _parse(run: Run, text: Json) -> float:
         return instant_ms(f"{text}-01-01"[:10] if _PARTIAL.fullmatch(text) else text)
     except ValueError:
         run.spend(100)
-    from email.utils import parsedate_to_datetime
-
-    written = text.replace("GMT+", "+").replace("GMT-", "-").partition("(")[0]
-    try:
-        moment = parsedate_to_datetime(written if ":" in written else f"{written} 00:00")
-        return instant_ms(moment.isoformat())
-    except (ValueError, OverflowError, IndexError):
-        return math.nan
+    return written_date_ms(text)
 
 
 @function("date.fromISOString", "A date, which results show as ISO text.", cost=_COST)
@@ -174,7 +166,7 @@ def _accessors(name: str, summary: str, first: int, end: int) -> None:
 
 def _day_text(value: Json) -> str:
     at = _moment(value)
-    return f"{_DAYS[at.weekday()]} {_MONTHS[at.month - 1]} {at.day:02} {at.year:04}"
+    return f"{WEEKDAYS[at.weekday()]} {MONTHS[at.month - 1]} {at.day:02} {at.year:04}"
 
 
 def _long_text(value: Json) -> str:
@@ -208,7 +200,11 @@ def _compact_text(run: Run, d: Json) -> str:
     return re.sub("[-:TZ]", "", iso_text(_ms(d) if truthy(d) else run.scope.now_ms))
 
 
-@function("cron.nextDelay", "Seconds to the next match in UTC, rounded up; -1 if not given text.")
+@function(
+    "cron.nextDelay",
+    "Seconds to the next match in UTC, rounded up; -1 if not given text. "
+    "`check` holds a literal to the rules of a schedule's `cron`.",
+)
 def _next_delay(run: Run, expression: Json) -> int:
     if type(expression) is not str:
         return -1

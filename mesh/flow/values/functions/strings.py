@@ -1,5 +1,6 @@
 """The `string` domain. Lengths and positions count characters."""
 
+import math
 import re
 from typing import Any
 
@@ -11,6 +12,7 @@ from mesh.flow.values.functions.coercion import (
     need_text,
     to_integer,
     to_key,
+    to_number,
     to_text,
 )
 from mesh.flow.values.functions.registry import function, grows
@@ -67,6 +69,8 @@ def _index_of(run: Run, text: Json, part: Json, start: Json) -> int:
 @function("string.lastIndexOf", "The last position of `part` up to `start`, or -1.", cost=12)
 def _last_index_of(run: Run, text: Json, part: Json, start: Json) -> int:
     whole, sought = need_text(run, text), to_key(run, part)
+    if math.isnan(to_number(run, start)):
+        start = MISSING
     head = whole[: _place(run, whole, start, len(whole)) + len(sought)]
     # `rfind` can take quadratic time, and `find` cannot.
     found = head[::-1].find(sought[::-1])
