@@ -1,18 +1,20 @@
 """JSON Schemas of start data, replies and payloads.
 
 Validation never touches the network, and patterns run in linear time. OpenAPI's `nullable` and
-`exclusiveMinimum: true`, and the older `required: true` on a property, mean what their writers
-intend.
+`exclusiveMinimum: true`, and the older `required: true` on a property and `type: any`, mean what
+their writers intend.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from mesh.flow.formats import FORMATS
+from mesh.flow.mismatches import describe
 from mesh.jsondata import Json, Object
 
 if TYPE_CHECKING:
@@ -22,8 +24,12 @@ _MAX_MESSAGE_CHARACTERS = 300
 _HOLD_SCHEMAS = (
     *("items", "prefixItems", "additionalItems", "contains", "additionalProperties"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("propertyNames", "unevaluatedProperties", "unevaluatedItems", "contentSchema"),
 )
-_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_NAME_SCHEMAS = (
+    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
+    *("$defs", "definitions"),
+)
 
 
 class JsonSchema:
@@ -35,18 +41,18 @@ class JsonSchema:
         """The document in standard JSON Schema."""
         document = copy.deepcopy(self.document)
         # Parents come first, so each sees a child's `required: true` before it is dropped.
-        for _, part in list(subschemas(document)):
+        for _, part in all_parts(document):
             # A schema that names its draft keeps that draft's form of exclusive bounds.
             _normalise(part, flags_bounds="$schema" not in document)
         return document
 
     @cached_property
     def _validator(self) -> Validator:
-        import jsonschema_rs
-
-        return jsonschema_rs.validator_for(
-            self.normalised, offline=True, pattern_options=jsonschema_rs.RegexOptions()
-        )
+        parts = [part for _, part in all_parts(self.normalised)]
+        # An older draft knows fewer formats: draft 7 would pass over `uuid`.
+        names_draft = any("$schema" in part for part in parts)
+        formats = {name: format_check(name) for name in FORMATS} if names_draft else None
+        return _compile(self.normalised, formats)
 
     @cached_property
     def _has_defaults(self) -> bool:
@@ -72,8 +78,7 @@ class JsonSchema:
         try:
             self._validator.validate(data)
         except jsonschema_rs.ValidationError as error:
-            path = _shorten(".".join(map(str, error.instance_path)))
-            return f"{path}: {_shorten(error.message)}" if path else _shorten(error.message)
+            return describe(error)
         return None
 
     def with_defaults(self, data: Object) -> Object:
@@ -102,6 +107,41 @@ class JsonSchema:
                 direct = JsonSchema(_without_references(part))
                 filled[name] = direct._fill(copy.deepcopy(part["default"]), [direct.document])
                 return
+
+
+def _compile(schema: Json, formats: dict[str, Callable[[str], bool]] | None = None) -> Validator:
+    import jsonschema_rs
+
+    return jsonschema_rs.validator_for(
+        schema,
+        offline=True,
+        pattern_options=jsonschema_rs.RegexOptions(),
+        validate_formats=True,
+        formats=formats,
+        email_options=jsonschema_rs.EmailOptions(allow_display_text=False),
+    )
+
+
+@cache
+def format_check(name: str) -> Callable[[str], bool]:
+    """Tells whether a text has this standard format."""
+    return _compile({"format": name}).is_valid
+
+
+def all_parts(root: Json) -> list[tuple[tuple[str, ...], Object]]:
+    """The subschemas, and those that only a `$ref` marks as such, as under `components`."""
+    found = list(subschemas(root))
+    seen = {id(part) for _, part in found}
+    for _, part in found:
+        reference = part.get("$ref")
+        if isinstance(reference, str) and reference.startswith("#/"):
+            target = _pointed_at(reference, root)
+            if id(target) not in seen:
+                inner = subschemas(target, _steps(reference))
+                new = [(path, each) for path, each in inner if id(each) not in seen]
+                seen.update(id(each) for _, each in new)
+                found.extend(new)
+    return found
 
 
 def subschemas(
@@ -150,11 +190,15 @@ def _pointed_at(reference: str, root: Json) -> Json:
         anchored = (part for _, part in subschemas(root) if part.get("$anchor") == reference[1:])
         return next(anchored, True)
     part = root
-    for step in reference.split("/")[1:]:
+    for key in _steps(reference):
         members = {str(n): item for n, item in enumerate(part)} if isinstance(part, list) else part
-        key = unquote(step).replace("~1", "/").replace("~0", "~")
         part = members.get(key, True) if isinstance(members, dict) else True
     return part
+
+
+def _steps(reference: str) -> tuple[str, ...]:
+    steps = reference.split("/")[1:]
+    return tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in steps)
 
 
 def _without_references(schema: Object) -> Object:
@@ -176,14 +220,17 @@ def _normalise(part: Object, *, flags_bounds: bool) -> None:
         if flags_bounds and isinstance(part.get(flag), bool) and bound in part:
             limit = part.pop(bound)
             part[flag if part.pop(flag) else bound] = limit
+    types = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
+    if "any" in types:
+        del part["type"]
     if part.get("nullable") is True:
-        if isinstance(part.get("type"), str) and part["type"] != "null":
-            part["type"] = [part["type"], "null"]
+        if isinstance(part.get("type"), str | list) and "null" not in types:
+            part["type"] = [*types, "null"]
         if isinstance(part.get("enum"), list) and None not in part["enum"]:
             part["enum"] = [*part["enum"], None]
 
 
 def _shorten(text: str) -> str:
-    # A message starts with the value and ends with the cause, so the middle is what goes.
+    # A message starts with the part at fault and ends with the cause, so the middle is what goes.
     half = _MAX_MESSAGE_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[: half // 2]} ... {text[-half:]}"

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
 from mesh.flow.compiler import Compiled, payload_schema
+from mesh.flow.formats import FORMATS, NOTES
 from mesh.flow.model import Activity, Schema
 from mesh.flow.node import Node
-from mesh.flow.schema import JsonSchema, applying, properties, subschemas
+from mesh.flow.schema import JsonSchema, all_parts, applying, format_check, properties
 from mesh.flow.shapes import is_computed
-from mesh.flow.tree import entries, get, holds_broken, items, key_position, likely, suggest
+from mesh.flow.tree import entries, get, holds_broken, items, key_position, likely, shown, suggest
 from mesh.names import closest
 
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null", "any")
 _TYPE_NAMES = {"str": "string", "text": "string", "int": "integer", "float": "number"}
 _TYPE_NAMES |= {"bool": "boolean", "list": "array", "dict": "object", "map": "object"}
+_FORMAT_NAMES = {"url": "uri", "guid": "uuid", "timestamp": "date-time", "ip": "ipv4"}
 _OFTEN_MISSPELT = (
     *("type", "properties", "required", "items", "default", "enum", "pattern", "minimum"),
     *("maximum", "minLength", "maxLength", "minItems", "maxItems", "additionalProperties"),
@@ -34,6 +36,7 @@ def check_schemas(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterato
             sound = False
         elif node:
             yield from _misspelt_keywords(node)
+            yield from _doubtful_formats(node)
             if problem := _defect(node):
                 sound = False
                 yield problem
@@ -67,7 +70,12 @@ def _defect(node: Node) -> Problem | None:
         return None
     path, cause = defect
     found, fix = _at(node, path), None
-    if path and path[-1] == "type" and isinstance(found.value, str):
+    names_type = bool(path) and path[-1] == "type"
+    if names_type:
+        found = next((each for each in items(found) if each.value not in _TYPES), found)
+    if names_type and found.value is None:
+        cause, fix = "a type is text", "Write 'null' in quotes."
+    elif names_type and isinstance(found.value, str) and found.value not in _TYPES:
         cause = f"there is no type '{found.value}'"
         fix = suggest(_TYPE_NAMES.get(found.value, found.value), _TYPES, "types")
     elif found.value in _TYPES:
@@ -78,7 +86,7 @@ def _defect(node: Node) -> Problem | None:
 
 
 def _misspelt_keywords(node: Node) -> Iterator[Problem]:
-    for path, part in subschemas(node.plain()):
+    for path, part in all_parts(node.plain()):
         for keyword in part.keys() - _ALSO_KNOWN - {*_OFTEN_MISSPELT}:
             meant = closest(keyword[:40], _OFTEN_MISSPELT)
             if meant and abs(len(meant) - len(keyword)) <= 2 and meant[0] == keyword[0]:
@@ -88,6 +96,28 @@ def _misspelt_keywords(node: Node) -> Iterator[Problem]:
                     f"Did you mean '{meant}'?",
                     "warning",
                 )
+
+
+def _doubtful_formats(node: Node) -> Iterator[Problem]:
+    for path, part in all_parts(node.plain()):
+        name, default = part.get("format"), part.get("default")
+        if not isinstance(name, str) or name in NOTES:
+            continue
+        if name not in FORMATS:
+            meant = _FORMAT_NAMES.get(name.lower()) or likely(name, [*FORMATS, *NOTES])
+            yield Problem(
+                _at(node, (*path, "format")).position,
+                f"JSON Schema has no format {shown(name)}, so it checks nothing",
+                f"Did you mean '{meant}'?" if meant else "Use 'pattern' to check the text.",
+                "warning",
+            )
+        elif isinstance(default, str) and not format_check(name)(default):
+            yield Problem(
+                _at(node, (*path, "default")).position,
+                f"this default does not have the format '{name}', so data that gets it is refused",
+                f"Remove it, or write one such as {FORMATS[name]}.",
+                "warning",
+            )
 
 
 def _unfit_input(activity: Activity, node: Node, schema: Schema) -> Iterator[Problem]:
