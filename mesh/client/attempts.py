@@ -8,7 +8,7 @@ from datetime import datetime
 from mesh.client.history import HistoryEvent
 from mesh.client.progress import ActivityProgress, Progress
 from mesh.core.job.rows import FINISHED, UNDO_SUFFIX
-from mesh.core.job.view import moment
+from mesh.core.job.view import JobError, error_of, moment
 from mesh.core.state import State
 from mesh.flow.model import Activity, Graph
 
@@ -44,6 +44,15 @@ class Attempt:
     """The number of the event with its result, or its latest report."""
 
 
+@dataclass(frozen=True, slots=True)
+class FailedStep:
+    activity: str
+    error: JobError
+    """The step's own result may be a success, as when a condition after it failed the job."""
+    attempt: int | None
+    """The number of its row, unless that is no longer kept."""
+
+
 class Attempts:
     def __init__(self, graph: Graph) -> None:
         self.steps: OrderedDict[int, Attempt] = OrderedDict()
@@ -52,10 +61,15 @@ class Attempts:
         """Whether early rows are missing."""
         self._graph, self._progress = graph, Progress(graph)
         self._open: dict[tuple[str, str], Attempt] = {}
+        self._latest_results: dict[str, int] = {}
+        """The number of a row, for each activity that has had a result since the last repair."""
+        self._failed_undo: FailedStep | None = None
         self._last_number = 0
 
     def add(self, event: HistoryEvent) -> None:
-        self.is_partial |= event.number != self._last_number + 1
+        if event.number != self._last_number + 1:
+            self.is_partial = True
+            self._latest_results.clear()
         self._last_number = event.number
         self._progress.add(event)
         if event.activity is None:
@@ -88,6 +102,24 @@ class Attempts:
         if attempt.is_each and attempt.items is None and event.output is not None:
             results = event.output.get("results")
             attempt.items = len(results) if isinstance(results, list) else None
+        if event.type in ("succeeded", "failed", "progress") and not is_late:
+            self._latest_results[event.activity] = attempt.number
+        if event.activity.endswith(UNDO_SUFFIX) and event.error and attempt.retry_at is None:
+            failed = FailedStep(event.activity, event.error, attempt.number)
+            self._failed_undo = self._failed_undo or failed
+
+    def failed_step(self, state: State) -> FailedStep | None:
+        """The step that failed the job, also while it is undoing; or else its first failed undo.
+
+        A failure that was retried or handled is neither.
+        """
+        error, failed = error_of(state.head.get("ending", state.head)), self._failed_undo
+        if error is not None and error.activity is not None:
+            # No step has a result after the one that failed the job, except late ones and undos.
+            failed = FailedStep(error.activity, error, self._latest_results.get(error.activity))
+        if failed is None or failed.attempt in self.steps or failed.attempt in self.items:
+            return failed
+        return replace(failed, attempt=None)
 
     def _begin(
         self, event: HistoryEvent, key: tuple[str, str], activity: Activity | None
@@ -133,6 +165,9 @@ class Attempts:
             for attempt in self._open.values():
                 attempt.state, attempt.ended = "cancelled", event.at
             self._open.clear()
+        if what in ("retried", "rewound"):
+            self._latest_results.clear()
+            self._failed_undo = None
         if what in _COMMANDS:
             self._keep(Attempt(event.number, None, what, event.at, event.at))
 

@@ -1,6 +1,6 @@
 """From a job's history to the state of each activity. No I/O, and no memory per finished run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -75,7 +75,8 @@ class Progress:
         if (activity := self.activities.get(name)) is None:
             return
         if name != event.activity:
-            activity.undo = activity.undo or ActivityProgress(event.activity, "worker", [])
+            type = "await" if "child" in event.details else "worker"
+            activity.undo = activity.undo or ActivityProgress(event.activity, type, [])
             self._add_run_event(activity.undo, event)
         elif event.details.get("late"):
             return
@@ -87,8 +88,8 @@ class Progress:
             _add_item_event(activity, event)
         else:
             self._add_run_event(activity, event)
-            if event.type == "succeeded" and "results" in (output := event.output or {}):
-                activity.items = _items_of(output["results"], output["errors"])
+            if event.type == "succeeded":
+                activity.items = _items_of(event.output or {}) or activity.items
 
     def complete_from(self, state: State) -> None:
         """Add what the job's state knows and its history may not: that may be pruned, and it does
@@ -124,12 +125,12 @@ class Progress:
         activity.runs, activity.error = max(activity.runs, 1), error_of(cell)
         activity.state = "failed" if activity.error else "succeeded"
         activity.began, activity.ended = moment(cell.get("began") or cell["at"]), moment(cell["at"])
-        if self._graph.activities[activity.id].each is not None and "results" in cell["data"]:
-            activity.items = _items_of(cell["data"]["results"], cell["data"]["errors"])
+        if self._graph.activities[activity.id].each is not None:
+            activity.items = _items_of(cell["data"]) or activity.items
 
     def _add_branch(self, activity: ActivityProgress, branch: Object, state: State) -> None:
         if "kept" in branch:
-            activity.items = _items_of(branch["kept"]["results"], branch["kept"]["errors"])
+            activity.items = _items_of(branch["kept"])
         if "kind" not in branch:
             return
         if activity.state not in OPEN:
@@ -207,7 +208,11 @@ def _unstarted(activity: Activity) -> ActivityProgress:
     return ActivityProgress(activity.id, activity.type, following, topic)
 
 
-def _items_of(results: Sequence[object], errors: Sequence[object]) -> Items:
+def _items_of(output: Object) -> Items | None:
+    """None for any other output, such as one from a version in which the step had no `each`."""
+    results, errors = output.get("results"), output.get("errors")
+    if not (isinstance(results, list) and isinstance(errors, list)):
+        return None
     return Items(len(results), sum(each is not None for each in results), len(errors))
 
 

@@ -75,7 +75,7 @@ async def answer_error(request: Request, error: Exception) -> Answer:
         return answer
     if isinstance(error, RequestValidationError):
         error = invalid(list(error.errors()))
-    if isinstance(error, NoStream):
+    if isinstance(error, NoStream | errors.UnknownApp):
         await request.app.state.console.forget(request.path_params.get("app"))
         error = errors.UnknownApp(str(error))
     if not isinstance(error, errors.MeshError):
@@ -86,5 +86,5 @@ async def answer_error(request: Request, error: Exception) -> Answer:
         return refusal(status, str(error), name, id=error.job.id)
     if isinstance(error, errors.JobFailed):
         details = {"id": error.job_id, "status": error.status, "code": error.code}
-        return refusal(status, error.message, name, **details)
+        return refusal(status, error.message, name, **details, data=error.data)
     return refusal(status, str(error), name)

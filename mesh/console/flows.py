@@ -1,14 +1,9 @@
-"""Flows as the pages draw them, and the payloads that their forms begin with."""
+"""Flows as the pages draw them."""
 
-from collections.abc import Mapping
-
-from mesh.console.previews import as_text
-from mesh.flow.model import Activity, Flow, Graph, Schema
+from mesh.console.forms import form_for
+from mesh.flow.model import Activity, Flow, Graph
 from mesh.flow.values.base import Constant, Value
-from mesh.jsondata import Json, Object
-
-_BLANKS: Object = {"string": "", "integer": 0, "number": 0, "boolean": False}
-_MAX_DEPTH = 8
+from mesh.jsondata import Object
 
 
 def describe(flow: Flow) -> Object:
@@ -25,7 +20,8 @@ def _graph(graph: Graph) -> Object:
         "cron": graph.schedule and f"{graph.schedule.cron} ({graph.schedule.timezone})",
         "file": graph.position.file,
         "line": graph.position.line,
-        "example": as_text(_example(graph.input_schema)),
+        "form": form_for(graph.input_schema, {}),
+        "computes_id": graph.stats.id is not None,
         "activities": [_activity(activity) for activity in graph.activities.values()],
     }
 
@@ -58,42 +54,3 @@ def _detail(activity: Activity) -> str:
     if activity.until is not None:
         return f"until {constant(activity.until)}"
     return "loop" if activity.place.is_loop else activity.type
-
-
-def signal_example(activity: Activity, match: Mapping[str, str]) -> str:
-    """A payload that would wake this wait."""
-    payload = _example(activity.hook_schema)
-    for path, text in match.items():
-        if path.startswith(("{", "[", '"')):
-            # It is computed from the payload, so no one field holds it.
-            continue
-        *parents, name = path.split(".")
-        holder = payload
-        for parent in parents:
-            if not isinstance(holder.get(parent), dict):
-                holder[parent] = {}
-            holder = holder[parent]
-        is_number = type(holder.get(name)) is int and text.removeprefix("-").isdecimal()
-        holder[name] = int(text) if is_number and abs(int(text)) < 2**63 else text
-    return as_text(payload)
-
-
-def _example(schema: Schema | None) -> Object:
-    example = _blank(schema.document, 0) if schema else None
-    return example if isinstance(example, dict) else {}
-
-
-def _blank(schema: Json, depth: int) -> Json:
-    """Built anew, never taken from the schema: callers change it."""
-    if not isinstance(schema, dict) or depth > _MAX_DEPTH:
-        return None
-    for given in (*schema.get("examples", ()), schema.get("default"), *schema.get("enum", ())):
-        if isinstance(given, str | int | float):
-            return given
-    if "properties" in schema or schema.get("type") == "object":
-        return {
-            name: _blank(each, depth + 1) for name, each in schema.get("properties", {}).items()
-        }
-    if schema.get("type") == "array":
-        return [_blank(schema["items"], depth + 1)] if "items" in schema else []
-    return _BLANKS.get(str(schema.get("type")))

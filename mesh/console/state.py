@@ -44,7 +44,10 @@ class Console:
                     await stack.enter_async_context(app)
                     await stack.enter_async_context(app.jobs.following())
                     self._apps[name] = (app, stack.pop_all())
-        return self._apps[name][0]
+        app = self._apps[name][0]
+        # If the app has been deleted, this raises: its copies here must not answer for it.
+        await patiently("read the app", app.backend.catalog.current)
+        return app
 
     async def warm_up(self) -> None:
         """So that the first page does not wait for a large app to be indexed."""

@@ -1,6 +1,8 @@
 import pytest
 
 import mesh
+from mesh.transport.memory import MemoryTransport
+from mesh.transport.memory_server import MemoryServer
 from tests.console.support import console_of, shop, shop_workers
 
 
@@ -26,3 +28,8 @@ async def api(app):
     await app.deploy(shop(app))
     async with app.serve(shop_workers()), console_of(app) as client:
         yield client
+
+
+@pytest.fixture
+def connect_in_memory():
+    return lambda name: mesh.App(MemoryTransport(MemoryServer()), name)

@@ -53,12 +53,13 @@ def shop_workers():
 
 
 @asynccontextmanager
-async def console_of(app):
+async def console_of(app, serves_all=False):
     """Gives a client whose base is the app's part of the API. Its `root` is the console's URL."""
     settings = Settings(TOKEN, False, "http://127.0.0.1/trace/{trace_id}")
+    only = None if serves_all else app.name
     with listen("127.0.0.1", 0) as listener:
         async with (
-            serving(app.backend.transport, listener, settings, app.name) as address,
+            serving(app.backend.transport, listener, settings, only) as address,
             httpx.AsyncClient(
                 base_url=f"{address.url}/api/apps/{app.name}",
                 headers={"Authorization": f"Bearer {TOKEN}"},

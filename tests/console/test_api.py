@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import mesh
+from mesh.console.api import views
 from mesh.console.api.inputs import segment_of
 from tests.console.support import BIG, ODD_IDS, console_of, error_of, shop
 from tests.support.flows import chain, flow, until, until_waiting
@@ -109,6 +110,57 @@ async def test_bad_requests_get_one_clear_error(api, app):
         assert response.status_code == status, (path, response.text)
         assert words in response.json()["error"]["message"], path
     assert await app.jobs().count() == 1
+
+
+async def test_no_route_takes_a_misspelt_or_deleted_app_for_an_empty_one(app):
+    await app.deploy(shop(app))
+    await app.publish("order", id="A")
+    async with console_of(app, serves_all=True) as api:
+        described = (await api.get(f"{api.root}/api/openapi.json")).json()["paths"]
+        routes = [(method, path) for path in described for method in described[path]]
+        routes += [
+            ("get", route.path.replace("/apps", "/api/apps")) for route in views.router.routes
+        ]
+        routes.remove(("get", "/api/apps"))
+        assert len(routes) > 25
+
+        async def answer(method, path, name):
+            path = path.format(app=name, job="A", version=1, topic="order", letter=1, number=1)
+            response = await api.request(method, api.root + path)
+            return response.status_code, response.json().get("error", {}).get("type")
+
+        for route in routes:
+            assert await answer(*route, app.name + "x") == (404, "UnknownApp"), route
+
+        # The console has the app open, with its flow and its search index.
+        assert (await api.get("/jobs?count=true")).json()["count"] == 1
+        assert (await api.get("/flows/1")).status_code == 200
+        for stream in app.backend.layout.streams(None):
+            await app.backend.transport.delete_stream(stream.name)
+
+        async def is_noticed():
+            return (await api.get("/flows/1")).status_code == 404
+
+        await until(is_noticed)
+        for route in routes:
+            assert await answer(*route, app.name) == (404, "UnknownApp"), route
+
+
+async def test_a_computed_id_is_told_without_a_start(app):
+    named = chain("named", input={"schema": {"properties": {"shop": {"default": "north"}}}})
+    named["activities"]["start"]["stats"] = {"id": "{{ input.shop }}-{{ uuid() }}"}
+    strict = chain("plain", input={"schema": {"required": ["cents"]}})
+    await app.deploy(flow(app, named, strict))
+    async with console_of(app) as api:
+        assert (await api.post("/id/plain", json={"cents": 1})).json() == {"id": None}
+        assert error_of(await api.post("/id/plain")) == (422, "InvalidData")
+        assert error_of(await api.post("/id/other")) == (404, "UnknownTopic")
+        id = (await api.post("/id/named")).json()["id"]
+        assert id.startswith("north-")
+        assert await app.jobs().count() == 0
+        answers = [await api.post("/start/named", params={"id": id}) for _ in range(2)]
+        assert [each.status_code for each in answers] == [201, 409]
+        assert [job.id for job in await app.jobs()] == [id]
 
 
 async def test_events_are_followed(api, app):

@@ -1,60 +1,25 @@
 import json
 import re
-import shutil
-from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import mesh
-from tests.console.support import BIG, ODD_IDS, TOKEN, console_of, shop, shop_workers
+from tests.console.browser import browsing, button, confirm, heading, needs_chromium
+from tests.console.support import BIG, ODD_IDS, TOKEN, shop_workers
 from tests.support.flows import until_waiting
 from tests.support.servers import Server
 
-CHROMIUM = shutil.which("chromium")
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium")
-expect.set_options(timeout=30_000)
-
-
-@asynccontextmanager
-async def browsing(app):
-    await app.deploy(shop(app))
-    async with console_of(app) as api, async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM)
-        page, problems = await (await browser.new_context()).new_page(), []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("dialog", lambda dialog: problems.append(dialog))
-        page.on("request", lambda sent: api.root in sent.url or problems.append(sent))
-        page.on("console", lambda line: "Policy" in line.text and problems.append(line))
-        await page.goto(f"{api.root}/#token={TOKEN}")
-        await expect(heading(page)).to_have_text("Overview")
-        page.home = f"{api.root}/#/{app.name}"
-        yield page
-        await browser.close()
-    assert not problems
+pytestmark = needs_chromium
 
 
 @pytest.fixture
 async def page(real_app):
     async with browsing(real_app) as page, real_app.serve(shop_workers()):
         yield page
-
-
-def heading(page):
-    return page.get_by_role("heading", level=1)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-async def confirm(page, verb):
-    await button(page.get_by_role("main"), verb).click()
-    await button(page.get_by_role("dialog"), verb).click()
-    await expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 async def tab_to(page, target):

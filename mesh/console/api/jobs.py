@@ -21,6 +21,7 @@ from mesh.console.api.inputs import (
     text_of,
 )
 from mesh.console.state import Console
+from mesh.core.job.admission import admit
 from mesh.core.job.view import JobState
 from mesh.errors import InvalidOption, Timeout
 from mesh.index.results import JobSummary
@@ -47,6 +48,12 @@ class Pending(Started):
 class Completed(Started):
     status: Literal["completed"]
     data: Object
+
+
+@dataclass
+class ComputedId:
+    id: str | None
+    """None if the graph computes none, and the job would get a random one."""
 
 
 @dataclass
@@ -139,6 +146,15 @@ async def start_job(
     if start.timeout is None:
         return Answer(Started(job.id, _url(app, job)), 201)
     return await _result(console, app, job, start.timeout)
+
+
+@router.post("/id/{topic}", response_model=ComputedId, openapi_extra=body_of())
+async def compute_id(request: Request, app: TheApp, topic: str) -> Answer:
+    """The id that the graph's `stats.id` gives the start data in the body. Nothing is started."""
+    transport, data = app.backend.transport, await read_object(request)
+    random_id = transport.new_id()
+    start = admit(await app.flow(), text_of(topic), data, random_id, transport.now_ms())
+    return Answer(ComputedId(None if start["id"] == random_id else start["id"]))
 
 
 @router.post("/signal/{topic}", status_code=204, openapi_extra=body_of())

@@ -6,22 +6,20 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
+from mesh.client.attempts import Attempt
 from mesh.client.waiting import state_of
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import Options, TheApp, TheConsole, TheJob
-from mesh.console.flows import signal_example
+from mesh.console.forms import signal_forms
 from mesh.console.previews import preview
-from mesh.console.trace import Trace
 from mesh.core.job.commands import objection
 from mesh.core.job.rows import UNDO_SUFFIX
-from mesh.jsondata import Object
 
 router = APIRouter(prefix="/apps/{app}/jobs/{job}/view", include_in_schema=False)
 
 _READ_SECONDS = 1.0
 """A longer history is read over several requests, and the page shows what there is so far."""
 _COMMANDS = ("pause", "resume", "retry", "rewind", "interrupt", "delete")
-_MAX_SIGNALS = 20
 
 
 class Rows(Options):
@@ -29,6 +27,7 @@ class Rows(Options):
     parent: int | None = None
     state: str | None = None
     offset: int | None = Field(None, ge=0, description="Without it, the last page.")
+    around: int | None = Field(None, description="A row to show, in place of the last page.")
     limit: int = Field(100, ge=1, le=500)
 
 
@@ -36,18 +35,19 @@ class Rows(Options):
 async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
     async with console.traces.of(app.backend, job.id) as trace:
         await trace.read(_READ_SECONDS)
-        state, head = await state_of(app.backend, trace.journal), trace.journal.state.head
+        state, stored = await state_of(app.backend, trace.journal), trace.journal.state
         template = console.settings.trace_url
         view = {field.name: getattr(state, field.name) for field in fields(state)}
         view |= {name: preview(view[name]) for name in ("data", "input", "config")}
         view |= {
-            "activities": trace.attempts.activities(trace.journal.state),
-            "commands": [name for name in _COMMANDS if objection(head, name) is None],
-            "signals": _signals(trace),
+            "activities": trace.attempts.activities(stored),
+            "commands": [name for name in _COMMANDS if objection(stored.head, name) is None],
+            "failed_step": None if trace.is_behind else trace.attempts.failed_step(stored),
+            "takes_signal": any("mailboxes" in step for step in stored.rows("steps").values()),
             "trace_url": state.trace_id
             and template
             and template.replace("{trace_id}", state.trace_id),
-            "is_undoing": "ending" in head,
+            "is_undoing": "ending" in stored.head,
             "is_behind": trace.is_behind,
             "is_partial": trace.attempts.is_partial,
             "now": app.backend.transport.now_ms(),
@@ -55,21 +55,11 @@ async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
         return Answer(view)
 
 
-def _signals(trace: Trace) -> list[Object]:
-    state = trace.journal.state
-    job_id, found = state.head["id"], []
-    for step in state.rows("steps").values():
-        for wait in step.get("mailboxes", {}).values():
-            # A wait keeps only the first 200 characters of each value.
-            match = {
-                field: job_id if text == job_id[:200] else text
-                for field, text in wait["match"].items()
-            }
-            example = signal_example(trace.graph.activities[step["activity"]], match)
-            found.append({"activity": step["activity"], "topic": wait["topic"], "example": example})
-            if len(found) == _MAX_SIGNALS:
-                return found
-    return found
+@router.get("/signals")
+async def list_signal_forms(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
+    async with console.traces.of(app.backend, job.id) as trace:
+        state = trace.journal.state
+        return Answer(signal_forms(state, await app.flow(state.head["version"])))
 
 
 @router.get("/attempts")
@@ -87,9 +77,16 @@ async def list_attempts(
             and rows.state in (None, each.state)
             and (rows.activity is None or each.activity in names)
         ]
-        offset = max(len(found) - rows.limit, 0) if rows.offset is None else rows.offset
+        offset = _first_row(found, rows) if rows.offset is None else rows.offset
         page = found[offset : offset + rows.limit]
         return Answer({"attempts": page, "offset": offset, "total": len(found)})
+
+
+def _first_row(found: list[Attempt], rows: Rows) -> int:
+    last_page = max(len(found) - rows.limit, 0)
+    earlier = (index for index in range(last_page) if found[index].number == rows.around)
+    index = next(earlier, None)
+    return last_page if index is None else max(index - rows.limit // 2, 0)
 
 
 @router.get("/attempts/{number}")

@@ -29,6 +29,10 @@ export class ApiError extends Error {
   }
 }
 
+function unreachable() {
+  throw new ApiError(0, { type: "Unreachable", message: "The console does not answer." });
+}
+
 /** Browsers resolve `.` and `..` in a path, even when they are percent-encoded. */
 export const segment = (text) => (/^\.\.?$/.test(text) ? `=${text}` : encodeURIComponent(text));
 export const jobPath = (app, id) => `apps/${segment(app)}/jobs/${segment(id)}`;
@@ -42,18 +46,13 @@ export function queryText(query = {}) {
 
 /** A `body` that is text is sent as it was typed, so that no number is rounded. */
 async function send(method, path, { query, body, signal } = {}) {
-  let response;
   const sent = token();
-  try {
-    response = await fetch(`api/${path}${queryText(query)}`, {
-      method,
-      signal,
-      headers: { Authorization: `Bearer ${sent}` },
-      body: typeof body === "object" ? JSON.stringify(body) : body,
-    });
-  } catch {
-    throw new ApiError(0, { type: "Unreachable", message: "The console does not answer." });
-  }
+  const response = await fetch(`api/${path}${queryText(query)}`, {
+    method,
+    signal,
+    headers: { Authorization: `Bearer ${sent}` },
+    body: typeof body === "object" ? JSON.stringify(body) : body,
+  }).catch(unreachable);
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const error = new ApiError(response.status, answer?.error ?? { message: response.statusText });
@@ -66,7 +65,7 @@ async function send(method, path, { query, body, signal } = {}) {
 
 /** Integers that a JavaScript number could not hold arrive as text. */
 export async function call(method, path, options) {
-  const text = await (await send(method, path, options)).text();
+  const text = await (await send(method, path, options)).text().catch(unreachable);
   const exact = text.replace(TEXT_OR_NUMBER, (each) => (/^-?\d{16,}$/.test(each) ? `"${each}"` : each));
   return text ? JSON.parse(exact) : null;
 }

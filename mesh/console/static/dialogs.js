@@ -1,4 +1,5 @@
-// Questions and messages. A dialog stands apart from the page, so no update touches its fields.
+// Questions and messages. A dialog belongs to the page that opened it, but is drawn apart from it,
+// so no update of the page touches its fields.
 
 import { h, render } from "./dom.js";
 import { visible } from "./format.js";
@@ -8,6 +9,7 @@ const messages = document.body.appendChild(document.createElement("div"));
 messages.className = "messages";
 messages.role = "status";
 let clearing;
+let page = new AbortController();
 
 export function tell(text, tone = "good") {
   render(messages, h("p", { class: tone }, visible(text)));
@@ -15,33 +17,46 @@ export function tell(text, tone = "good") {
   clearing = setTimeout(() => render(messages), tone === "bad" ? 12_000 : 4000);
 }
 
-export const field = (label, control, hint) =>
-  h("label.field", h("span", label), control, hint && h("small", hint));
+/** Close the open dialog, and forget any that is still being prepared. */
+export function closeDialog() {
+  page.abort();
+  page = new AbortController();
+}
 
-export const check = (name, label) =>
-  h("label.check", h("input", { type: "checkbox", name, checked: true }), label);
+/**
+ * Takes a question, or the promise of one. Its `title` names what it acts on. `fields()` is drawn
+ * again when one of them changes. `submit` gets the form's fields, and may return the address to
+ * go to next; if it throws, the dialog stays and shows why.
+ */
+export async function ask(question) {
+  const { signal } = page;
+  try {
+    question = await question;
+  } catch (error) {
+    return tell(error.message, "bad");
+  }
+  if (!signal.aborted && !document.querySelector("dialog[open]")) show(question, signal);
+}
 
-export const jsonField = (label, value) =>
-  field(label, h("textarea", { name: "json", value, rows: 11, spellcheck: "false" }),
-    "A JSON object, sent exactly as typed. Ctrl+Enter sends it.");
-
-/** `submit` gets the form's fields. If it throws, the dialog stays and shows why. */
-export function ask({ title, text, fields, verb, destroys = false, submit }) {
+function show({ title, text, fields, verb, destroys = false, submit }, signal) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
-  const opener = document.activeElement;
+  const [opener, address] = [document.activeElement, location.hash];
+  const close = () => dialog.close();
   let problem = null;
   let isBusy = false;
 
   async function onsubmit(event) {
     event.preventDefault();
-    if (isBusy) return;
+    if (isBusy || !dialog.open) return;
     [problem, isBusy] = [null, true];
     draw();
     try {
-      await submit(event.target.elements);
-      dialog.close();
+      const next = await submit(event.target.elements);
+      if (next && location.hash === address) location.hash = next;
+      close();
     } catch (error) {
       problem = error.message;
+      if (!dialog.open) tell(`${dialog.querySelector("h2").textContent} ${problem}`, "bad");
     }
     isBusy = false;
     draw();
@@ -54,19 +69,21 @@ export function ask({ title, text, fields, verb, destroys = false, submit }) {
     }
   }
 
-  const draw = () => render(dialog, h("form", { onsubmit, onkeydown },
-    h("h2", title),
+  const draw = () => render(dialog, h("form", { onsubmit, onkeydown, onchange: draw },
+    h("h2", { id: "question" }, title),
     text && h("p", text),
-    h("div.fields", fields),
+    fields && h("div.fields", fields()),
     problem && h("div.notice.bad", { role: "alert" }, visible(problem, "\n")),
     h("footer",
-      button("Cancel", () => dialog.close()),
+      button("Cancel", close),
       h("button", { class: destroys ? "danger" : "primary", "aria-disabled": String(isBusy) }, verb)),
   ));
 
   draw();
-  dialog.ariaLabel = title;
+  dialog.setAttribute("aria-labelledby", "question");
+  signal.addEventListener("abort", close);
   dialog.onclose = () => {
+    signal.removeEventListener("abort", close);
     dialog.remove();
     if (!opener.isConnected) document.querySelector("h1")?.focus();
   };

@@ -6,6 +6,7 @@ const UNITS = [["d", 86_400], ["h", 3600], ["min", 60], ["s", 1]];
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+export const shortened = (text) => text.replace(/^(.{80}).+/su, "$1…");
 
 /** Characters that would hide or reorder text are written as escapes, but for those in `keep`. */
 export function visible(text, keep = "") {

@@ -1,6 +1,7 @@
 // The frame around the pages: the token, the route, the connection, and keeping a page fresh.
 
 import { askOtherTabs, call, session, setToken, token } from "./api.js";
+import { closeDialog } from "./dialogs.js";
 import { h, render } from "./dom.js";
 import { capitalised, visible } from "./format.js";
 import { flowsPage } from "./pages/flows.js";
@@ -33,6 +34,7 @@ const frame = {
 };
 
 function navigate() {
+  closeDialog();
   const given = location.hash.match(/^#token=([!-~]+)$/);
   if (given) {
     setToken(given[1]);
@@ -69,6 +71,7 @@ async function refresh() {
     if (!signal.aborted) problem = error;
   }
   if (signal.aborted) return;
+  if (problem?.status === 404) closeDialog();
   draw();
   if (isFirst && document.activeElement === document.body) root.querySelector("h1")?.focus();
   timer = setTimeout(() => document.hidden || trouble || refresh(), page?.every ?? 2000);
@@ -155,6 +158,7 @@ function signIn() {
 
 session.onchange = (why) => {
   refusal = why;
+  closeDialog();
   draw();
   root.querySelector(".sign-in input")?.focus();
   refresh();

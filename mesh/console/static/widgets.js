@@ -78,10 +78,11 @@ export function table(columns, rows) {
   ));
 }
 
+/** `onchange` gets the value, and the fields of the form around it. */
 export function select(label, value, options, onchange, properties = {}) {
   const choices = options.map((option) => (Array.isArray(option) ? option : [option, option]));
   if (!choices.some(([each]) => each === value)) choices.push([value, value]);
-  const change = onchange && ((event) => onchange(event.target.value));
+  const change = onchange && ((event) => onchange(event.target.value, event.target.form?.elements));
   return h("select", { "aria-label": label, value, onchange: change, ...properties },
     choices.map(([each, text]) => h("option", { key: each, value: each }, visible(text))));
 }

@@ -24,22 +24,31 @@ export function inspector(frame, choose) {
   let filter = { state: "", offset: 0 };
 
   async function load(get, number) {
+    if (number === null) shown = null;
     // A result is final, so its values are fetched once.
-    if (shown?.attempt.number !== number || !shown.attempt.ended) {
-      shown = number && (await get(`${path}/view/attempts/${number}`).catch((error) => {
+    else if (shown?.attempt.number !== number || !shown.attempt.ended) {
+      shown = await get(`${path}/view/attempts/${number}`).catch((error) => {
         if (error.status !== 404 && error.status !== 400) throw error;
-      })) || null;
+        return null;
+      });
     }
     const each = shown && (shown.attempt.is_each ? shown.attempt.number : shown.attempt.parent);
     if (each !== parent) [parent, filter] = [each, { state: "", offset: 0 }];
     items = parent && (await get(`${path}/view/attempts`, { parent, limit: ITEMS, ...filter }));
   }
 
-  function attemptCard(now) {
+  const closeButton = () => button("Close", () => choose(null), { class: "small" });
+
+  /** Of a failed step that the history no longer holds, only the job's error is left. */
+  const prunedCard = ({ activity, error }) => card(visible(nameOf({ activity, index: null })), [badge("failed"), closeButton()],
+    h("div.body", errorBlocks(error), h("p.faint", "The history no longer holds this step's input.")));
+
+  function attemptCard({ now, failed_step: failed }) {
     if (!shown) return null;
-    const { attempt, input, signal, output, error } = shown;
+    const { attempt, input, signal, output } = shown;
+    const error = shown.error ?? (attempt.number === failed?.attempt && failed.error);
     const save = (event) => saving(`event-${event}.json`, `${path}/history`, { after: event - 1, limit: 1 });
-    return card(visible(nameOf(attempt)), [badge(attempt.state), button("Close", () => choose(null), { class: "small" })],
+    return card(visible(nameOf(attempt)), [badge(attempt.state), closeButton()],
       h("div.body", { key: attempt.number },
         facts(
           attempt.topic && ["Topic", code(attempt.topic)],
@@ -49,6 +58,7 @@ export function inspector(frame, choose) {
           attempt.activity && ["Duration", duration(lasted(attempt, now))],
           attempt.child && ["Child job", jobLink(app, attempt.child)],
           new Date(attempt.retry_at) > now && ["Retry", ago(attempt.retry_at)]),
+        error && attempt.state !== "failed" && h("p", "The job failed in a condition that follows this result."),
         error && errorBlocks(error),
         input && value("Input", input, save(attempt.number)),
         signal && value("Signal", signal, save(attempt.signalled)),
@@ -69,5 +79,5 @@ export function inspector(frame, choose) {
       offsetPager(items, ITEMS, (offset) => show({ offset })));
   }
 
-  return { load, attemptCard, itemsCard, get attempt() { return shown?.attempt; } };
+  return { load, attemptCard, prunedCard, itemsCard, get attempt() { return shown?.attempt; } };
 }

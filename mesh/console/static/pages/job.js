@@ -1,6 +1,7 @@
 // One job, live.
 
 import { jobPath, segment } from "../api.js";
+import { closeDialog } from "../dialogs.js";
 import { h } from "../dom.js";
 import { capitalised, duration, number, visible } from "../format.js";
 import { drawGraph } from "../graph.js";
@@ -22,10 +23,12 @@ export function jobPage(frame) {
   let chosen = Number(frame.route.query.get("attempt")) || null;
   let offset = null;
   let wantsLatest = false;
-  let isFirst = true;
+  // Until the user chooses something else, the page shows the step that failed.
+  let showsFailure = chosen === null;
+  let unrevealed = chosen;
 
   function choose(attempt) {
-    chosen = attempt;
+    [chosen, showsFailure] = [attempt, false];
     history.replaceState(null, "", href(app, "jobs", id, { attempt }));
     // Paging stops following the newest rows, so that the chosen one stays in sight.
     if (attempt && rows.total > ROWS) offset ??= rows.offset;
@@ -34,7 +37,7 @@ export function jobPage(frame) {
 
   function chooseActivity(name) {
     activity = name === activity ? null : name;
-    [offset, wantsLatest] = [null, activity !== null];
+    [offset, wantsLatest, showsFailure] = [null, activity !== null, false];
     frame.refresh();
   }
 
@@ -44,11 +47,15 @@ export function jobPage(frame) {
       const { graphs } = await get(`apps/${segment(app)}/flows/${segment(next.version)}`);
       [graph, version] = [graphs.find((each) => each.topic === next.topic), next.version];
     }
+    // The id has passed to another job, which is not the one that a dialog asked about.
+    if (job && job.created !== next.created) closeDialog();
     job = next;
-    rows = await get(`${path}/view/attempts`, { activity, offset, limit: ROWS });
-    if (wantsLatest) chosen = rows.attempts.at(-1)?.number ?? null;
-    if (isFirst && job.status === "failed") chosen ??= rows.attempts.findLast((each) => each.state === "failed")?.number;
-    wantsLatest = isFirst = false;
+    const failed = job.failed_step?.attempt ?? null;
+    if (showsFailure && chosen !== failed) [chosen, unrevealed, offset] = [failed, failed, null];
+    rows = await get(`${path}/view/attempts`, { activity, offset, around: unrevealed, limit: ROWS });
+    if (unrevealed && rows.offset + ROWS < rows.total) offset = rows.offset;
+    if (!job.is_behind) unrevealed = null;
+    if (wantsLatest) [chosen, wantsLatest] = [rows.attempts.at(-1)?.number ?? null, false];
     await details.load(get, chosen);
     if (graph.activities.some((each) => each.type === "await")) {
       // Children come from the search index, which a job's page can do without.
@@ -70,8 +77,11 @@ export function jobPage(frame) {
       drawGraph(graph, { about, selected: activity, onselect: chooseActivity })),
     h("div.split",
       h("div.pile", traceCard(), details.itemsCard(job.now), childrenCard()),
-      h("div.pile", details.attemptCard(job.now), dataCard())),
+      h("div.pile", stepCard(), dataCard())),
   ];
+
+  const stepCard = () =>
+    showsFailure && job.failed_step?.attempt === null ? details.prunedCard(job.failed_step) : details.attemptCard(job);
 
   const summary = () => facts(
     ["Flow", h("a", { href: href(app, "flows", null, { version: job.version, flow: job.topic }) }, visible(job.topic))],
@@ -115,7 +125,7 @@ export function jobPage(frame) {
       isUndone ? "undone" : undo && undo.state !== "succeeded" && `undo ${undo.state}`,
     ];
     return {
-      state: isUndone ? "undone" : state,
+      state: job.failed_step?.activity === name ? "failed" : isUndone ? "undone" : state,
       note: notes.filter(Boolean).join(" · "),
       done: items && !isOver() && done < items.total ? done / items.total : null,
     };

@@ -155,16 +155,16 @@ export function overviewPage(frame) {
   ];
 
   const review = (letter) => ask({
-    title: `Dead letter ${letter.id}`,
-    fields: contents(letter),
+    title: [`Dead letter ${letter.id} of `, code(app)],
+    fields: () => contents(letter),
     verb: "Resend",
     submit: act("POST", `${letter.id}/resend`, "The message was sent again."),
   });
 
   const drop = (letter) => ask({
-    title: `Drop dead letter ${letter.id}?`,
+    title: [`Drop dead letter ${letter.id} of `, code(app), "?"],
     text: "The message cannot be brought back.",
-    fields: contents(letter),
+    fields: () => contents(letter),
     verb: "Drop",
     destroys: true,
     submit: act("DELETE", letter.id, "The message was dropped."),
