@@ -57,8 +57,13 @@ def explain(
         if number < position.line and (quote := _OPEN_QUOTE.search(_without_quoted(suspect))):
             return _open_quote(cause, start._replace(column=quote.end()), position)
     fix = next((fix for words, fix in _FIXES.items() if words in cause), None)
-    if any("\xa0" in each for each in lines[max(position.line - 2, 0) : position.line]):
+    nearby = lines[max(position.line - 3, 0) : position.line]
+    if any("\xa0" in each for each in nearby[-2:]):
         fix = "There is a no-break space on this line or the one above. Use an ordinary space."
+    elif line.startswith("```"):
+        fix = "Delete Markdown's ``` lines."
+    elif any(each.lstrip().startswith("//") for each in nearby):
+        fix = "A comment starts with #, not with //."
     elif "{{" in _without_quoted(line):
         fix = "Put text that holds {{ }} in quotes."
     elif fix is None and parent and not cause.startswith(("unclosed", "mismatched")):

@@ -188,6 +188,8 @@ def test_a_tab_is_named():
         ('a: "C:\\dir"\n', (1, 4), "backslash"),
         ("a: [b]# c\n", (1, 7), "space before the #"),
         ("a: [b, -]\n", (1, 8), "in quotes"),
+        ("```yaml\na: 1\n```\n", (1, 1), "Markdown"),
+        ('// why\n{\n  "a": 1\n}\n', (3, 6), "starts with #"),
         ("a: @pipe\n", (1, 4), "'@pipe'"),
         ("a: *.txt\n", (1, 4), "Mark an earlier value with &.txt"),
         ("a: 1\rb: \ud83d\n", (2, 4), "U+D83D"),
