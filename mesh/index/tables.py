@@ -95,13 +95,19 @@ def in_chunks(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 
 def _take(connection: Connection, key: Column[Any], values: Sequence[Any]) -> list[Row[Any]]:
-    """Remove the rows with these keys, and give them."""
-    removal = key.table.delete().where(key.in_(bindparam("keys", expanding=True)))
-    return [
-        row
-        for chunk in in_chunks(values)
-        for row in connection.execute(removal.returning(key.table), {"keys": chunk})
-    ]
+    """Remove the rows with these keys, and give them.
+
+    Two statements, because SQLite has `RETURNING` only since 3.35. Nobody can write between them:
+    the transaction began by updating the source's row.
+    """
+    chosen = key.in_(bindparam("keys", expanding=True))
+    reading, removal = key.table.select().where(chosen), key.table.delete().where(chosen)
+    rows: list[Row[Any]] = []
+    for chunk in in_chunks(values):
+        if found := connection.execute(reading, {"keys": chunk}).all():
+            connection.execute(removal, {"keys": chunk})
+            rows += found
+    return rows
 
 
 class _Listing(NamedTuple):
