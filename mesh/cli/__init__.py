@@ -4,5 +4,10 @@
 def main() -> None:
     from mesh.cli.dispatch import dispatch
     from mesh.cli.process import run_process
+    from mesh.telemetry.environment import drop_bad_variables
 
+    for warning in drop_bad_variables():
+        from mesh.cli.output import say
+
+        say(warning, "yellow")
     run_process(dispatch)

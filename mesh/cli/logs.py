@@ -18,6 +18,26 @@ class _Formatter(logging.Formatter):
         return printable(super().format(record), keep="\n\t")
 
 
+def _shorten_telemetry_errors(record: logging.LogRecord) -> bool:
+    """OpenTelemetry logs a traceback for a bad setting or an absent collector. One line will do."""
+    if record.name.startswith("opentelemetry.") and record.exc_info:
+        record.msg, record.args = f"{record.getMessage()} ({record.exc_info[1]!r})", None
+        record.exc_info = None
+    return True
+
+
+class _Once(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._places: set[tuple[str, int]] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = (record.pathname, record.lineno)
+        is_new = place not in self._places
+        self._places.add(place)
+        return is_new
+
+
 def log_to_standard_error() -> None:
     """Workers' code that has set up logging for itself keeps it, and may use the ids too."""
     root = logging.getLogger()
@@ -28,6 +48,9 @@ def log_to_standard_error() -> None:
         root.setLevel(logging.INFO)
     for each in root.handlers:
         each.addFilter(JobIds())
+        each.addFilter(_shorten_telemetry_errors)
+    # Under a small OTEL_*_LIMIT it warns of every attribute of every span.
+    logging.getLogger("opentelemetry.attributes").addFilter(_Once())
     if level := os.environ.get("MESH_LOG_LEVEL", "").upper():
         if level in logging.getLevelNamesMapping():
             root.setLevel(level)

@@ -31,11 +31,17 @@ _PROTOCOL = "http/protobuf"
 def exporting() -> Iterator[None]:
     """Set up what is asked for, unless the workers' code has a provider, and flush at the end."""
     shutdowns = []
-    if _setting("OTEL_SDK_DISABLED").lower() != "true":
-        if not is_tracing() and (names := _exporters("TRACES")):
-            shutdowns.append(_export_traces(names))
-        if not is_measuring() and (names := _exporters("METRICS")):
-            shutdowns.append(_export_metrics(names))
+    is_disabled = _setting("OTEL_SDK_DISABLED").lower() == "true"
+    for signal, has_provider, export in (
+        ("TRACES", is_tracing, _export_traces),
+        ("METRICS", is_measuring, _export_metrics),
+    ):
+        if not (is_disabled or has_provider()) and (names := _exporters(signal)):
+            try:
+                shutdowns.append(export(names))
+            except Exception as error:
+                # The SDK and its plugins raise what they like. No setting of theirs stops the work.
+                logger.warning("%s are not exported: %s", signal.lower(), error)
     try:
         yield
     finally:
@@ -73,6 +79,14 @@ def _exporters(signal: str) -> set[str]:
             _PROTOCOL,
         )
         names.remove("otlp")
+    endpoint = otlp("ENDPOINT").lower()
+    if "otlp" in names and endpoint and not endpoint.startswith(("http://", "https://")):
+        logger.warning(
+            "%s are not exported: OTEL_EXPORTER_OTLP_ENDPOINT, or the one for them, must begin "
+            "with http:// or https://",
+            signal.lower(),
+        )
+        names.remove("otlp")
     return names
 
 
@@ -83,6 +97,16 @@ def _resource() -> "Resource":
     return Resource.create({} if is_named else {SERVICE_NAME: "mesh"})
 
 
+def _span_buffer_sizes() -> tuple[int, int]:
+    """Of the queue and of a batch, which the SDK refuses to have larger than the queue."""
+    batch = int(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or 0)
+    queue = int(_setting("OTEL_BSP_MAX_QUEUE_SIZE") or max(_QUEUED_SPANS, batch))
+    if batch > queue:
+        logger.warning("OTEL_BSP_MAX_EXPORT_BATCH_SIZE is cut to the queue's size, %d", queue)
+    # An export begins when a batch is full, and the rest of the queue takes what comes meanwhile.
+    return queue, min(batch, queue) or min(_SPANS_PER_EXPORT, max(queue // 4, 1))
+
+
 def _export_traces(names: set[str]) -> Callable[[], object]:
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
@@ -91,10 +115,9 @@ def _export_traces(names: set[str]) -> Callable[[], object]:
     from mesh.telemetry.otlp import Exporter
 
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
+    queue, batch = _span_buffer_sizes()
     for name in names:
         exporter = Exporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
-        is_tuned = _setting("OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
-        queue, batch = (None, None) if is_tuned else (_QUEUED_SPANS, _SPANS_PER_EXPORT)
         provider.add_span_processor(BatchSpanProcessor(exporter, queue, None, batch))
     trace.set_tracer_provider(provider)
     return provider.shutdown
