@@ -82,14 +82,12 @@ services:
     ports: ['127.0.0.1:8080:8080']
 
   jaeger:
-    image: jaegertracing/all-in-one:1.74.0
-    environment:
-      COLLECTOR_OTLP_HTTP_HOST_PORT: 0.0.0.0:4318
-      MEMORY_MAX_TRACES: '100000'
+    # Given no configuration, it takes OTLP on port 4318 and keeps 100,000 traces in memory.
+    image: jaegertracing/jaeger:2.23.0
     ports: ['127.0.0.1:16686:16686']
     restart: unless-stopped
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, 'http://127.0.0.1:14269/']
+      test: [CMD, wget, -q, -O, /dev/null, 'http://127.0.0.1:13133/status']
       interval: 5s
 
 volumes:

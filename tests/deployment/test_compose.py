@@ -46,6 +46,12 @@ def test_compose_accepts_the_files(files):
     assert json.loads(done.stdout)["services"].keys() == services_of(*files).keys()
 
 
+def test_jaeger_is_version_2_and_is_checked_on_its_port():
+    jaeger = services_of(*SINGLE)["jaeger"]
+    assert re.fullmatch(r"jaegertracing/jaeger:2\.\d+\.\d+", jaeger["image"])
+    assert jaeger["healthcheck"]["test"][-1].endswith(":13133/status")
+
+
 def test_the_image_is_given_all_that_it_copies():
     copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.M)
     sources = {source for line in copies for source in line.split()}
