@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import Common
 from mesh.cli.output import say
 from mesh.client.app import App
 from mesh.client.connect import app_names, only_app, open_transport, require_app_id
-from mesh.errors import UnknownApp
+from mesh.errors import PermissionDenied, UnknownApp
 from mesh.flow.model import Flow
+from mesh.runtime.apps import require_deployed
+from mesh.transport.jetstream import JetStreamTransport
 from mesh.transport.port import Transport
+from mesh.transport.settings import Settings
 
 _POLL_SECONDS = 0.2
 
@@ -34,6 +37,32 @@ async def connected(
         App(transport, name or await _only_app(transport, wait_for_app)) as app,
     ):
         yield app
+
+
+def is_local(common: Common) -> bool:
+    return Settings.of(url=common.url).url is None
+
+
+def server_name(common: Common, app: App) -> str:
+    """The server's URLs without their login, or the local server's folder."""
+    transport = app.backend.transport
+    if isinstance(transport, JetStreamTransport) and transport.folder is not None:
+        return f"the local server in {transport.folder}"
+    settings, urls = Settings.of(url=common.url).resolved()
+    return ",".join(urls) + (f" (domain {settings.domain})" if settings.domain else "")
+
+
+async def say_if_idle(app: App) -> None:
+    """Warn if the app has no active version. For commands that may start before the deploy."""
+    try:
+        # A worker's narrow login may not list the versions.
+        with suppress(PermissionDenied):
+            await require_deployed(app.backend)
+    except UnknownApp as error:
+        say(f"warning: {error}", "yellow")
+        return
+    if app.backend.catalog.active_version is None:
+        say(f"warning: {app.name} has no active version, so no job can start", "yellow")
 
 
 async def _only_app(transport: Transport, wait: bool) -> str:

@@ -37,6 +37,14 @@ Config = Annotated[
     str | None,
     Parameter(allow_leading_hyphen=True, help="The job's settings, given as --data is."),
 ]
+Activate = Annotated[
+    bool | None,
+    Parameter(
+        negative="--no-activate",
+        show_default=False,
+        help="Replace the app's active version with this flow. The default on the local server.",
+    ),
+]
 WorkerSources = Annotated[
     tuple[str, ...],
     Parameter(

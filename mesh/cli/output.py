@@ -62,8 +62,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def command_line(command: str, argument: str) -> str:
+    return f"mesh {command} {'-- ' * argument.startswith('-')}{shlex.quote(argument)}"
+
+
 def show_command(job_id: str) -> str:
-    return f"mesh show {'-- ' * job_id.startswith('-')}{shlex.quote(job_id)}"
+    return command_line("show", job_id)
 
 
 def say(message: str, style: str = "") -> None:

@@ -15,11 +15,12 @@ from mesh.client.serving import serving
 from mesh.client.waiting import Ending
 from mesh.core.job.admission import admit, require_id
 from mesh.core.turn import Message
-from mesh.errors import DuplicateJob, FlowError, Position, Problem
+from mesh.errors import DuplicateJob, FlowError, Position, Problem, UnknownTopic
 from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
+from mesh.runtime.apps import other_app_hint, require_app
 from mesh.runtime.backend import Backend
 from mesh.runtime.dead import DeadLetters
 from mesh.runtime.models import plain_data
@@ -35,7 +36,10 @@ logger = logging.getLogger("mesh")
 
 
 class App:
-    """Made by `mesh.connect`. Calls outlast a short outage of the server, then raise `Timeout`."""
+    """Made by `mesh.connect`. Calls outlast a short outage of the server, then raise `Timeout`.
+
+    Calls that read jobs, flows or events raise `UnknownApp` if the app was never deployed.
+    """
 
     def __init__(
         self,
@@ -67,6 +71,9 @@ class App:
     async def deploy(self, source: Source | Flow, activate: bool = True) -> Flow:
         """Check a flow, store it as its version and, by default, make new jobs use it.
 
+        A version that has been active before is not activated again, and a warning says so: only
+        `activate` goes back.
+
         Raises `FlowError`, or `VersionConflict` if the version is deployed with other content.
         """
         flow = source if isinstance(source, Flow) else load_flow(source)
@@ -77,24 +84,35 @@ class App:
         if flow is not source:
             for warning in flow.warnings:
                 logger.warning("%s", warning)
-        await patiently("deploy", partial(self.backend.catalog.store, flow))
+        await patiently("deploy", partial(deploying.store, self.backend, flow))
         if activate:
-            await self.activate(flow.version)
+            choose = partial(deploying.activate_if_new, self.backend, flow.version)
+            if (active := await patiently("activate", choose)) != flow.version:
+                logger.warning(
+                    "version %s of %s has been active before, so version %s stays active; "
+                    "to go back, call app.activate(%r)",
+                    *(flow.version, self.name, active, flow.version),
+                )
         return flow
 
     async def activate(self, version: str) -> None:
-        """Make new jobs use a deployed version. Running jobs keep theirs."""
-        require(isinstance(version, str), "version", 'text, such as "1.10"', version)
+        """Make new jobs use a deployed version, an earlier one too. Running jobs keep theirs."""
+        _require_version(version)
+        await require_app(self.backend)
         await patiently("activate", partial(deploying.activate, self.backend, version))
 
     async def versions(self) -> list[str]:
+        """The deployed versions: none if the app does not exist yet."""
         return await patiently("list the versions", self.backend.catalog.versions)
 
     async def flow(self, version: str | None = None) -> Flow:
         """A deployed version, by default the active one."""
-        catalog = self.backend.catalog
-        read = catalog.active if version is None else partial(catalog.flow, version)
-        return await patiently("read the flow", read)
+        if version is not None:
+            _require_version(version)
+        await require_app(self.backend)
+        if version is None:
+            return await self._active_flow()
+        return await patiently("read the flow", partial(self.backend.catalog.flow, version))
 
     async def publish(
         self,
@@ -102,13 +120,18 @@ class App:
         data: Any = None,
         id: str | None = None,
         config: Mapping[str, Any] | None = None,
+        *,
+        version: str | None = None,
     ) -> Job:
         """Start a job, and return once it is stored, whether or not a router runs.
+
+        With `version`, the job and the children that it awaits run on that deployed version
+        instead of the active one.
 
         Raises `UnknownTopic`, `InvalidData` or `DuplicateJob`. After a `Timeout` the job may have
         started all the same: give an `id` to make trying again safe.
         """
-        return await self._claim(await self._admit(topic, data, id, config))
+        return await self._claim(await self._admit(topic, data, id, config, version))
 
     async def request(
         self,
@@ -117,29 +140,45 @@ class App:
         id: str | None = None,
         config: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        *,
+        version: str | None = None,
     ) -> Object:
         """`publish`, then `result`. A timeout leaves the job running."""
-        start = await self._admit(topic, data, id, config)
+        start = await self._admit(topic, data, id, config, version)
         async with Ending(self.backend, start["id"], timeout, start["life"]) as ending:
             await self._claim(start)
             return await ending.result(read_first=False)
 
     async def _admit(
-        self, topic: str, data: Any, job_id: str | None, config: Mapping[str, Any] | None
+        self,
+        topic: str,
+        data: Any,
+        job_id: str | None,
+        config: Mapping[str, Any] | None,
+        version: str | None,
     ) -> Message:
         require(isinstance(topic, str), "topic", "text", topic)
         checked = plain_data(data, "the start data")
         settings = None if config is None else check_config(config)
         transport, catalog = self.backend.transport, self.backend.catalog
-        flow = catalog.fresh_active() or await self.flow()
-        if topic not in flow.graphs:
+        # Even a job on another version needs an active one, for the jobs that its events start.
+        flow = catalog.fresh_active() or await self._active_flow()
+        if version is not None:
+            flow = await self.flow(version)
+        elif topic not in flow.graphs:
             catalog.mark_stale()
-            flow = await self.flow()
+            flow = await self._active_flow()
         life, now = transport.new_id(), transport.now_ms()
         start = admit(flow, topic, checked, life, now, job_id, config=settings)
         if trace := spans.sent(topic, {"mesh.job.id": start["id"]}):
             start["trace"] = trace
         return start
+
+    async def _active_flow(self) -> Flow:
+        try:
+            return await patiently("read the flow", self.backend.catalog.active)
+        except UnknownTopic as error:
+            raise UnknownTopic(f"{error}{await other_app_hint(self.backend)}") from None
 
     async def _claim(self, start: Message) -> Job:
         job = self.job(start["id"])
@@ -206,6 +245,7 @@ class App:
 
     async def status(self) -> fleet.Status:
         """Every router and worker, and every queue."""
+        await require_app(self.backend)
         return await patiently("read the status", partial(fleet.status, self.backend))
 
     async def throttle(
@@ -214,3 +254,7 @@ class App:
         """Pause a worker topic, or limit it to `rate` tasks a second, across the fleet and until
         changed. With neither, the topic runs freely again."""
         await patiently("throttle", partial(fleet.throttle, self.backend, topic, paused, rate))
+
+
+def _require_version(version: object) -> None:
+    require(isinstance(version, str), "version", 'text, such as "1.10"', version)

@@ -8,13 +8,14 @@ from mesh.arguments import is_count, require
 from mesh.client.app import App
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.names import APP_RULE, is_app_id
-from mesh.runtime.retries import patiently
+from mesh.runtime.apps import app_names
 from mesh.transport.connection import Connection
 from mesh.transport.jetstream import JetStreamTransport
-from mesh.transport.layout import app_of_stream
 from mesh.transport.local.server import local_server
 from mesh.transport.port import Transport
 from mesh.transport.settings import Settings
+
+__all__ = ["app_names", "connect", "only_app", "open_transport", "require_app_id"]
 
 MAX_SHARDS = 256
 
@@ -70,11 +71,6 @@ async def connect(
 def require_app_id(name: str) -> None:
     if not is_app_id(name):
         raise InvalidOption(f"{name!r} cannot be an app's name: {APP_RULE}")
-
-
-async def app_names(transport: Transport) -> list[str]:
-    streams = await patiently("list the apps", transport.stream_names)
-    return sorted(name for name in map(app_of_stream, streams) if name is not None)
 
 
 async def only_app(transport: Transport) -> str:

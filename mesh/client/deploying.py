@@ -1,20 +1,103 @@
-"""Choosing the version that new jobs use."""
+"""Choosing the version that new jobs use.
 
+A deploy activates only a version that has never been active, so an old process that restarts and
+deploys its flow again rolls nothing back. Before a version is replaced, a mark is stored that it
+has been active. Each mark has a subject of its own: it would outlive the removal of its version,
+and the catalog record, which every process reads often, does not grow with each deploy.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from mesh.flow.model import Flow
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 
 
+async def store(backend: Backend, flow: Flow) -> None:
+    # First, while the new version can still be told from those that may have been active.
+    await _mark_unrecorded(backend)
+    await backend.catalog.store(flow)
+
+
 async def activate(backend: Backend, version: str) -> None:
-    flow = await backend.catalog.flow(version)
+    async def always(active: str) -> bool:
+        return True
+
+    await _activate(backend, version, always)
+
+
+async def activate_if_new(backend: Backend, version: str) -> str:
+    """Activate a version unless it has been active before. Gives the active version."""
+
+    async def is_new(active: str) -> bool:
+        return await backend.transport.last(backend.layout.meta, _mark(backend, version)) is None
+
+    return await _activate(backend, version, is_new)
+
+
+async def activate_in_place_of(backend: Backend, version: str, expected: str | None) -> str:
+    """Activate a version unless one other than `expected` is active. Gives the active version."""
+
+    async def is_expected(active: str) -> bool:
+        return active == expected
+
+    return await _activate(backend, version, is_expected)
+
+
+async def _activate(
+    backend: Backend, version: str, may_replace: Callable[[str], Awaitable[bool]]
+) -> str:
+    catalog = backend.catalog
+    flow = await catalog.flow(version)
+    while True:
+        seen = await _mark_unrecorded(backend)
+        active: str | None = seen.get("active")
+        if active is not None:
+            if active == version or not await may_replace(active):
+                return active
+            await backend.transport.append(_mark(backend, active), b"")
+        await catalog.update(partial(_switch, seen, flow, backend.transport.now_ms()))
+        if catalog.active_version == version:
+            return version
+
+
+def _switch(seen: Object, flow: Flow, now: int, record: Object) -> Object:
+    """No change if another activation has come since `seen`: the choice must be made again."""
+    if record.get("activated") != seen.get("activated"):
+        return {}
+    activated = max(now, record.get("activated", 0) + 1)
     scheduled = {graph.topic for graph in flow.graphs.values() if graph.schedule}
+    return {
+        "active": flow.version,
+        "activated": activated,
+        "marked": activated,
+        "schedules": sorted(scheduled.union(record["schedules"])),
+    }
 
-    def change(record: Object) -> Object:
-        if record.get("active") == version:
-            return {}
-        return {
-            "active": version,
-            "activated": max(backend.transport.now_ms(), record.get("activated", 0) + 1),
-            "schedules": sorted(scheduled.union(record["schedules"])),
-        }
 
-    await backend.catalog.update(change)
+async def _mark_unrecorded(backend: Backend) -> Object:
+    """Give the current catalog record, once the marks are complete up to its last activation.
+
+    `marked` is the time of the last activation that they cover. It lags where a release that kept
+    no marks has activated. Then any version that is older than the record may have been active.
+    """
+    transport, layout, catalog = backend.transport, backend.layout, backend.catalog
+    await catalog.refresh()
+    seen, revision = catalog.record, catalog.revision
+    activated = seen.get("activated")
+    if seen.get("marked") != activated:
+        # Raises `NewerFormat` before anything is written.
+        await catalog.active()
+        for version in await catalog.versions():
+            stored = await transport.last(layout.meta, layout.version(version))
+            if stored is not None and stored.sequence < revision:
+                await transport.append(_mark(backend, version), b"")
+        await catalog.update(
+            lambda record: {"marked": activated} if record["activated"] == activated else {}
+        )
+    return seen
+
+
+def _mark(backend: Backend, version: str) -> str:
+    return f"{backend.layout.root}.meta.was_active.{version.encode().hex()}"

@@ -20,11 +20,18 @@ def serve_echo(project):
     return project.start("serve", *arguments).says("is ready")
 
 
-async def test_deploy_and_activate(project, app):
+async def test_deploy_and_activate(project, app, nats_url):
     await app.deploy(flow(app, chain("t"), version="1.1"))
     project.write_flow(chain("t"), version="1.10")
     deployed = project.mesh("deploy", "flow.json", "--no-activate").json
-    assert deployed == {"app": app.name, "version": "1.10", "active": False, "topics": ["t"]}
+    assert deployed == {
+        "app": app.name,
+        "version": "1.10",
+        "active": False,
+        "active_version": "1.1",
+        "server": nats_url,
+        "topics": ["t"],
+    }
     project.mesh("activate", "1.10")
     assert project.mesh("graph", "--json").json["version"] == "1.10"
     assert "deployed: 1.1, 1.10" in project.refuses("activate", "2", status=2)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from mesh.cli.connecting import say_if_idle
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import print_json, say
 from mesh.client.app import App
@@ -39,6 +40,8 @@ async def console(*, host: str = HOST, port: int = PORT, common: Common = COMMON
             _announce(address, settings)
             if common.json:
                 print_json({"url": address.url, "link": address.link})
+            if only is not None:
+                await say_if_idle(App(transport, only))
             await asyncio.Future()
 
 

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mesh.cli.connecting import connected
+from mesh.cli.connecting import connected, server_name
+from mesh.cli.deploying import deploy_flow
 from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import print_done
+from mesh.cli.output import print_done, say, wants_json
 
 
 async def deploy(
@@ -20,6 +21,8 @@ async def deploy(
 ) -> None:
     """Store a flow as a version, and make new jobs use it.
 
+    A version that has been active before is not activated again: `mesh activate` goes back.
+
     Parameters
     ----------
     flow
@@ -29,13 +32,19 @@ async def deploy(
     """
     loaded = read_flow(flow)
     async with connected(common, loaded) as app:
-        await app.deploy(loaded, activate)
-        active = app.backend.catalog.active_version == loaded.version
-    print_done(
-        {"app": app.name, "version": loaded.version, "active": active, "topics": [*loaded.graphs]},
-        common.json,
-        f"Deployed {app.name} version {loaded.version}; it is {'' if active else 'not '}active.",
-    )
+        done = await deploy_flow(app, loaded, common, activate)
+    result = {
+        "app": app.name,
+        "version": loaded.version,
+        "active": done.active_version == loaded.version,
+        "active_version": done.active_version,
+        "server": done.server,
+        "topics": [*loaded.graphs],
+    }
+    if wants_json(common.json):
+        # Beside JSON the sentence goes to standard error, where a CI log shows it.
+        say(done.sentence)
+    print_done(result, common.json, done.sentence)
 
 
 async def activate(version: str, /, *, common: Common = COMMON) -> None:
@@ -48,8 +57,9 @@ async def activate(version: str, /, *, common: Common = COMMON) -> None:
     """
     async with connected(common) as app:
         await app.activate(version)
+        server = server_name(common, app)
     print_done(
         {"app": app.name, "version": version, "active": True},
         common.json,
-        f"New jobs of {app.name} use version {version}.",
+        f"New jobs of {app.name} on {server} use version {version}.",
     )

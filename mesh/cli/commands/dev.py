@@ -1,15 +1,17 @@
 """`mesh dev`. This process keeps the server and deploys the flow; a child runs the user's code."""
 
 import asyncio
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 from mesh.cli.child import Child
 from mesh.cli.commands.console import console_beside
 from mesh.cli.connecting import connected
+from mesh.cli.deploying import Drafts
 from mesh.cli.failure import Failure
-from mesh.cli.flows import deploy_edited, read_flow
-from mesh.cli.options import COMMON, Common, WorkerSources
+from mesh.cli.flows import read_flow
+from mesh.cli.options import COMMON, Activate, Common, WorkerSources
 from mesh.cli.output import messages, say
 from mesh.cli.problems import print_problems
 from mesh.cli.process import report
@@ -20,7 +22,14 @@ from mesh.flow.load import load_flow
 from mesh.flow.model import Flow
 
 
-async def dev(flow: Path, /, *, workers: WorkerSources = (), common: Common = COMMON) -> None:
+async def dev(
+    flow: Path,
+    /,
+    *,
+    workers: WorkerSources = (),
+    activate: Activate = None,
+    common: Common = COMMON,
+) -> None:
     """Serve a flow and its workers, reloading both on change.
 
     Parameters
@@ -31,8 +40,19 @@ async def dev(flow: Path, /, *, workers: WorkerSources = (), common: Common = CO
     loaded = read_flow(flow)
     with suppress(asyncio.CancelledError):
         async with connected(common, loaded) as app, console_beside(app):
-            flows, code = _FlowReloader(app, flow, loaded), _CodeReloader(app, workers, common)
-            version = (await deploy_edited(app, loaded)).version
+            drafts = Drafts(app, common, activate)
+            flows, code = _FlowReloader(drafts, flow, loaded), _CodeReloader(app, workers, common)
+            version = await drafts.deploy(loaded)
+            if drafts.replaces_active:
+                say(f"This flow and its edits are the active version on {drafts.server}.")
+            else:
+                say(
+                    f"{drafts.describe_active()} Edits do not change that, unless you restart with "
+                    "--activate. The workers here take their share of all the app's tasks.",
+                    "yellow",
+                )
+            if drafts.active_version != version:
+                say(_how_to_start(version), "yellow")
             try:
                 await code.start()
                 say(f"{app.name} is ready, on version {version}. Watching for changes.", "green")
@@ -43,9 +63,13 @@ async def dev(flow: Path, /, *, workers: WorkerSources = (), common: Common = CO
                 await code.stop()
 
 
+def _how_to_start(version: str) -> str:
+    return f"To start a job on this flow: mesh publish TOPIC --version={shlex.quote(version)}"
+
+
 class _FlowReloader:
-    def __init__(self, app: App, path: Path, flow: Flow) -> None:
-        self._app, self._path, self._flow = app, path, flow
+    def __init__(self, drafts: Drafts, path: Path, flow: Flow) -> None:
+        self._drafts, self._path, self._flow = drafts, path, flow
         self._stamps: object = None
         self._trouble = ""
 
@@ -58,16 +82,24 @@ class _FlowReloader:
         try:
             flow = load_flow(self._path)
             if flow.digest != self._flow.digest or self._trouble:
-                version = (await deploy_edited(self._app, flow)).version
+                version = await self._drafts.deploy(flow)
                 print_problems(flow.warnings, messages())
-                say(f"Reloaded the flow: new jobs use version {version}.", "green")
+                self._announce(version)
             self._flow, self._trouble = flow, ""
         except MeshError as error:
             if str(error) != self._trouble:
                 report(error)
                 if isinstance(error, FlowError):
-                    say("The last good flow stays active.", "yellow")
+                    state = "active" if self._drafts.replaces_active else "deployed"
+                    say(f"The last good flow stays {state}.", "yellow")
             self._trouble = str(error)
+
+    def _announce(self, version: str) -> None:
+        if (active := self._drafts.active_version) == version:
+            say(f"Reloaded the flow: new jobs use version {version}.", "green")
+        else:
+            say(f"Reloaded the flow as version {version}; version {active} stays active.", "green")
+            say(_how_to_start(version))
 
 
 class _CodeReloader:

@@ -31,6 +31,7 @@ def publish(
     data: Data = "{}",
     id: str | None = None,
     config: Config = None,
+    version: str | None = None,
     wait: bool = False,
     timeout: float | None = None,
     common: Common = COMMON,
@@ -43,6 +44,8 @@ def publish(
         The topic that a graph subscribes to.
     id
         The job's id. A second start with the same id is refused.
+    version
+        Run the job on this deployed version instead of the active one.
     wait
         Wait for the job to end, and print its data instead of its id.
     timeout
@@ -56,7 +59,7 @@ def publish(
 
     async def start_job() -> None:
         async with connected(common) as app:
-            job = await app.publish(topic, start, id, settings)
+            job = await app.publish(topic, start, id, settings, version=version)
             if wait:
                 say(f"Started job {job.id}")
                 print_data(await job.result(timeout), common.json)

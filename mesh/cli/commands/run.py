@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh.cli.connecting import connected
+from mesh.cli.deploying import Drafts
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.flows import deploy_edited, read_flow
+from mesh.cli.flows import read_flow
 from mesh.cli.following import Follower
 from mesh.cli.live import viewing
-from mesh.cli.options import COMMON, Common, Config, Data, WorkerSources, read_object
+from mesh.cli.options import COMMON, Activate, Common, Config, Data, WorkerSources, read_object
 from mesh.cli.output import print_data, say, show_command
 from mesh.cli.process import Outcome
 from mesh.cli.services import (
@@ -41,6 +42,7 @@ def run(
     data: Data = "{}",
     id: str | None = None,
     config: Config = None,
+    activate: Activate = None,
     common: Common = COMMON,
 ) -> Outcome:
     """Deploy a flow, run one job and print its data.
@@ -62,11 +64,18 @@ def run(
 
     async def run_job() -> None:
         async with connected(common, loaded) as app:
-            await deploy_edited(app, loaded)
+            drafts = Drafts(app, common, activate)
+            version = await drafts.deploy(loaded)
+            if drafts.active_version != version:
+                say(
+                    f"This job runs on version {version}. {drafts.describe_active()} "
+                    "Add --activate to replace it.",
+                    "yellow",
+                )
             async with serving_all(app, served, drain_timeout=EDITING_DRAIN_SECONDS) as services:
                 await until_ready(services, LIFESPAN_SECONDS)
                 try:
-                    job = await app.publish(graph.topic, start, id, settings)
+                    job = await app.publish(graph.topic, start, id, settings, version=version)
                 except DuplicateJob as duplicate:
                     raise await _explain_duplicate(duplicate.job) from None
                 state = await _see_through(app, job, graph, topics_of(served))

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from mesh.cli import health as probes
-from mesh.cli.connecting import connected
+from mesh.cli.connecting import connected, say_if_idle
+from mesh.cli.deploying import deploy_flow
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common, WorkerSources
@@ -48,7 +49,7 @@ def serve(
     Parameters
     ----------
     flow
-        A flow file to deploy first.
+        A flow file to deploy first, as `mesh deploy` does.
     router
         Whether to run a router beside the workers.
     max_concurrent_tasks
@@ -111,8 +112,9 @@ class _Server:
                     url = await enter(probes.answering(*address, self._is_ready))
                 app = self._app = await enter(connected(common, flow, wait_for_app=True))
                 if flow is not None:
-                    await app.deploy(flow)
+                    say((await deploy_flow(app, flow, common)).sentence)
                 self._services = await enter(serving_all(app, self._workers, **self._options))
+                await say_if_idle(app)
                 await until_ready(self._services)
                 say(self._ready_line(app, url), "green")
                 try:

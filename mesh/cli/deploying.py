@@ -1,0 +1,98 @@
+"""How the commands deploy a flow, and what they say about it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from mesh.cli.connecting import is_local, server_name
+from mesh.cli.options import Common
+from mesh.cli.output import command_line, say
+from mesh.client import deploying
+from mesh.client.app import App
+from mesh.errors import VersionConflict
+from mesh.flow.load import restore_flow
+from mesh.flow.model import Flow
+from mesh.flow.scalars import MAX_VERSION_CHARACTERS
+from mesh.runtime.retries import patiently
+
+_DIGEST_CHARACTERS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Deployed:
+    server: str
+    active_version: str | None
+    sentence: str
+
+
+async def deploy_flow(app: App, flow: Flow, common: Common, activate: bool = True) -> Deployed:
+    """`app.deploy`, with a sentence for the user in the place of its warning."""
+    await app.deploy(flow, activate=False)
+    active = app.backend.catalog.active_version
+    if activate:
+        choose = partial(deploying.activate_if_new, app.backend, flow.version)
+        active = await patiently("activate", choose)
+    if active == flow.version:
+        outcome = "it is active."
+    elif activate:
+        outcome = (
+            f"it was not activated, because it has been active before. Version {active} stays "
+            f"active; to go back, run `{command_line('activate', flow.version)}`."
+        )
+    else:
+        outcome = "it is not active."
+    server = server_name(common, app)
+    sentence = f"Deployed {app.name} version {flow.version} to {server}; {outcome}"
+    return Deployed(server, active, sentence)
+
+
+class Drafts:
+    """Deploys the flow that `run` or `dev` is given, and each later edit of it.
+
+    On the local server it becomes the active version. A named server may be production: unless
+    asked, the flow becomes active there only if the app had no active version.
+    """
+
+    def __init__(self, app: App, common: Common, activate: bool | None) -> None:
+        self._app, self.server = app, server_name(common, app)
+        self._is_asked = is_local(common) if activate is None else activate
+        self._own_version: str | None = None
+        """The active version, if this command made it so. An edit may replace it."""
+        self.active_version: str | None = None
+
+    @property
+    def replaces_active(self) -> bool:
+        """Whether the next edit would become the active version."""
+        return self._is_asked or self._own_version is not None
+
+    async def deploy(self, flow: Flow) -> str:
+        """Gives the version under which the flow is stored."""
+        version, backend = await self._store(flow), self._app.backend
+        if self._is_asked:
+            await self._app.activate(version)
+            self.active_version = version
+            return version
+        was_free = backend.catalog.active_version == self._own_version
+        choose = partial(deploying.activate_in_place_of, backend, version, self._own_version)
+        self.active_version = await patiently("activate", choose)
+        self._own_version = version if was_free and self.active_version == version else None
+        return version
+
+    def describe_active(self) -> str:
+        return (
+            f"Version {self.active_version} of {self._app.name} stays active on {self.server}: "
+            "schedules, `after` graphs, children that are not awaited, and jobs started from the "
+            "console or by other programs use it."
+        )
+
+    async def _store(self, flow: Flow) -> str:
+        """Versions never change, so a flow that was edited without a new `version` gets one of
+        its own, the same whenever its content is."""
+        try:
+            return (await self._app.deploy(flow, activate=False)).version
+        except VersionConflict:
+            suffix = f"+{flow.digest[:_DIGEST_CHARACTERS]}"
+            version = flow.version[: MAX_VERSION_CHARACTERS - len(suffix)] + suffix
+        taken = f"Version {flow.version} is deployed with other content"
+        say(f"{taken}, so this is {version}.", "yellow")
+        stored = flow.stored | {"app": flow.stored["app"] | {"version": version}}
+        return (await self._app.deploy(restore_flow(stored), activate=False)).version
