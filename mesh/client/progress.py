@@ -75,8 +75,7 @@ class Progress:
         if (activity := self.activities.get(name)) is None:
             return
         if name != event.activity:
-            type = "await" if "child" in event.details else "worker"
-            activity.undo = activity.undo or ActivityProgress(event.activity, type, [])
+            activity.undo = activity.undo or ActivityProgress(event.activity, "worker", [])
             self._add_run_event(activity.undo, event)
         elif event.details.get("late"):
             return
