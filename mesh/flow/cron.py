@@ -1,13 +1,16 @@
 """Checking cron expressions.
 
-Cron accepts much that does not mean what it seems to: `*/45` is not every 45 minutes. Such an
-expression is refused, with what it would do and how to write either meaning. Only the check is
-strict, so a version that was deployed with one runs as cron reads it.
+A schedule's expression must have the five fields of standard cron, and come due. Some valid ones
+may not mean what they seem to: `*/45` is not every 45 minutes. Those get a warning, with what they
+do and how to write either meaning.
 """
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
+
+from mesh.errors import Position, Problem
+from mesh.flow.tree import shown
 
 if TYPE_CHECKING:
     from cronsim import CronSim
@@ -65,18 +68,17 @@ def objection(expression: str) -> str | None:
         return f"{error}. {_LAYOUT}, as in '30 2 * * 1-5'."
     if next(schedule, None) is None:
         return "No date has this day, month and weekday."
-    return next(_surprises(fields, schedule), None)
+    return None
 
 
-def misreading(expression: str) -> str | None:
-    """The `objection` to an expression that cron accepts; None for any other."""
-    if len(expression) > MAX_CHARACTERS:
-        return None
-    try:
-        _parse(expression.split())
-    except ValueError:
-        return None
-    return objection(expression)
+def warnings(expression: str, position: Position) -> Iterator[Problem]:
+    """At most one, and only for an expression that a schedule may have."""
+    if objection(expression) is not None:
+        return
+    fields = expression.upper().split()
+    if fix := next(_surprises(fields, _parse(fields)), None):
+        message = f"the cron expression {shown(expression)} may not mean what it seems to"
+        yield Problem(position, message, fix, "warning")
 
 
 def _parse(fields: list[str]) -> "CronSim":
@@ -140,7 +142,7 @@ def _odd_step(fields: list[str], place: int, term: str) -> Iterator[str]:
     if step > (end - start + 1 if dash else size):
         fix = _longer_step(fields, place, step)
         yield f"{term} means only {field.name} {start}: a step counts within its field. {fix}"
-    elif not dash and not _repeats_evenly(place, start, step):
+    elif not dash and not _is_plain_step(place, span, step):
         # An open step over weekdays runs on to 7, which is Sunday again.
         end += place == _WEEKDAY and start > 0
         values = [str(value) for value in range(start, end + 1, step)]
@@ -153,13 +155,15 @@ def _odd_step(fields: list[str], place: int, term: str) -> Iterator[str]:
         )
 
 
-def _repeats_evenly(place: int, start: int, step: int) -> bool:
-    field = _FIELDS[place]
+def _is_plain_step(place: int, span: str, step: int) -> bool:
+    """Whether it repeats evenly, or is the usual way to write every other day."""
     if place == _DAY:
-        return (start, step) == (1, 1)
-    if place == _WEEKDAY and (start, step) == (1, 1):
-        return True
-    return (field.last - field.first + 1) % step == 0 and start - field.first < step
+        return step <= 2
+    if place == _WEEKDAY:
+        # `MON/2` reads as every other Monday.
+        return span == "*" or step == 1
+    field = _FIELDS[place]
+    return (field.last - field.first + 1) % step == 0
 
 
 def _longer_step(fields: list[str], place: int, step: int) -> str:
@@ -207,11 +211,13 @@ def _day_or_weekday(fields: list[str], schedule: "CronSim") -> Iterator[str]:
 
 
 def _short_months(fields: list[str], schedule: "CronSim") -> Iterator[str]:
-    """The 31st is a slip for a month's last day. The 29th of February alone is the leap day."""
+    """The 31st is a slip for a month's last day. `28,29,30,31` leaves no month out."""
     terms = fields[_DAY].split(",")
     day = max((int(term) for term in terms if term.isdigit()), default=0)
     short = sorted(month for month in schedule.months if _MONTH_DAYS[month - 1] < day)
-    if not short or "L" in terms or (day == 29 and schedule.months == {2}):
+    is_leap_day = day == 29 and schedule.months == {2}
+    is_last_days = set(range(28, day)) <= schedule.days and day > 28
+    if not short or "L" in terms or is_leap_day or is_last_days:
         return
     last = ",".join("L" if term.isdigit() and int(term) == day else term for term in terms)
     long = ",".join(map(str, sorted(schedule.months - set(short))))

@@ -164,7 +164,7 @@ ITEMS = Scalar(
     _in_braces,
 )
 CRON = Scalar(
-    "an unambiguous cron expression that comes due",
+    "a cron expression that comes due",
     _STRING | {"examples": ["30 2 * * *"]},
     lambda value: isinstance(value, str) and cron.objection(value) is None,
     lambda value: cron.objection(str(value)),

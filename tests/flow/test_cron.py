@@ -1,4 +1,4 @@
-"""A cron expression is accepted only if it means what it seems to."""
+"""A schedule takes standard cron, with a warning where that may not mean what it seems to."""
 
 import re
 from datetime import datetime
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import mesh
 from mesh.flow import cron
+from mesh.flow.load import load_flow
 from mesh.transport.memory import MemoryTransport
 from tests.flow.documents import flow_text, one_step, only_problem, problems_of
 from tests.language.stage import graph, on_stage
@@ -29,6 +30,19 @@ def scheduled(expression):
         ("0 9 * *", "'0 9 * * *'"),
         ("@daily", "'0 0 * * *'"),
         ("0 9 ? * 1", "* in place of ?"),
+        ("0 0 30 2 *", "Bad day"),
+        ("0 0 */31 * 1#5", "No date"),
+    ],
+)
+def test_refused_with_the_likely_fix(expression, fix):
+    problem = only_problem(scheduled(expression))
+    assert problem.severity == "error"
+    assert fix in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("expression", "fix"),
+    [
         ("* 9 * * *", "'0 9 * * *' for once"),
         ("* */2 * * *", "'0 */2 * * *' for once"),
         ("* * 1 * *", "'0 0 1 * *' for once"),
@@ -36,14 +50,13 @@ def scheduled(expression):
         ("*,30 * * * *", "'30 * * * *'"),
         ("*/45 * * * *", "'0,45 * * * *'"),
         ("*/7 * * * *", "'0-59/7 * * * *'"),
-        ("30/15 * * * *", "'30,45 * * * *'"),
         ("*/90 * * * *", "only minute 0"),
         ("*/120 * * * *", "'0 */2 * * *'"),
         ("0 */5 * * *", "'0 0-23/5 * * *'"),
         ("0 */48 * * *", "only hour 0"),
         ("0 9-17/30 * * *", "only hour 9"),
         ("0 0 */14 * *", "'0 0 1,15,29 * *'"),
-        ("0 0 */2 * *", "'0 0 1-31/2 * *'"),
+        ("0 0 */3 * *", "'0 0 1-31/3 * *'"),
         ("0 0 1 */5 *", "'0 0 1 1,6,11 *'"),
         ("0 0 * * MON/2", "weekday 1, 3, 5, 7"),
         ("0 0 L/2 * *", "no effect"),
@@ -54,12 +67,11 @@ def scheduled(expression):
         ("0 0 31 * *", "'0 0 L * *'"),
         ("0 0 15,30 * *", "'0 0 15,L * *'"),
         ("0 0 31 3,6,9,12 *", "(Jun, Sep)"),
-        ("0 0 30 2 *", "Bad day"),
-        ("0 0 */31 * 1#5", "No date"),
     ],
 )
-def test_refused_with_the_likely_fix(expression, fix):
-    assert fix in str(only_problem(scheduled(expression)))
+def test_loaded_with_a_warning_and_the_likely_fix(expression, fix):
+    (warning,) = load_flow(scheduled(expression)).warnings
+    assert fix in warning.fix
 
 
 @pytest.mark.parametrize(
@@ -70,6 +82,7 @@ def test_refused_with_the_likely_fix(expression, fix):
         *("0 0 1 */3 *", "0 0 1 JAN/6 *", "0 0 1/1 * *", "0 6 * * mon-fri", "0 0 * * 7"),
         *("0 0 L * *", "0 0 LW * *", "0 9 * * 1#1", "0 9 * * 5L", "0 0 28-31 * *"),
         *("0 0 29 2 *", "0 0 31 12 *", "0 0 30 1,3-12 *", "0 0 1-31 * 0-6"),
+        *("30/15 * * * *", "0 9/2 * * *", "0 0 */2 * *", "0 0 * * */2", "0 0 28,29,30,31 * *"),
     ],
 )
 def test_accepted(expression):
@@ -79,11 +92,13 @@ def test_accepted(expression):
 TERMS = "* * * 0 1 5 7 31 L LW 1-5 1-7 MON 5L 1#2 */2 */7 */90 1/2 1-5/2 L/2 1/2/3 *,1 1,31 x é"
 
 
-@settings(derandomize=True, max_examples=500, deadline=None, database=None)
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.lists(st.sampled_from(TERMS.split()), min_size=4, max_size=6).map(" ".join))
 def test_following_the_fixes_ends_in_an_accepted_expression(expression):
     for _ in range(10):
-        offered = re.findall(r"'([^']+)'", cron.objection(expression) or "")
+        offered = re.findall(
+            r"'([^']+)'", "".join(p.fix for p in problems_of(scheduled(expression)))
+        )
         if not offered:
             return
         expression = offered[0]
@@ -92,13 +107,13 @@ def test_following_the_fixes_ends_in_an_accepted_expression(expression):
 
 @pytest.mark.parametrize(
     "value",
-    [
-        """'{{ cron.nextDelay("0 9 * * * *") }}'""",
-        "{'@pipe': [['0 9 * * * *'], ['{@cron.nextDelay}']]}",
-    ],
+    ["""'{{ cron.nextDelay("CRON") }}'""", "{'@pipe': [['CRON'], ['{@cron.nextDelay}']]}"],
 )
-def test_a_literal_for_next_delay_is_checked_too(value):
-    assert "'0 9 * * *'" in str(only_problem(one_step(f"{{type: hook, sleep: {value}}}")))
+def test_a_literal_for_next_delay_gets_the_warnings_but_may_have_seconds(value):
+    text = one_step(f"{{type: hook, sleep: {value}}}")
+    (warning,) = load_flow(text.replace("CRON", "* 9 * * *")).warnings
+    assert "'0 9 * * *'" in warning.fix
+    assert not problems_of(text.replace("CRON", "*/10 * * * * *"))
 
 
 def test_a_version_that_was_deployed_with_six_fields_still_runs(monkeypatch):

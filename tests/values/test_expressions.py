@@ -45,7 +45,7 @@ numbers | batch(3); numbers | batch(3, 0); numbers | slice(3)
 numbers | slice(3, 0); rows | groupby('kind', case_sensitive=false)
 rows | groupby('kind', case_sensitive=true) | map(attribute='grouper')
 object | items; object | dictsort; object | dictsort(by='value', reverse=true); object | list
-'a bü&' | urlencode; {'q': 'a b', 'n': 1} | urlencode; '<a href="x">' | escape
+'a b/ü&' | urlencode; {'q': 'a b', 'n': 1} | urlencode; '<a href="x">' | escape
 '%s-%05d %.2f%%' | format('a', n, 1.005); '%(a)s' | format(a=1); '%03d' % n; '%s %s' % (1, 2)
 n is number; text is string; object is mapping; numbers is sequence; none is none; n is even
 n is divisibleby 7; n is in numbers; n is not ge 8; 'a' is lower; range(3); range(9, 0, -4)

@@ -45,6 +45,8 @@ RIGHT = r"""
 [4 ** 0.5, (-1) ** 9223372036854775809]           → [2, -1]
 [9007199254740993 * 1.0, 9007199254740993 + 0.25] → [9007199254740993, 9007199254740993]
 (2 ** 64 + 1) % 10                                → 7
+[[5 * 3 ** 50, 3600] | min, 3 ** 50]              → [3600, 7.178979876918526e23]
+'12345678901234567890123' | float                 → 1.2345678901234568e22
 [10 ** 30, 6.02e23 * 2]                           → [1e30, 1.204e24]
 [input.big + 1, input.big | int]                  → [1234567891234500001, 1234567891234500000]
 [input.big, -input.big] | map('abs') | map('int') → [1234567891234500000, 1234567891234500000]
@@ -62,6 +64,7 @@ RIGHT = r"""
 ['9007199254740993.0', '6.02e23'] | map('float')  → [9007199254740993, 6.02e23]
 number.parseInt('x') | int(7)                     → 7
 number.isNaN(math.sqrt(-1))                       → true
+number.isNaN(math.sqrt(-1) if input.key else 0)   → true
 '%.2f %.2f %.2f' | format(2.675, 1.015, -0.001)   → "2.68 1.02 0.00"
 '%.20f %.1f' % (0.1, 9007199254740993)            → "0.10000000000000000000 9007199254740993.0"
 '%.2e %.3g %d' | format(2.675, 2.675, 1e23)       → "2.68e+00 2.68 100000000000000000000000"
@@ -72,23 +75,27 @@ number.isNaN(math.sqrt(-1))                       → true
 input.rows | unique(attribute='sku') | map(attribute='n') → [1, 2]
 input.rows | groupby('sku') | map('first')        → ["AB", "ab"]
 input.rows | groupby('sku') | map('last') | map('sum', 'n') → [2, 4]
-[[[1]], [[true]], [[1.0]]] | groupby(0) | map('first') → [[true], [1]]
+[[[1]], [[true]], [[1.0]]] | groupby(0) | map('first') → [[1], [true]]
 [[[{'a': 1}]], [[{'a': 2}]], [[null]]] | groupby(0) | length → 3
-['b', 'a', 'B', 'A'] | sort                       → ["A", "a", "B", "b"]
-input.rows | sort(attribute='sku,n') | map(attribute='n') → [2, 1, 3]
-{'a': 1, 'A': 2} | dictsort                       → [["A", 2], ["a", 1]]
-[['a', 'A'] | min, ['A', 'a'] | min]              → ["A", "A"]
-[['a', 'A'] | max, ['A', 'a'] | max]              → ["a", "a"]
-[[1], [true], [0]] | sort                         → [[true], [0], [1]]
-{'b': 1, 'a': 2} | list | sort                    → ["a", "b"]
+['b', 'a', 'B', 'A'] | sort                       → ["a", "A", "b", "B"]
+['b', 'a', 'B', 'A'] | groupby(0) | map('first')  → ["A", "a", "B", "b"]
+['b', 'a', 'B'] | groupby(0, case_sensitive=true) | map('first') → ["B", "a", "b"]
+['b', 'a', 'B'] | groupby(0, case_sensitive=false) | map('last') → [["a"], ["b", "B"]]
+input.rows | sort(attribute='sku,n') | map(attribute='n') → [1, 2, 3]
+{'b': 1, 'a': 2} | sort                           → ["a", "b"]
+{'b': 1, 'a': 2} | join(',')                      → "b,a"
+[{'b': 1, 'a': 2} | first, 'abc' | first]         → ["b", "a"]
+'12345' | batch(2) | map('join') | join(' ')      → "12 34 5"
+'abc' | replace('', '')                           → "abc"
+['a', {'k': 'b' 'c'}.k]                           → ["a", "bc"]
 'abc' | list | join('-')                          → "a-b-c"
 '</script>&\'\u2028' | tojson                     → "\"\\u003c/script\\u003e\\u0026\\u0027\\u2028\""
 {'<!--': 1} | tojson(1)                           → "{\n \"\\u003c!--\": 1\n}"
-'../a?b#c' | urlencode                            → "..%2Fa%3Fb%23c"
-{'tag': ['a b', 'c/d'], 'on': true} | urlencode   → "tag=a+b&tag=c%2Fd&on=true"
-'abcdefghijkl' | truncate(10)                     → "abcdefg..."
-'abcdefghijkl' | truncate(10, leeway=2)           → "abcdefghijkl"
-{'a': 'bcdefgh'} | truncate(9)                    → "{\"a\":\"..."
+'a/b?c#d' | urlencode                             → "a/b%3Fc%23d"
+{'tag': [], 'q': {'a': 'b/'}} | urlencode         → "tag=%5B%5D&q=%7B%22a%22%3A%22b%2F%22%7D"
+'abcdefghijkl' | truncate(10)                     → "abcdefghijkl"
+'abcdefghijkl' | truncate(10, leeway=0)           → "abcdefg..."
+{'a': 'bcdefgh'} | truncate(8)                    → "{\"a\":..."
 ["don't pay 1,000.50", 'नमस्ते दुनिया'] | map('wordcount') → [3, 2]
 [1234 | trim, true | upper, null | string]        → ["1234", "TRUE", "null"]
 """
@@ -109,9 +116,8 @@ null | int                           → cannot read null
 ['1', 'x'] | map('float') | sum      → cannot read the text 'x'
 '12345678901234567890123' | int(0)   → past 64 bits
 '18446744073709551616' | int         → past 64 bits
-'12345678901234567890123' | float    → past 64 bits
 'fffffffffffffffff' | int(base=16)   → past 64 bits
-2 ** 64 + 1                          → past 64 bits
+10 ** 19 * 2 + 1                     → past 64 bits
 9007199254740993 * 9007199254740993  → past 64 bits
 -18446744073709551615                → past 64 bits
 [18446744073709551615, 2] | sum      → past 64 bits
@@ -135,10 +141,10 @@ input.rows | unique('sku')           → case_sensitive must be true or false
 0 | default(1, 'false')              → boolean must be true or false
 'abc' | truncate(5, leeway=-4)       → a leeway of at least 0
 'abc' | replace('', 'x')             → at least one character
+'vip' | join(',')                    → expected a list, not the text 'vip'
 'abc' | replace('b', null)           → expected text, not null
 [1, 2] | join(null)                  → expected text, not null
 {'a': null} | urlencode              → expected text, not null
-{'a': {'b': 1}} | urlencode          → expected text, not an object
 ['a'] | upper                        → expected text, not a list
 """
 
@@ -149,13 +155,6 @@ ON_TEXT = {
     "format": "",
     "urlencode": "",
     "replace": "'a', 'b'",
-}
-ON_ITEMS = {
-    **dict.fromkeys(["sort", "min", "max", "unique", "sum", "join", "select", "reject"], ""),
-    **dict.fromkeys(["groupby", "selectattr", "rejectattr"], "0"),
-    "batch": "1",
-    "slice": "1",
-    "map": "'upper'",
 }
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -182,13 +181,6 @@ def test_refused(text, cause):
 def test_null_is_not_text(name):
     with pytest.raises(ExpressionError, match=f"{name}: expected text, not null"):
         evaluate(f"{{{{ null | {name}({ON_TEXT[name]}) }}}}")
-
-
-@pytest.mark.parametrize("name", ON_ITEMS)
-@pytest.mark.parametrize("value", ["12", {"a": 1}])
-def test_only_a_list_has_items(name, value):
-    with pytest.raises(ExpressionError, match=f"{name}: expected a list.*the filter"):
-        evaluate(f"{{{{ input.value | {name}({ON_ITEMS[name]}) }}}}", value=value)
 
 
 def test_no_other_filter_turns_null_into_a_value():
@@ -222,7 +214,14 @@ def test_a_slip_is_found_by_check(source, message, fix):
     assert fix in problem.fix
 
 
-@pytest.mark.parametrize(("source", "result"), [("a {{-1}}", "a1"), ("{{ 'a' 'b' }}", "ab")])
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [
+        ("a {{-1}}", "a1"),
+        ("{{ ['a' 'b'] }}", ["ab"]),
+        ("{{ 100000000000000000000001 }}", 1.0000000000000001e23),
+    ],
+)
 def test_a_version_deployed_with_a_slip_still_runs(source, result):
     assert check(source)[0].evaluate(FakeScope()) == result
 

@@ -14,7 +14,6 @@ TOO_MUCH = [
     "{{ [0] * 10**9 }}",
     "{{ range(10**12) }}",
     "{{ ('<' * 2 * 10**7) | tojson | length }}",
-    "{{ {'k' * 10**5: range(10**5)} | urlencode | length }}",
     "{{ range(-2**63, 2**63) }}",
     "{{ string.padStart('a', 10**10) }}",
     "{{ string.repeat('ab', 1e300) }}",

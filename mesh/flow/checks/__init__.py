@@ -3,6 +3,7 @@
 from mesh.errors import Problem
 from mesh.flow.checks.activities import check_activities
 from mesh.flow.checks.references import check_references
+from mesh.flow.checks.schedules import check_schedule
 from mesh.flow.checks.schemas import check_schemas
 from mesh.flow.checks.topics import check_topics
 from mesh.flow.compiler import Compiled
@@ -16,3 +17,4 @@ def check_graphs(app: Node, graphs: list[Compiled], problems: list[Problem]) -> 
         problems.extend(check_activities(compiled))
         problems.extend(check_schemas(compiled, by_topic))
         problems.extend(check_references(compiled, by_topic))
+        problems.extend(check_schedule(compiled))

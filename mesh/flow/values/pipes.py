@@ -13,7 +13,7 @@ from mesh.flow.values.base import MISSING
 from mesh.flow.values.braces import compile_reference, is_braced
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.functions import find_function
-from mesh.flow.values.functions.calls import call_step, function_arguments, misleading_literal
+from mesh.flow.values.functions.calls import call_step, function_arguments, literal_warnings
 from mesh.flow.values.functions.registry import Function
 from mesh.flow.values.reads import dotted_reader
 from mesh.flow.values.reduce import VARIABLES, Fold, reduce_step
@@ -138,8 +138,10 @@ class _Compiler:
             function = find_function(str(node.value)[2:-1])
         except Mistake as mistake:
             return self._refuse(node.position, mistake.message, mistake.fix)
-        if cells and (objection := misleading_literal(function, cells[0].literal)):
-            self.context.problems.append(Problem(node.position, objection.message, objection.fix))
+        if cells:
+            self.context.problems.extend(
+                literal_warnings(function, cells[0].literal, node.position)
+            )
         self.names.append(function.name)
         self.builds |= not function.selects
         cells = function_arguments(function, cells, _NOTHING)

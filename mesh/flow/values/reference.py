@@ -22,8 +22,9 @@ expressions. Functions work in pipes, as `{@string.trim}`, and in expressions, a
 _FILTER_RULES = """\
 ## Filters
 
-Written `value | name(arguments)`. A filter on items takes a list. A filter on text also takes a
-number or a boolean. Anything else is an error, as is text for a true-or-false argument.
+Written `value | name(arguments)`. A filter on items takes a list, an object's keys or a text's
+characters. A filter on text also takes a number or a boolean. Anything else is an error, as is text
+for a true-or-false argument.
 """
 
 _FUNCTION_RULES = """\

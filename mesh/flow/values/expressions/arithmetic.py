@@ -15,6 +15,7 @@ from mesh.flow.values.expressions.printf import printf
 from mesh.flow.values.run import Fault, Run, describe
 from mesh.flow.values.scalars import NUMBERS, number_text, power
 from mesh.jsondata import Json
+from mesh.limits import MAX_INTEGER, MIN_INTEGER
 
 _OPERANDS = (int, float, Fraction)
 _MAX_POWER_BITS = 4096
@@ -66,7 +67,8 @@ def _divide(dividend: Exact, divisor: Exact) -> Exact:
 def _power(base: Exact, exponent: Exact) -> Exact:
     if exponent.denominator == 1 and _bits(base) * abs(exponent.numerator) <= _MAX_POWER_BITS:
         result: Exact = (base if exponent >= 0 else Fraction(base)) ** exponent.numerator
-        return result
+        # Past 64 bits an int is refused, and a `Fraction` becomes the nearest float.
+        return result if MIN_INTEGER <= result <= MAX_INTEGER else Fraction(result)
     estimate = power(nearest(Fraction(base)), nearest(Fraction(exponent)))
     return Fraction(exact(float(estimate)))
 

@@ -20,7 +20,7 @@ from mesh.flow.values.expressions.decimals import FLOAT_INTEGERS, nearest
 from mesh.flow.values.expressions.operators import COMPARISONS, flag, member, show, sliced
 from mesh.flow.values.expressions.parser import parse, unspellable_activity
 from mesh.flow.values.expressions.template import concatenation
-from mesh.flow.values.functions.calls import call_step, function_arguments, misleading_literal
+from mesh.flow.values.functions.calls import call_step, function_arguments, literal_warnings
 from mesh.flow.values.results import settle
 from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected, shorten
 from mesh.flow.values.scalars import Date, normal
@@ -76,7 +76,7 @@ class _Compiler:
             return self._read(*path, lenient)
         match node:
             case nodes.Const():
-                return constant(_literal(node.value))
+                return self._literal(node.value)
             case nodes.List(items=[]):
                 # Not counted as building, so that `rows | default([])` passes rows on unread.
                 return lambda run: []
@@ -111,6 +111,15 @@ class _Compiler:
             case nodes.Call():
                 return self._call(node, lenient)
         raise Mistake("a slice cannot be one of several subscripts", "write rows[1:2][0]")
+
+    def _literal(self, value: Json) -> Step:
+        try:
+            return constant(_literal(value))
+        except Fault:
+            # Only reported, so a version that was deployed with one still runs.
+            mistake = Mistake("this integer is past 64 bits", "quote it to make it text")
+            self.source.refuse(self.context, mistake)
+            return constant(normal(value))
 
     def _read(self, name: str, keys: list[names.Key], lenient: bool) -> Step:
         read = names.resolve(name, keys, self.source.position, self.context.activities)
@@ -284,8 +293,9 @@ class _Compiler:
     def _call(self, node: nodes.Call, lenient: bool) -> Step:
         given = [self._taking_nan(argument) for argument in node.args]
         function = check_function(node)
-        if node.args and (mistake := misleading_literal(function, _constant(node.args[0]))):
-            self.source.refuse(self.context, mistake)
+        if node.args:
+            first, position = _constant(node.args[0]), self.source.position
+            self.context.problems.extend(literal_warnings(function, first, position))
         self.cost += function.cost
         call = call_step(function, function_arguments(function, given, _NOTHING))
         may_be_nan = id(node) in self.may_be_nan
@@ -300,7 +310,11 @@ class _Compiler:
 
     def _taking_nan(self, node: nodes.Node) -> Step:
         """Compile an argument of what has a rule for NaN. A test or comparison would hide one."""
-        self.may_be_nan.add(id(node))
+        sources = [node]
+        for source in sources:
+            self.may_be_nan.add(id(source))
+            if isinstance(source, nodes.CondExpr):
+                sources += filter(None, (source.expr1, source.expr2))
         return self.compile(node)
 
 
@@ -320,10 +334,7 @@ def _literal(value: Json) -> Json:
         except UnicodeError:
             raise Mistake("the text holds half of a surrogate pair", "write \\U0001F600") from None
     if type(value) is int:
-        try:
-            return nearest(value)
-        except Fault:
-            raise Mistake("this integer is past 64 bits", "quote it to make it text") from None
+        return nearest(value)
     return normal(value) if type(value) is float and value < FLOAT_INTEGERS else value
 
 

@@ -3,21 +3,20 @@
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.operators import member
 from mesh.flow.values.reads import position_of
-from mesh.flow.values.run import Absent, Fault, Run, expected, shorten
+from mesh.flow.values.run import Absent, Run, expected, shorten
 from mesh.jsondata import Json
 
 _GROUP_FIELDS = {"grouper": 0, "list": 1}
 
 
-def items_of(value: Json) -> list[Json]:
-    """Only a list has items. Going through keys or characters instead would hide wrong data."""
+def items_of(run: Run, value: Json) -> list[Json]:
+    """The items of a list, the keys of an object or the characters of text. Not a copy."""
     if type(value) is list:
         return value
-    hints: dict[type, str] = {
-        dict: "; the filter list gives its keys, and items its pairs",
-        str: "; the filter split gives its pieces, and list its characters",
-    }
-    raise Fault(f"{expected('a list', value)}{hints.get(type(value), '')}")
+    if type(value) not in (str, dict):
+        raise expected("a list", value)
+    run.spend(len(value))
+    return list(value)
 
 
 def fields_of(run: Run, items: list[Json], attribute: Json) -> list[Json]:

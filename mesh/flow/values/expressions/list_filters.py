@@ -22,25 +22,22 @@ def _length(run: Run, value: Json) -> int:
 
 @FILTERS.add("list", "The items of a list, the keys of an object or the characters of text.")
 def _list(run: Run, value: Json) -> Json:
-    if type(value) not in (str, dict):
-        return items_of(value)
-    run.spend(len(value))
-    return list(value)
+    return items_of(run, value)
 
 
 @FILTERS.add("first", "The first item or character; missing if there is none.", selects=True)
 def _first(run: Run, value: Json) -> Json:
-    return next(iter(value if type(value) is str else items_of(value)), MISSING)
+    return next(iter(value if type(value) is str else items_of(run, value)), MISSING)
 
 
 @FILTERS.add("last", "The last item or character; missing if there is none.", selects=True)
 def _last(run: Run, value: Json) -> Json:
-    return next(reversed(value if type(value) is str else items_of(value)), MISSING)
+    return next(reversed(value if type(value) is str else items_of(run, value)), MISSING)
 
 
 @FILTERS.add("reverse", "A list or text, backwards.")
 def _reverse(run: Run, value: Json) -> Json:
-    items = value if type(value) is str else items_of(value)
+    items = value if type(value) is str else items_of(run, value)
     run.spend_copy(len(items))
     return items[::-1]
 
@@ -55,14 +52,17 @@ def pairs(run: Run, value: Json) -> list[Json]:
 
 @FILTERS.add("join", "The items as `string` writes them, with `d` between them.", cost=10)
 def _join(run: Run, value: Json, d: Json = "", attribute: Json = None) -> str:
-    items = required_fields(run, items_of(value), attribute)
+    if type(value) is str and len(value) > 1 and d != "":
+        # One tag sent in the place of a list of tags must not become "v,i,p".
+        raise Fault(f"{expected('a list', value)}; the filter list gives its characters")
+    items = required_fields(run, items_of(run, value), attribute)
     run.spend(3 * len(items))
     return joined(run, [show(run, item) for item in items], text_of(run, d))
 
 
 @FILTERS.add("batch", "Lists of `linecount` items; `fill_with` pads the last.", cost=10)
 def _batch(run: Run, value: Json, linecount: Json, fill_with: Json = None) -> Json:
-    items, size = items_of(value), _positive(linecount)
+    items, size = items_of(run, value), _positive(linecount)
     run.spend(len(items) // 4 + 3 * (len(items) // size))
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     if batches and fill_with is not None:
@@ -73,7 +73,7 @@ def _batch(run: Run, value: Json, linecount: Json, fill_with: Json = None) -> Js
 
 @FILTERS.add("slice", "The items dealt into `slices` lists, in order.", cost=10)
 def _slice(run: Run, value: Json, slices: Json, fill_with: Json = None) -> Json:
-    items, count = items_of(value), _positive(slices)
+    items, count = items_of(run, value), _positive(slices)
     run.spend(len(items) // 4 + 8 * count)
     size, longer = divmod(len(items), count)
     columns, start = [], 0
@@ -100,7 +100,7 @@ def check_attribute_form(named: Collection[str]) -> None:
     cost=10,
 )
 def _map(run: Run, value: Json, /, *arguments: Json, **named: Json) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     if not arguments:
         try:
             check_attribute_form(named)
@@ -121,25 +121,25 @@ def _map(run: Run, value: Json, /, *arguments: Json, **named: Json) -> Json:
 
 @FILTERS.add("select", "The items that pass a test, `select('gt', 3)`, or are true.", cost=10)
 def _select(run: Run, value: Json, *test: Json) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     return list(compress(items, _verdicts(run, items, test)))
 
 
 @FILTERS.add("reject", "The items that `select` would leave out.", cost=10)
 def _reject(run: Run, value: Json, *test: Json) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     return list(compress(items, map(not_, _verdicts(run, items, test))))
 
 
 @FILTERS.add("selectattr", "The items whose field passes a test, or is true.", cost=10)
 def _select_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     return list(compress(items, _field_verdicts(run, items, attribute, test)))
 
 
 @FILTERS.add("rejectattr", "The items that `selectattr` would leave out.", cost=10)
 def _reject_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     return list(compress(items, map(not_, _field_verdicts(run, items, attribute, test))))
 
 

@@ -27,7 +27,6 @@ from mesh.jsondata import Json
 from mesh.limits import MAX_INTEGER, MIN_INTEGER
 
 _DIGITS = r"\d++(?:_\d++)*+"
-_INTEGER = re.compile(rf"[+-]?{_DIGITS}")
 _NUMERAL = re.compile(rf"[+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][+-]?\d++)?")
 _MAX_CHARACTERS_IN_A_BASE = 200
 _ROUNDINGS = {
@@ -63,7 +62,7 @@ def _round(run: Run, value: Json, precision: Json = 0, method: Json = "common") 
 
 @FILTERS.add("sum", "The total of numbers (true counts as 1), or lists end to end.", cost=10)
 def _sum(run: Run, value: Json, attribute: Json = None, start: Json = 0) -> Json:
-    items = required_fields(run, items_of(value), attribute)
+    items = required_fields(run, items_of(run, value), attribute)
     run.spend(len(items))
     if type(start) is list:
         run.spend_copy(len(start) + sum(map(len, map(need_list, items))))
@@ -93,8 +92,6 @@ def _float(run: Run, value: Json, default: Json = MISSING) -> Json:
         return _fallback(value, default)
     if abs(estimate := float(text)) < FLOAT_INTEGERS:
         return normal(estimate)
-    if _INTEGER.fullmatch(text):
-        return _integer(int(Decimal(text)))
     return from_decimal(rounded(Decimal(text), 0))
 
 

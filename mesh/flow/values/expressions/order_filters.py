@@ -1,6 +1,6 @@
 """Filters that compare the items of a list.
 
-Texts that differ only in case are neighbours in order, as in a dictionary, but are never equal.
+By default they ignore case to put texts in order, as in Jinja, but never merge two texts for it.
 """
 
 from collections.abc import Callable, Hashable, Iterator
@@ -15,15 +15,8 @@ from mesh.flow.values.run import CHARACTERS_PER_UNIT, Fault, Run, describe, expe
 from mesh.flow.values.scalars import NUMBERS
 from mesh.jsondata import Json
 
-_SCALAR_RANKS = {bool: 1, int: 2, float: 2, str: 3}
 
-
-@FILTERS.add(
-    "sort",
-    "The items in order, with text as `A a B b` unless `case_sensitive`. "
-    "`attribute` may list fields: `'a,b'`.",
-    cost=30,
-)
+@FILTERS.add("sort", "The items in order; `attribute` may list fields: `'a,b'`.", cost=30)
 def _sort(
     run: Run,
     value: Json,
@@ -31,7 +24,7 @@ def _sort(
     case_sensitive: Json = False,
     attribute: Json = None,
 ) -> list[Json]:
-    items, descending = items_of(value), flag("reverse", reverse)
+    items, descending = items_of(run, value), flag("reverse", reverse)
     if type(attribute) is str:
         run.spend(len(attribute) + 30 * attribute.count(","))
     fields = attribute.replace(", ", ",").split(",") if type(attribute) is str else [attribute]
@@ -50,49 +43,47 @@ def _dictsort(
     return _sort(run, pairs(run, value), reverse, case_sensitive, int(by == "value"))
 
 
-@FILTERS.add("groupby", "`[grouper, list]` pairs, in order of the field.", cost=40)
+@FILTERS.add(
+    "groupby",
+    "`[grouper, list]` pairs, in order of the field. Texts come as `A a B b`; `case_sensitive` "
+    "gives `A B a b` if true, and merges `A` with `a` if false.",
+    cost=40,
+)
 def _groupby(
-    run: Run, value: Json, attribute: Json, default: Json = None, case_sensitive: Json = True
+    run: Run, value: Json, attribute: Json, default: Json = None, case_sensitive: Json = None
 ) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     if default is None:
         fields = required_fields(run, items, attribute)
     else:
         fields = [default if x is MISSING else x for x in fields_of(run, items, attribute)]
     groups: dict[Hashable, list[Json]] = {}
-    identities = _identities(run, fields, case_sensitive)
+    identities = _identities(run, fields, True if case_sensitive is None else case_sensitive)
     for item, field, identity in zip(items, fields, identities, strict=True):
         if identity not in groups:
             run.spend(6)
             groups[identity] = [field, []]
         groups[identity][1].append(item)
-    keys = _sort_keys(run, [grouper for grouper, _ in groups.values()], case_sensitive)
+    groupers = [grouper for grouper, _ in groups.values()]
+    keys = _sort_keys(run, groupers, case_sensitive)
+    if case_sensitive is None and groupers and type(groupers[0]) is str:
+        keys = list(zip(keys, groupers, strict=True))
     return _sorted_by(run, groups.values(), keys, False)
 
 
-@FILTERS.add(
-    "min",
-    "The least item, in the order of `sort`; missing if there is none.",
-    cost=15,
-    selects=True,
-)
+@FILTERS.add("min", "The least item; missing if there is none.", cost=15, selects=True)
 def _min(run: Run, value: Json, case_sensitive: Json = False, attribute: Json = None) -> Json:
     return _extreme(run, min, value, case_sensitive, attribute)
 
 
-@FILTERS.add(
-    "max",
-    "The greatest item, in the order of `sort`; missing if there is none.",
-    cost=15,
-    selects=True,
-)
+@FILTERS.add("max", "The greatest item; missing if there is none.", cost=15, selects=True)
 def _max(run: Run, value: Json, case_sensitive: Json = False, attribute: Json = None) -> Json:
     return _extreme(run, max, value, case_sensitive, attribute)
 
 
 @FILTERS.add("unique", "The first of each set of equal items.", cost=30)
 def _unique(run: Run, value: Json, case_sensitive: Json = True, attribute: Json = None) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     identities = _identities(run, required_fields(run, items, attribute), case_sensitive)
     firsts: dict[Hashable, Json] = {}
     for item, identity in zip(items, identities, strict=True):
@@ -121,7 +112,7 @@ def _identity(value: Json) -> Hashable:
 def _extreme(
     run: Run, pick: Callable[..., Json], value: Json, case_sensitive: Json, attribute: Json
 ) -> Json:
-    items = items_of(value)
+    items = items_of(run, value)
     keys = _sort_keys(run, required_fields(run, items, attribute), case_sensitive)
     run.spend(len(keys))
     return items[pick(range(len(keys)), key=keys.__getitem__)] if items else MISSING
@@ -135,7 +126,7 @@ def _sort_keys(run: Run, fields: list[Json], case_sensitive: Json) -> list[Json]
         return fields
     if kinds == {str}:
         run.spend(len(fields) // 2 + sum(map(len, fields)) // CHARACTERS_PER_UNIT)
-        return fields if by_code else [f"{text.lower()}\0{text}" for text in fields]
+        return fields if by_code else list(map(str.lower, fields))
     if kinds == {list}:
         extent = measure(run, fields)
         run.spend(extent.values * (8 + len(fields).bit_length()) + extent.characters // 4)
@@ -150,12 +141,11 @@ def _sort_keys(run: Run, fields: list[Json], case_sensitive: Json) -> list[Json]
 
 def _ranked(value: Json) -> tuple[int, Json]:
     """Inside lists, kinds that differ are ordered by kind, and objects all tie."""
-    kind = type(value)
-    if kind is list:
-        return 4, [_ranked(item) for item in value]
-    if kind in _SCALAR_RANKS:
-        return _SCALAR_RANKS[kind], value
-    return 5 if kind is dict else 0, 0
+    if type(value) is list:
+        return 3, [_ranked(item) for item in value]
+    if isinstance(value, int | float | str):
+        return 1 + (type(value) is str), value
+    return 0, 0
 
 
 def _sorted_by(run: Run, items: Json, keys: list[Json], reverse: bool) -> list[Json]:

@@ -96,9 +96,15 @@ def _slips(expression: str) -> Iterator[Mistake]:
             "'{{-' trims white space, so this '-' is not a minus sign",
             f"write {{{{ -{rest} }}}} for a minus sign, or {{{{- {rest} }}}} to trim",
         )
+    brackets = [""]
     for first, second in pairwise(_TOKEN.finditer(expression)):
+        if first[0] in ("(", "[", "{"):
+            brackets.append(first[0])
+        elif first[0] in (")", "]", "}") and len(brackets) > 1:
+            brackets.pop()
         both_text = first[0][0] in "'\"" and second[0][0] in "'\""
-        if both_text and not expression[first.end() : second.start()].strip():
+        comma_fits = brackets[-1] in ("(", "[")
+        if both_text and comma_fits and not expression[first.end() : second.start()].strip():
             yield Mistake(
                 f"nothing stands between {shorten(first[0])} and {shorten(second[0])}, "
                 "so they are one text",

@@ -27,6 +27,11 @@ def _text(run: Run, value: Json) -> str:
     return text
 
 
+def _flattened(run: Run, value: Json) -> Json:
+    """A list or object as JSON text, and anything else as it is."""
+    return show(run, value) if type(value) in (list, dict) else value
+
+
 def _conversion(
     names: str,
     summary: str,
@@ -90,7 +95,7 @@ def _trim(run: Run, value: Json, chars: Json = None) -> str:
 @FILTERS.add("replace", "Every `old`, or the first `count`, replaced by `new`.", cost=8)
 def _replace(run: Run, value: Json, old: Json, new: Json, count: Json = None) -> str:
     text, old, new = _text(run, value), _text(run, old), _text(run, new)
-    if not old:
+    if new and not old:
         raise expected("at least one character to replace", old)
     times = text.count(old)
     if count is not None and whole(count) >= 0:
@@ -111,8 +116,8 @@ def _split(run: Run, value: Json, sep: Json = None, maxsplit: Json = -1) -> list
 
 @FILTERS.add(
     "truncate",
-    "At most `length` + `leeway` characters. Longer text is cut at a space, and ends in `end`. "
-    "A list or object is cut as JSON.",
+    "Text longer than `length` + `leeway` is cut to `length` characters at a space, ending in "
+    "`end`. A list or object is cut as JSON.",
     cost=10,
 )
 def _truncate(
@@ -121,9 +126,9 @@ def _truncate(
     length: Json = 255,
     killwords: Json = False,
     end: Json = "...",
-    leeway: Json = 0,
+    leeway: Json = 5,
 ) -> str:
-    text = _text(run, show(run, value) if type(value) in (list, dict) else value)
+    text = _text(run, _flattened(run, value))
     mark, size, anywhere = _text(run, end), whole(length), flag("killwords", killwords)
     if whole(leeway) < 0:
         raise expected("a leeway of at least 0", leeway)
@@ -175,15 +180,15 @@ def _indented(run: Run, value: Json, indent: int) -> str:
 
 @FILTERS.add(
     "urlencode",
-    "Text quoted as one part of a URL, `/` included. An object or pairs as a query, in which a "
-    "list repeats its key.",
+    "Text quoted for a URL's path, so `/` stays. An object or pairs as a query, with a nested list "
+    "or object as JSON.",
     cost=15,
 )
 def _urlencode(run: Run, value: Json) -> str:
-    def quoted(part: Json, how: Callable[..., str]) -> str:
-        text = text_of(run, part)
+    def quoted(part: Json, how: Callable[[str], str]) -> str:
+        text = text_of(run, _flattened(run, part))
         run.spend(15 + len(text) * (1 if text.isascii() else 3))
-        return how(text, safe="")
+        return how(text)
 
     if type(value) not in (dict, list):
         return quoted(value, quote)
@@ -191,7 +196,5 @@ def _urlencode(run: Run, value: Json) -> str:
     for pair in pairs(run, value) if type(value) is dict else value:
         if type(pair) is not list or len(pair) != 2:
             raise expected("a pair", pair)
-        run.spend(1)
-        for part in pair[1] if type(pair[1]) is list else [pair[1]]:
-            fields.append(f"{quoted(pair[0], quote_plus)}={quoted(part, quote_plus)}")
+        fields.append(f"{quoted(pair[0], quote_plus)}={quoted(pair[1], quote_plus)}")
     return joined(run, fields, "&")

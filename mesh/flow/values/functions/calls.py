@@ -1,12 +1,12 @@
 """Calling a function, from a pipe or from an expression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from mesh.flow.cron import misreading
+from mesh.errors import Position, Problem
+from mesh.flow import cron
 from mesh.flow.values.functions.registry import Function
-from mesh.flow.values.run import Fault, Run, Step, shorten
-from mesh.flow.values.source import Mistake
+from mesh.flow.values.run import Fault, Run, Step
 from mesh.jsondata import Json
 
 Argument = TypeVar("Argument")
@@ -21,11 +21,10 @@ def function_arguments(
     return padded if function.rest else padded[:count]
 
 
-def misleading_literal(function: Function, first: Json) -> Mistake | None:
-    """What `check` has against a first argument that the flow spells out. It still runs."""
-    if function.name == "cron.nextDelay" and type(first) is str and (fix := misreading(first)):
-        return Mistake(f"the cron expression {shorten(first)!r} is ambiguous", fix)
-    return None
+def literal_warnings(function: Function, first: Json, position: Position) -> Iterator[Problem]:
+    """What `check` says about a first argument that the flow spells out."""
+    if function.name == "cron.nextDelay" and type(first) is str:
+        yield from cron.warnings(first, position)
 
 
 def call_step(function: Function, steps: Sequence[Step]) -> Step:

@@ -203,7 +203,7 @@ def _compact_text(run: Run, d: Json) -> str:
 @function(
     "cron.nextDelay",
     "Seconds to the next match in UTC, rounded up; -1 if not given text. "
-    "`check` holds a literal to the rules of a schedule's `cron`.",
+    "With six fields, the first is the second.",
 )
 def _next_delay(run: Run, expression: Json) -> int:
     if type(expression) is not str:

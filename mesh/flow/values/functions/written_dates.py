@@ -13,8 +13,10 @@ from mesh.flow.durations import EPOCH, MILLISECOND
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
-# The names of RFC 5322, which JavaScript knows as well.
+# The names that `email.utils` knows: those of RFC 5322, and Atlantic time.
 _ZONE_HOURS = {
+    "ADT": -3,
+    "AST": -4,
     "EDT": -4,
     "EST": -5,
     "CDT": -5,
@@ -25,10 +27,11 @@ _ZONE_HOURS = {
     "PST": -8,
 }
 _CLOCK = re.compile(
-    r"\b([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:\.([0-9]+))?)?(?![0-9]) *([AP]M\b)?"
+    r"\b([0-9]{1,2})([:.])([0-9]{1,2})(?:\2([0-9]{1,2})(?:\.([0-9]+))?)?(?![0-9]) *([AP]M\b)?"
 )
 _ZONE = re.compile(
     r"(?:\b(?:GMT|UTC?) *)?(?P<sign>[+-])(?P<hours>[01]?[0-9])(?::?(?P<minutes>[0-5][0-9]))?\b"
+    r"(?: +(?![AP]M\b)[A-Z]{2,5}\b)?"  # After an offset, the zone's name adds nothing.
     rf"|\b(?P<name>GMT|UTC?|Z|{'|'.join(_ZONE_HOURS)})\b"
 )
 _DAY = re.compile(
@@ -63,8 +66,8 @@ def _midnight_ms(words: str) -> int:
 
 
 def _clock_ms(clock: re.Match[str]) -> int:
-    hours, minutes, seconds = (int(part or 0) for part in clock.group(1, 2, 3))
-    fraction, half = clock[4] or "", clock[5]
+    hours, minutes, seconds = (int(part or 0) for part in clock.group(1, 3, 4))
+    fraction, half = clock[5] or "", clock[6]
     if hours > (12 if half else 23) or minutes > 59 or seconds > 59:
         raise ValueError(clock[0])
     if half:

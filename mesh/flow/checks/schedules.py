@@ -1,0 +1,13 @@
+"""Schedules that may run at other times than they seem to."""
+
+from collections.abc import Iterator
+
+from mesh.errors import Problem
+from mesh.flow import cron
+from mesh.flow.compiler import Compiled
+from mesh.flow.tree import get
+
+
+def check_schedule(compiled: Compiled) -> Iterator[Problem]:
+    if node := get(compiled.node, "schedule", "cron"):
+        yield from cron.warnings(str(node.value), node.position)
