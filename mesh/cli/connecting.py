@@ -8,10 +8,10 @@ from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import Common
 from mesh.cli.output import say
 from mesh.client.app import App
-from mesh.client.connect import app_names, only_app, open_transport, require_app_id
+from mesh.client.connect import only_app, open_transport, require_app_id
 from mesh.errors import PermissionDenied, UnknownApp
 from mesh.flow.model import Flow
-from mesh.runtime.apps import require_deployed
+from mesh.runtime.apps import app_names, require_deployed
 from mesh.transport.jetstream import JetStreamTransport
 from mesh.transport.port import Transport
 from mesh.transport.settings import Settings
@@ -21,9 +21,18 @@ _POLL_SECONDS = 0.2
 
 @asynccontextmanager
 async def connected(
-    common: Common, flow: Flow | None = None, *, wait_for_app: bool = False
+    common: Common,
+    flow: Flow | None = None,
+    *,
+    before_deploy: bool = False,
+    wait_for_app: bool = False,
 ) -> AsyncIterator[App]:
-    """The flow's app, else the one that is named, else the only one."""
+    """The flow's app, else the one that is named, else the only one.
+
+    An app to which nothing is deployed is refused, so no command reads a misspelt name as an empty
+    app, or creates it. The exceptions are a command that brings a `flow`, and one that may run
+    `before_deploy`.
+    """
     name = common.app or None
     if flow is not None:
         if name not in (None, flow.app):
@@ -36,6 +45,8 @@ async def connected(
         open_transport(common.url) as transport,
         App(transport, name or await _only_app(transport, wait_for_app)) as app,
     ):
+        if flow is None and not before_deploy:
+            await require_deployed(app.backend)
         yield app
 
 

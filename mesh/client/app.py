@@ -20,7 +20,7 @@ from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
-from mesh.runtime.apps import other_app_hint, require_app
+from mesh.runtime.apps import other_app_hint
 from mesh.runtime.backend import Backend
 from mesh.runtime.dead import DeadLetters
 from mesh.runtime.models import plain_data
@@ -36,10 +36,7 @@ logger = logging.getLogger("mesh")
 
 
 class App:
-    """Made by `mesh.connect`. Calls outlast a short outage of the server, then raise `Timeout`.
-
-    Calls that read jobs, flows or events raise `UnknownApp` if the app was never deployed.
-    """
+    """Made by `mesh.connect`. Calls outlast a short outage of the server, then raise `Timeout`."""
 
     def __init__(
         self,
@@ -98,7 +95,6 @@ class App:
     async def activate(self, version: str) -> None:
         """Make new jobs use a deployed version, an earlier one too. Running jobs keep theirs."""
         _require_version(version)
-        await require_app(self.backend)
         await patiently("activate", partial(deploying.activate, self.backend, version))
 
     async def versions(self) -> list[str]:
@@ -107,11 +103,9 @@ class App:
 
     async def flow(self, version: str | None = None) -> Flow:
         """A deployed version, by default the active one."""
-        if version is not None:
-            _require_version(version)
-        await require_app(self.backend)
         if version is None:
             return await self._active_flow()
+        _require_version(version)
         return await patiently("read the flow", partial(self.backend.catalog.flow, version))
 
     async def publish(
@@ -245,7 +239,6 @@ class App:
 
     async def status(self) -> fleet.Status:
         """Every router and worker, and every queue."""
-        await require_app(self.backend)
         return await patiently("read the status", partial(fleet.status, self.backend))
 
     async def throttle(

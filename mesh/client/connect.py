@@ -15,8 +15,6 @@ from mesh.transport.local.server import local_server
 from mesh.transport.port import Transport
 from mesh.transport.settings import Settings
 
-__all__ = ["app_names", "connect", "only_app", "open_transport", "require_app_id"]
-
 MAX_SHARDS = 256
 
 

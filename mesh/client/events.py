@@ -17,7 +17,6 @@ from mesh.core.keys import digest
 from mesh.errors import InvalidData, InvalidOption, ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.names import is_topic
-from mesh.runtime.apps import require_deployed
 from mesh.runtime.backend import Backend
 from mesh.runtime.retries import patiently
 from mesh.runtime.supervisor import Background
@@ -70,8 +69,11 @@ class Subscription:
         self._puller: Puller | None = None
 
     async def __aenter__(self) -> Self:
-        await require_deployed(self._backend)
-        await patiently("subscribe", partial(self._transport.create_consumer, self._spec))
+        async def prepare() -> None:
+            await self._backend.catalog.create()
+            await self._transport.create_consumer(self._spec)
+
+        await patiently("subscribe", prepare)
         self._puller = await self._transport.puller(
             self._spec.stream, self._spec.name, self._receive
         )

@@ -66,8 +66,7 @@ class Search:
 class Jobs:
     """Each answer reflects every write that was acknowledged before it was asked for.
 
-    Raises `InvalidOption` for a bad filter, `UnknownApp` if nothing is deployed to the app, and
-    `DatabaseUnavailable` if the index is down.
+    Raises `InvalidOption` for a bad filter, and `DatabaseUnavailable` if the index is down.
     """
 
     def __init__(self, backend: Backend) -> None:

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from mesh.client.app import App
-from mesh.client.connect import app_names
 from mesh.console.settings import Settings
 from mesh.console.trace import Traces
 from mesh.errors import MeshError, ServerError, UnknownApp
 from mesh.names import is_app_id
+from mesh.runtime.apps import app_hint, app_names, is_deployed
 from mesh.runtime.retries import patiently
 from mesh.transport.port import Transport
 
@@ -34,11 +34,7 @@ class Console:
     async def app(self, name: str) -> App:
         """From its first use on, an app's search index is kept current."""
         if name not in self._apps:
-            app = App(self._transport, name) if is_app_id(name) else None
-            if app is not None and self._only in (None, name):
-                await patiently("read the app", app.backend.catalog.refresh)
-            if app is None or not app.backend.catalog.record:
-                raise UnknownApp(f"there is no app {name[:100]!r}")
+            app = await self._deployed(name)
             async with self._opening, AsyncExitStack() as stack:
                 if name not in self._apps:
                     await stack.enter_async_context(app)
@@ -49,11 +45,23 @@ class Console:
         await patiently("read the app", app.backend.catalog.current)
         return app
 
+    async def _deployed(self, name: str) -> App:
+        """Every route gets its app from here, so none answers for a misspelt one."""
+        fact = "there is no app"
+        if is_app_id(name) and self._only in (None, name):
+            app = App(self._transport, name)
+            if await is_deployed(app.backend):
+                return app
+            if app.backend.catalog.record:
+                fact = "nothing is deployed to the app"
+        raise UnknownApp(f"{fact} {name[:100]!r}{app_hint(name[:100], await self.names())}")
+
     async def warm_up(self) -> None:
         """So that the first page does not wait for a large app to be indexed."""
         try:
             for name in await self.names():
-                await self.app(name)
+                with suppress(UnknownApp):
+                    await self.app(name)
         except MeshError as error:
             logger.warning("the console could not open the apps yet: %s", error)
 

@@ -21,7 +21,6 @@ from mesh.index.projection import BATCH, Change, Position, Projection
 from mesh.index.results import JobPage, Overview, Stats
 from mesh.index.tables import jobs, sources
 from mesh.jsondata import Object
-from mesh.runtime.apps import require_deployed
 from mesh.runtime.backend import Backend
 from mesh.runtime.journals import last_record, record_subject
 from mesh.runtime.retries import patiently
@@ -55,15 +54,7 @@ class Index(Projection):
 
     async def rebuild(self) -> None:
         await patiently("read the app", self.start_again)
-        await self._catch_up_deployed()
-
-    async def _catch_up_deployed(self) -> tuple[str, str]:
-        while True:
-            source, epoch = await patiently("update the search index", self.catch_up)
-            if source:
-                return source, epoch
-            # A new catalog, because this one may remember an app that has been deleted.
-            await require_deployed(Backend(self.transport, self.backend.layout.app))
+        await patiently("update the search index", self.catch_up)
 
     async def _answer(self, query: Callable[[Connection, str], Result]) -> Result:
         def ask(connection: Connection, source: str) -> tuple[Result, str]:
@@ -72,7 +63,7 @@ class Index(Projection):
             return result, epoch or ""
 
         while True:
-            source, epoch = await self._catch_up_deployed()
+            source, epoch = await patiently("update the search index", self.catch_up)
             result, answered_in = await self.database.run(partial(ask, source=source))
             if answered_in == epoch:
                 return result

@@ -1,5 +1,10 @@
-"""Which apps a server has. A misspelt name must be refused, not read as an empty app."""
+"""Which apps a server has.
 
+The commands and the HTTP API refuse an app that has no flow, so that a misspelt name is not read as
+an empty app. The Python client does not, because a service may start before its flow is deployed.
+"""
+
+from collections.abc import Iterable
 from contextlib import suppress
 
 from mesh.errors import PermissionDenied, UnknownApp
@@ -15,30 +20,33 @@ async def app_names(transport: Transport) -> list[str]:
     return sorted(name for name in map(app_of_stream, streams) if name is not None)
 
 
-async def require_app(backend: Backend) -> None:
-    """Raise `UnknownApp` unless the app has been deployed or served."""
-    if not backend.catalog.record:
-        await patiently("read the app", backend.catalog.refresh)
-    if not backend.catalog.record:
-        advice = await other_app_hint(backend) or ": deploy its flow first"
-        raise UnknownApp(f"the server has no app {backend.layout.app}{advice}")
+async def is_deployed(backend: Backend) -> bool:
+    """Whether the app has a flow. That it exists is not enough: serving any name creates an app."""
+    catalog = backend.catalog
+    await patiently("read the app", catalog.current)
+    return catalog.active_version is not None or bool(
+        await patiently("read the app", catalog.versions)
+    )
 
 
 async def require_deployed(backend: Backend) -> None:
-    """Raise `UnknownApp` unless the app has a flow: serving a misspelt name creates an app too."""
-    catalog = backend.catalog
-    await patiently("read the app", catalog.current)
-    await require_app(backend)
-    if catalog.active_version is None and not await patiently("read the app", catalog.versions):
+    if not await is_deployed(backend):
+        name, exists = backend.layout.app, backend.catalog.record
+        fact = "nothing is deployed to the app" if exists else "the server has no app"
         advice = await other_app_hint(backend) or ": deploy its flow first"
-        raise UnknownApp(f"nothing is deployed to the app {backend.layout.app}{advice}")
+        raise UnknownApp(f"{fact} {name}{advice}")
 
 
 async def other_app_hint(backend: Backend) -> str:
-    """The end of a message about an app without a flow; empty if no other app's name is close."""
-    name, others = backend.layout.app, {}
+    """`app_hint` among all of the server's apps."""
     # A narrow login may not list the server's streams.
     with suppress(PermissionDenied):
-        others = {each.lower(): each for each in await app_names(backend.transport) if each != name}
+        return app_hint(backend.layout.app, await app_names(backend.transport))
+    return ""
+
+
+def app_hint(name: str, names: Iterable[str]) -> str:
+    """The end of a message about an app without a flow; empty if no other app's name is close."""
+    others = {each.lower(): each for each in names if each != name}
     guess = closest(name.lower(), others)
     return f"; did you mean {others[guess]}?" if guess else ""

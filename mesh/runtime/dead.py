@@ -11,7 +11,6 @@ from mesh.arguments import is_count, require
 from mesh.core.job.view import moment
 from mesh.core.keys import digest
 from mesh.errors import InvalidOption
-from mesh.runtime.apps import require_app
 from mesh.runtime.backend import CODE, GUID, JOB_ID, SIGNAL_ID, STATUS, Backend
 from mesh.runtime.retries import patiently
 from mesh.telemetry import metrics
@@ -49,11 +48,12 @@ def bury(
 class DeadLetters:
     def __init__(self, backend: Backend) -> None:
         self._transport, self._layout = backend.transport, backend.layout
-        self._backend = backend
+        self._catalog = backend.catalog
         self._subject = f"{backend.layout.root}.dead.letter"
 
     async def count(self) -> int:
-        await require_app(self._backend)
+        if not await self._has_app():
+            return 0
         read = partial(self._transport.subject_counts, self._layout.dead, self._subject)
         return sum((await patiently("count the dead letters", read)).values())
 
@@ -62,8 +62,8 @@ class DeadLetters:
         require(is_count(after) and after < 2**63, "after", "a letter's id, or 0", after)
         require(is_count(limit), "limit", "a whole number", limit)
         letters: list[DeadLetter] = []
-        await require_app(self._backend)
-        while len(letters) < limit:
+        has_app = await self._has_app()
+        while has_app and len(letters) < limit:
             read = partial(self._transport.first, self._layout.dead, self._subject, after + 1)
             stored = await patiently("list the dead letters", read)
             if stored is None:
@@ -99,9 +99,12 @@ class DeadLetters:
 
         await patiently("drop the dead letter", remove)
 
+    async def _has_app(self) -> bool:
+        await patiently("read the dead letters", self._catalog.current)
+        return bool(self._catalog.record)
+
     async def _stored(self, id: int) -> Stored:
-        await require_app(self._backend)
-        exists = is_count(id, 1) and id < 2**63
+        exists = is_count(id, 1) and id < 2**63 and await self._has_app()
         read = partial(self._transport.get, self._layout.dead, id)
         stored = await patiently("read the dead letter", read) if exists else None
         if stored is None or stored.subject != self._subject:

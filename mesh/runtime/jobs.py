@@ -8,8 +8,7 @@ from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.core.state import State
 from mesh.core.turn import Turn
-from mesh.errors import UnknownApp, UnknownJob
-from mesh.runtime.apps import require_app, require_deployed
+from mesh.errors import UnknownJob
 from mesh.runtime.backend import Backend
 from mesh.runtime.journals import catch_up
 from mesh.runtime.slots import waiting_start
@@ -34,10 +33,7 @@ async def read_job(backend: Backend, job_id: str, journal: Journal | None = None
             return Journal(turn.state)
         if head and not is_expired(head, now):
             return journal
-    await require_app(backend)
-    cause = "it never started, has expired or was deleted"
-    try:
-        await require_deployed(backend)
-    except UnknownApp as error:
-        cause = str(error)
-    raise UnknownJob(f"{backend.layout.app} has no job {job_id[:200]!r}: {cause}")
+    raise UnknownJob(
+        f"{backend.layout.app} has no job {job_id[:200]!r}: "
+        "it never started, has expired or was deleted"
+    )

@@ -3,8 +3,10 @@
 import re
 
 import httpx
+import pytest
 
 import mesh
+from mesh.runtime.apps import app_names
 from tests.support.flows import chain, flow
 from tests.support.servers import Server
 
@@ -102,26 +104,43 @@ async def test_commands_refuse_a_misspelt_app(project, app):
     await deploy(app, 1)
     wrong = project.environment["MESH_APP"] = app.name[:-1]
     lines = ["jobs --count", "jobs --stats", "dead list", "show j", "history j", "trace j", "graph"]
-    lines += ["status", "subscribe", "retry --status failed --yes"]
+    lines += ["status", "subscribe", "retry --status failed --yes", "dead show 1", "publish t"]
     for command in [project.start(*line.split()) for line in lines]:
         assert command.exits(1).out == ""
         assert command.err == f"error: the server has no app {wrong}; did you mean {app.name}?\n"
+    assert wrong not in await app_names(app.backend.transport)
 
     said = f"nothing is deployed to the app {wrong}; did you mean {app.name}?"
     assert said in project.start("serve").says("is ready").stop().err
-    for line in ("jobs --count", "dead list"):
+    for line in ("jobs --count", "dead list", "subscribe"):
         assert said in project.refuses(*line.split(), status=1)
 
-    console = project.start("console", "--port", 0, env={"MESH_CONSOLE_TOKEN": "t" * 32})
-    console.says(said)
+
+@pytest.mark.parametrize("is_only_app", [False, True])
+async def test_every_route_refuses_a_misspelt_app(project, app, nats_url, is_only_app):
+    await deploy(app, 1)
+    served, absent = app.name[:-1], app.name.upper()
+    async with mesh.connect(served, nats_url) as wrong, wrong.serve():
+        pass
+    environment = {"MESH_CONSOLE_TOKEN": "t" * 32, "MESH_APP": served if is_only_app else None}
+    console = project.start("console", "--port", 0, env=environment)
+    console.says("nothing is deployed" if is_only_app else "http://")
     url = re.search(r"http://[\d.:]+", console.err)[0]
     async with httpx.AsyncClient(
-        headers={"Authorization": f"Bearer {'t' * 32}"}, trust_env=False, timeout=60
+        base_url=url, headers={"Authorization": f"Bearer {'t' * 32}"}, trust_env=False, timeout=60
     ) as api:
-        for path in (f"{wrong}/jobs", f"{wrong}/overview", "other", "other/jobs"):
-            answer = await api.get(f"{url}/api/apps/{path}")
-            error = answer.json()["error"]
-            assert (answer.status_code, error["type"]) == (404, "UnknownApp")
+        paths = (await api.get("/api/openapi.json")).json()["paths"]
+        routes = [(method, path) for path in paths if "{app}" in path for method in paths[path]]
+        assert len(routes) > 20
+        for method, path in routes:
+            for name in (served, absent):
+                answer = await api.request(
+                    method, re.sub("{.*?}", "1", path.replace("{app}", name))
+                )
+                error = answer.json()["error"]
+                assert (answer.status_code, error["type"]) == (404, "UnknownApp")
+                # A console for one app does not give away the names of others.
+                assert (f"did you mean {app.name}?" in error["message"]) != is_only_app
 
 
 async def test_serve_says_that_no_version_is_active(project, app):

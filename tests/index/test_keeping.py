@@ -46,8 +46,7 @@ async def test_an_app_that_is_created_again_starts_empty(connect):
         assert await ids(old) == {"old"}
         for stream in old.backend.layout.streams():
             await old.backend.transport.delete_stream(stream.name)
-        with pytest.raises(mesh.UnknownApp):
-            await ids(old)
+        assert await ids(old) == set()
         async with connect() as new:
             await new.deploy(shop(new))
             await new.publish("order", id="new")
@@ -145,7 +144,6 @@ async def test_jobs_go_on_while_postgres_is_down(
 async def test_no_error_shows_a_password(url, postgres, nats_url, name, monkeypatch):
     monkeypatch.setenv("MESH_INDEX_URL", url.format(password=PASSWORD, port=postgres.port))
     async with mesh.connect(name, nats_url) as app:
-        await app.deploy(shop(app))
         with pytest.raises(mesh.MeshError, match="MESH_INDEX_URL") as caught:
             await app.jobs()
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
@@ -172,6 +170,5 @@ asyncio.run(main())
 
 async def test_the_local_server_keeps_the_index_in_its_folder(tmp_path, index_folder):
     async with mesh.connect("shop") as app:
-        await app.deploy(shop(app))
         assert await ids(app) == set()
     assert (tmp_path / ".mesh/index/shop.sqlite").exists() and not index_folder.exists()

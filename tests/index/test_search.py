@@ -10,8 +10,8 @@ from tests.support.flows import until, until_waiting
 
 
 async def test_filters_and_counts(app):
-    await app.deploy(shop(app))
     assert await app.jobs() == []
+    await app.deploy(shop(app))
     async with app.serve(workers):
         await app.request("order", {"value": 1}, id="paid")
         with pytest.raises(mesh.JobFailed):

@@ -100,10 +100,10 @@ async def test_a_timeout_names_the_topic_that_nobody_serves_and_leaves_the_job(a
             assert await app.job("A").result(30) == {"card.charge": {}}
 
 
-async def test_serving_may_come_before_the_deploy(app, connect):
-    async with app.serve(workers_of(lambda: {"n": 1})), connect() as other:
-        graph = chain("go", worker("work"), publishes="done", priority="low")
-        await other.deploy(flow(app, graph))
-        async with app.subscribe("done") as events:
+async def test_serving_and_subscribing_may_come_before_the_deploy(app, connect):
+    async with app.subscribe("done") as events, app.serve(workers_of(lambda: {"n": 1})):
+        async with connect() as other:
+            graph = chain("go", worker("work"), publishes="done", priority="low")
+            await other.deploy(flow(app, graph))
             await other.publish("go")
-            assert (await anext(events)).data == {"work": {"n": 1}}
+        assert (await anext(events)).data == {"work": {"n": 1}}

@@ -11,7 +11,6 @@ from mesh.cli.connecting import connected
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import brief, counted, print_done, print_result, printable, say, styled, table
 from mesh.jsondata import Object
-from mesh.runtime.apps import require_deployed
 from mesh.runtime.dead import DeadLetter
 
 Ids = Annotated[list[int], Parameter(help="The letters' ids, from `mesh dead list`.")]
@@ -37,8 +36,6 @@ async def list_letters(
     """
     async with connected(common) as app:
         found = await app.dead_letters.list(after=after, limit=limit + 1)
-        if not found:
-            await require_deployed(app.backend)
     letters = found[:limit]
 
     def draw() -> RenderableType:

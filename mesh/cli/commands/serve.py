@@ -110,7 +110,8 @@ class _Server:
                 enter, url = stack.enter_async_context, None
                 if address is not None:
                     url = await enter(probes.answering(*address, self._is_ready))
-                app = self._app = await enter(connected(common, flow, wait_for_app=True))
+                connection = connected(common, flow, before_deploy=True, wait_for_app=True)
+                app = self._app = await enter(connection)
                 if flow is not None:
                     say((await deploy_flow(app, flow, common)).sentence)
                 self._services = await enter(serving_all(app, self._workers, **self._options))
