@@ -105,6 +105,7 @@ def million():
         ("{{ input.rows | map(attribute='n') | map('abs') | max }}", 999_999),
         ("{{ input.rows | sum(attribute='n', start=0.01) }}", 499_999_500_000.01),
         ("{{ input.rows | selectattr('n', 'even') | length }}", 500_000),
+        ("{{ input.rows | selectattr('n', 'divisibleby', 2.5) | length }}", 200_000),
         ("{{ (input.rows | sort(attribute='n', reverse=true))[0].n }}", 999_999),
         (fold(ROWS, 0, ["{$output}", "{$item.n}"], ["{@math.add}"]), 499_999_500_000),
     ],

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.arithmetic import ARITHMETIC
+from mesh.flow.values.expressions.decimals import EXACT, decimal_of
 from mesh.flow.values.expressions.operators import COMPARISONS, number
 from mesh.flow.values.expressions.registry import TESTS
 from mesh.flow.values.functions.coercion import need_text
@@ -60,6 +61,10 @@ _comparison("in", "It is an item, a key or a piece of `other`.", "in")
 
 @TESTS.add("divisibleby", "Dividing it by `num` leaves nothing.", cost=4)
 def _divisible(run: Run, value: Json, num: Json) -> bool:
+    if type(num) in NUMBERS and num and float in (type(value), type(num)):
+        # Cheaper than `%`, so that a million prices can be filtered within the limit on work.
+        run.spend(4)
+        return not EXACT.remainder(decimal_of(number(value)), decimal_of(num))
     return bool(ARITHMETIC["%"](run, number(value), num) == 0)
 
 
