@@ -15,6 +15,7 @@ from typing import Any
 from mesh.cli.failure import Failure
 from mesh.cli.logs import log_to_standard_error
 from mesh.cli.process import exit_now
+from mesh.runtime import process_signals
 from mesh.telemetry.export import exporting
 
 if sys.platform == "win32":
@@ -48,7 +49,7 @@ def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
 
     # Not the loop's own handlers: these must run even while a user's handler blocks the loop.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+        process_signals.install(number, on_signal)
     log_to_standard_error()
     with exporting():
         try:

@@ -20,6 +20,7 @@ from mesh.jsondata import Object
 from mesh.names import TOPIC_RULE, is_topic
 from mesh.runtime.backend import Backend
 from mesh.runtime.calls import MAX_CALL_BYTES
+from mesh.runtime.lending import Loan, current_slot, lending
 from mesh.runtime.models import plain_data
 from mesh.telemetry import spans
 from mesh.transport.port import NoListener
@@ -44,12 +45,15 @@ async def call(
     trace = spans.sent(topic, {})
     if trace:
         metadata["trc"], metadata["spn"] = trace["traceparent"][3:35], trace["traceparent"][36:52]
-    raw = orjson.dumps({"type": "call", "metadata": metadata, "data": checked, "trace": trace})
+    envelope = {"type": "call", "metadata": metadata, "data": checked, "trace": trace}
+    if slot := current_slot.get():
+        envelope["held_up"] = slot.held_up(always=True)
+    raw = orjson.dumps(envelope)
     if len(raw) > MAX_CALL_BYTES:
         raise InvalidData(f"a call takes up to {MAX_CALL_BYTES >> 10} KiB; use a job for more")
 
     try:
-        async with asyncio.timeout(timeout):
+        async with lending(Loan.TO_CALLS), asyncio.timeout(timeout):
             for _ in range(_TRIES):
                 reply = orjson.loads(await transport.ask(backend.layout.call(topic), raw, timeout))
                 if reply["status"] != "declined":

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
+from mesh.runtime import process_signals
 from mesh.runtime.backend import Backend
 from mesh.runtime.options import ServeOptions
 from mesh.runtime.service import Service
+from mesh.runtime.subtasks import containing_exits
 from mesh.runtime.workers import Workers
 
 logger = logging.getLogger("mesh")
@@ -20,7 +23,8 @@ class _Terminated(Exception):
     pass
 
 
-_terminations: list[Callable[[], None]] = []
+_terminations: dict[int, list[Callable[[], None]]] = {}
+"""By process id: a forked child has none of its parent's."""
 
 
 @asynccontextmanager
@@ -45,7 +49,7 @@ async def serving(
 
     service.failure.add_done_callback(end_block)
     async with following:
-        with _on_sigterm(lambda: service.fail(_Terminated())):
+        with _on_sigterm(lambda: service.fail(_Terminated())), containing_exits(host.get_loop()):
             try:
                 await service.start()
                 yield service
@@ -71,19 +75,19 @@ def _on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
         yield
         return
 
+    callbacks = _terminations.setdefault(os.getpid(), [])
+
     def terminate(number: int, frame: object) -> None:
-        for each in list(_terminations):
+        for each in list(callbacks):
             loop.call_soon_threadsafe(each)
 
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, terminate)
-    _terminations.append(callback)
+        process_signals.install(signal.SIGTERM, terminate)
+    callbacks.append(callback)
     try:
         yield
     finally:
-        _terminations.remove(callback)
-        if (
-            not _terminations
-            and getattr(signal.getsignal(signal.SIGTERM), "__module__", "") == __name__
-        ):
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        callbacks.remove(callback)
+        is_own = getattr(signal.getsignal(signal.SIGTERM), "__module__", "") == __name__
+        if is_own and not callbacks:
+            process_signals.uninstall(signal.SIGTERM)

@@ -10,6 +10,7 @@ from typing import Self
 import orjson
 
 from mesh.arguments import is_seconds, require
+from mesh.client.nested import FIRST_LOOK_SECONDS, ask_for_room, note_read
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import NO_WORKER, JobState, task_topics, view
 from mesh.core.keys import job_key
@@ -18,6 +19,7 @@ from mesh.errors import JobFailed, ServerError, Timeout, Unavailable
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.jobs import read_job
+from mesh.runtime.lending import Loan, current_slot, lending
 from mesh.runtime.retries import patiently
 from mesh.transport.port import NoListener, Notice
 
@@ -101,9 +103,19 @@ class Ending:
             self._woken.set_result(None)
 
     async def result(self, *, read_first: bool) -> Object:
-        pause = _FIRST_READ_SECONDS
         if read_first:
             await self._read(warn=False)
+        if self._ended is None and current_slot.get() is not None:
+            async with lending(Loan.TO_ALL):
+                await self._wait(FIRST_LOOK_SECONDS)
+        ended = self._ended or await self._wait(_FIRST_READ_SECONDS)
+        if (error := ended.get("error")) is not None:
+            status, code, message = ended["status"], error["code"], error["message"]
+            raise JobFailed(self._job_id, status, code, message, error.get("data", {}))
+        data: Object = ended["data"]
+        return data
+
+    async def _wait(self, pause: float) -> Object:
         while self._ended is None:
             if self._loop.time() >= self._deadline:
                 raise await self._explain()
@@ -118,12 +130,7 @@ class Ending:
                 self._woken = self._loop.create_future()
                 await self._read(warn=pause > _FIRST_READ_SECONDS and self._timeout is None)
                 pause = min(pause * 1.5, _MAX_READ_SECONDS)
-        error = self._ended.get("error")
-        if error is not None:
-            status, code, message = self._ended["status"], error["code"], error["message"]
-            raise JobFailed(self._job_id, status, code, message, error.get("data", {}))
-        data: Object = self._ended["data"]
-        return data
+        return self._ended
 
     async def _read(self, *, warn: bool) -> None:
         backend = self._backend
@@ -137,7 +144,10 @@ class Ending:
         head = journal.state.head
         if head["status"] in FINISHED:
             self._ended = {**head, "data": dict(journal.state.rows("data"))}
-        elif warn and not self._warned:
+            return
+        if slot := current_slot.get():
+            await ask_for_room(backend, slot, journal)
+        if warn and not self._warned:
             waits = (await state_of(backend, journal)).waits
             if stuck := [wait.text for wait in waits if wait.unserved or not journal.sequence]:
                 self._warned = True
@@ -154,4 +164,7 @@ class Ending:
 
 
 async def read_patiently(backend: Backend, job_id: str, journal: Journal | None = None) -> Journal:
-    return await patiently("read the job", partial(read_job, backend, job_id, journal))
+    journal = await patiently("read the job", partial(read_job, backend, job_id, journal))
+    if slot := current_slot.get():
+        await note_read(backend, slot, job_id, journal)
+    return journal

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -14,6 +15,7 @@ from mesh.runtime.execution import error_reply
 from mesh.runtime.incoming import read_task
 from mesh.runtime.jobs import read_job
 from mesh.runtime.lanes import Topic
+from mesh.runtime.lending import Slot, current_slot
 from mesh.runtime.pool import Pool
 from mesh.runtime.supervisor import Background, Backoff
 from mesh.runtime.task import Task
@@ -53,12 +55,16 @@ class Calls:
         self.up.clear()
         if self._running:
             await asyncio.wait(self._running, timeout=drain_seconds)
-        for call in self._running:
-            call.cancel()
+        self._cancel_running()
         if self._running:
             await asyncio.wait(self._running, timeout=_CANCEL_SECONDS)
 
+    def _cancel_running(self) -> None:
+        for call in self._running:
+            self._pool.runner.execution.stop(call)
+
     async def finish(self) -> None:
+        self._cancel_running()
         await self._background.cancel()
 
     def _receive(self, notice: Notice) -> None:
@@ -67,12 +73,17 @@ class Calls:
             self._backend.transport.notify(notice.reply, b"{}")
         elif notice.reply:
             self._background.spawn(self._serve(notice))
+        else:
+            # With no reply subject, it says that handlers wait for a task of this topic.
+            with suppress(ValueError, TypeError, KeyError):
+                self._pool.lender.hear_of_task(notice.subject, orjson.loads(notice.data)["held_up"])
 
     async def _serve(self, notice: Notice) -> None:
         name = notice.subject.removeprefix(self._backend.layout.call(""))
         reply = _declined("its workers are stopping")
         try:
             topic, envelope = self._pool.topics[name], read_task(notice.data, name)
+            self._pool.lender.hear(topic.subject, envelope.get("held_up"))
             if obstacle := await self._obstacle(topic, envelope["metadata"]):
                 self.declined += 1
                 reply = _declined(obstacle)
@@ -102,8 +113,7 @@ class Calls:
         if not self.up.is_set() and not await self._wait_until_up(self._seconds_left(metadata)):
             return "its workers are restarting"
         books = self._pool.books
-        full = len(books.running) + books.calls >= books.total
-        if full or topic.running >= (topic.handler.limit or books.total):
+        if books.is_full or topic.running - topic.excused >= (topic.handler.limit or books.total):
             return "every worker is busy"
         return None
 
@@ -113,6 +123,8 @@ class Calls:
         self._running[call] = None
         pool.books.calls += 1
         topic.running += 1
+        slot = Slot(pool.lender, topic, is_call=True)
+        current_slot.set(slot)
         try:
             task = Task(envelope, pool.runner.resource, _ignore_progress)
             if metadata.get("jid"):
@@ -124,6 +136,7 @@ class Calls:
             self.answered += 1
             pool.books.calls -= 1
             topic.running -= 1
+            pool.lender.end(slot)
             pool.dispatch()
 
     async def _wait_until_up(self, seconds: float | None) -> bool:

@@ -64,7 +64,7 @@ class Feeder:
         holds_one = lane.ready and lane.ready[-1].delivery is not None
         if holds_one or not (lane.may_look or books.has_room(topic)):
             return spare
-        room = min(books.free, topic.limit - topic.running - topic.granted, _BRIEF_PULL)
+        room = min(books.free, topic.room, _BRIEF_PULL)
         return max(room, 1) if topic.is_brief and not limited else 1
 
     async def feed(self, lane: Lane) -> None:

@@ -7,9 +7,10 @@ from functools import partial
 from inspect import Parameter
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError
 
 from mesh.errors import InvalidOption
+from mesh.runtime.models import Model
 from mesh.runtime.task import Task
 
 Call = Callable[[Any, Task], Any]
@@ -21,8 +22,20 @@ class Handler:
     call: Call
     """Calls the function with whichever of the data and the task it takes."""
     is_async: bool
-    model: TypeAdapter[Any] | None
+    model: Model | None
     limit: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Middleware:
+    call: Callable[[Task, Callable[[], Any]], Any]
+    is_async: bool
+
+
+def make_middleware(function: Callable[..., Any]) -> Middleware:
+    """An async function behind a plain decorator stays on the event loop."""
+    routines = _routine(function), _routine(inspect.unwrap(_routine(function)))
+    return Middleware(function, any(map(inspect.iscoroutinefunction, routines)))
 
 
 def make_handler(
@@ -90,14 +103,14 @@ def _is_task(parameter: Parameter, resolve: Callable[[Parameter], Any]) -> bool:
     return Task in (annotation, *get_args(annotation))
 
 
-def _model(annotation: Any) -> TypeAdapter[Any] | None:
+def _model(annotation: Any) -> Model | None:
     if annotation in (Parameter.empty, Any, dict, object) or get_origin(annotation) is dict:
         return None
     if is_typeddict(annotation):
         return None
     if (get_origin(annotation) or annotation) in (str, int, float, bool, list):
         raise TypeError("it is given the data as one dict or model, not field by field")
-    return TypeAdapter(annotation)
+    return Model(annotation)
 
 
 def _caller(

@@ -20,6 +20,8 @@ SLOW_SECONDS = 1.0
 @dataclass(slots=True, eq=False)
 class Topic:
     name: str
+    subject: str
+    """Of its calls."""
     handler: Handler
     limit: int
     running: int = 0
@@ -32,6 +34,18 @@ class Topic:
     """Running tasks that still wait for their turn under a rate limit."""
     seconds: float | None = None
     """How long its handler has lately taken."""
+    waiting: int = 0
+    """Running handlers that wait for a job or a call, and have lent their slots."""
+    excused: int = 0
+    """Those of them that do not count under the limit."""
+    holds_up: frozenset[str] = frozenset()
+    """The subjects of the topics whose handlers wait for this one."""
+    moved: float = 0
+    """When one of its handlers last came to the end of a wait."""
+
+    @property
+    def room(self) -> int:
+        return self.limit + self.excused - self.running - self.granted
 
     @property
     def is_brief(self) -> bool:
@@ -100,6 +114,8 @@ class Books:
         self.capacity = self.total - options.reserved_call_tasks
         self.running: dict[Work, None] = {}
         self.calls = self.granted = self.booked = 0
+        self.lent = self.lent_to_calls = 0
+        """Slots of running tasks and calls whose handlers wait: see `lending`."""
         self.available = False
         """Whether the lifespan is up."""
         self.taking = True
@@ -108,7 +124,13 @@ class Books:
 
     @property
     def free(self) -> int:
-        return min(self.capacity, self.total - self.calls) - len(self.running) - self.granted
+        calls = max(self.calls - self.lent_to_calls, 0) if self.calls else 0
+        return min(self.capacity, self.total - calls) + self.lent - len(self.running) - self.granted
+
+    @property
+    def is_full(self) -> bool:
+        """Whether even a call finds no slot."""
+        return len(self.running) + self.calls - self.lent - self.lent_to_calls >= self.total
 
     def is_open(self, topic: Topic) -> bool:
         throttle = self.throttle(topic.name)
@@ -117,7 +139,7 @@ class Books:
     def has_room(self, topic: Topic) -> bool:
         return (
             self.free > 0
-            and topic.running + topic.granted < topic.limit
+            and topic.room > 0
             # Under a rate limit, one task at a time waits for its turn.
             and not topic.gated
             and not (topic.granted and self.throttle(topic.name))

@@ -5,6 +5,7 @@ the server. A task that finds no slot is declined after a moment, and goes to an
 """
 
 import asyncio
+import contextvars
 import logging
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from mesh.runtime.backend import Backend
 from mesh.runtime.feeder import Feeder
 from mesh.runtime.interrupts import watch_for_interrupts
 from mesh.runtime.lanes import SLOW_SECONDS, Books, Lane, Shares, Topic, Work
+from mesh.runtime.lending import Lender, Slot, current_slot
 from mesh.runtime.options import ServeOptions
 from mesh.runtime.runner import Runner
 from mesh.runtime.supervisor import Background
@@ -35,10 +37,13 @@ class Pool:
         self._backend, self._prefetch = backend, options.prefetch
         self._loop = asyncio.get_running_loop()
         self.books = books = Books(backend.catalog, options)
-        self.topics = {
-            name: Topic(name, handler, min(handler.limit or books.capacity, books.capacity))
-            for name, handler in workers.handlers.items()
-        }
+        self.topics: dict[str, Topic] = {}
+        for name, handler in workers.handlers.items():
+            limit = min(handler.limit or books.capacity, books.capacity)
+            self.topics[name] = Topic(name, backend.layout.call(name), handler, limit)
+        self.lender = Lender(books, self.topics.values(), self.dispatch)
+        # A task may be started from within another's handler, whose variables are not its own.
+        self._context = contextvars.copy_context()
         self.background = Background()
         self.runner = Runner(backend, workers, self.dispatch)
         self.declined = 0
@@ -59,7 +64,8 @@ class Pool:
                     await backend.transport.create_consumer(spec)
         backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
-        self.background.keep("the workers' keep-alive", self._feeder.keep_alive)
+        keep_alive = self.background.keep("the workers' keep-alive", self._feeder.keep_alive)
+        self.runner.execution.companion = keep_alive
         watch = partial(watch_for_interrupts, backend, self.books.running)
         self.background.keep("the watch for interrupts", watch)
 
@@ -86,12 +92,12 @@ class Pool:
         if books.throttle(name) or (topic.seconds or 0) > SLOW_SECONDS:
             return False
         # Brief tasks turn slots over faster than a record is written, so they may queue for one.
-        running = len(books.running)
+        running = len(books.running) - books.lent
         turning = running < books.capacity or self._last_start > self._loop.time() - _GRACE_SECONDS
         scale = _BRIEF_OVERBOOKING if turning and topic.is_brief else 1
         if (
             running + books.granted + books.booked >= books.capacity * scale
-            or topic.running + topic.granted + topic.booked >= topic.limit * scale
+            or topic.booked - topic.room >= topic.limit * (scale - 1)
         ):
             return False
         books.book(topic, 1)
@@ -132,6 +138,8 @@ class Pool:
     def dispatch(self) -> None:
         """Give out whatever slots are free."""
         books, feeder = self.books, self._feeder
+        if self.lender.returning:
+            self.lender.resume_those_with_room()
         if feeder.asleep:
             feeder.offer()
         while books.contenders and books.free > 0:
@@ -156,14 +164,17 @@ class Pool:
         if self.books.throttle(topic.name):
             topic.gated += 1
             work.gated = True
-        work.runner = self._loop.create_task(self.runner.run(work))
-        work.runner.add_done_callback(partial(self._on_end, work))
+        slot, context = Slot(self.lender, topic, is_call=False), self._context.copy()
+        context.run(current_slot.set, slot)
+        work.runner = self._loop.create_task(self.runner.run(work), context=context)
+        work.runner.add_done_callback(partial(self._on_end, work, slot), context=self._context)
 
-    def _on_end(self, work: Work, runner: asyncio.Task[None]) -> None:
+    def _on_end(self, work: Work, slot: Slot, runner: asyncio.Task[None]) -> None:
         del self.books.running[work]
         topic = work.lane.topic
         topic.running -= 1
         topic.gated -= work.gated
+        self.lender.end(slot)
         if runner.cancelled():
             self._give_back(work)
         elif isinstance(error := runner.exception(), Restart):
@@ -223,7 +234,7 @@ class Pool:
         """Cancel some of the running tasks, and wait a while for all to end."""
         runners = {work.runner: chosen(work) for work in self.books.running if work.runner}
         for runner in filter(runners.get, runners):
-            runner.cancel()
+            self.runner.execution.stop(runner)
         if runners:
             await asyncio.wait(runners, timeout=seconds)
 

@@ -1,19 +1,17 @@
 """`Workers`: the handlers that a process serves."""
 
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
 from mesh.arguments import is_count, require
 from mesh.errors import InvalidOption
 from mesh.names import TOPIC_RULE, is_topic
-from mesh.runtime.handler import Handler, make_handler
+from mesh.runtime.handler import Handler, Middleware, make_handler, make_middleware
 from mesh.runtime.supervisor import Backoff
-from mesh.runtime.task import Task
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Middleware = Callable[[Task, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 Lifespan = Callable[..., AbstractAsyncContextManager[Any]]
 
 
@@ -50,8 +48,12 @@ class Workers:
 
         return register
 
-    def middleware(self, function: Middleware) -> Middleware:
-        """Wrap every handler in `async def function(task, call_next)`; the first is outermost."""
-        require(callable(function), "middleware", "an async function", function)
-        self.middlewares.append(function)
+    def middleware(self, function: Function) -> Function:
+        """Wrap every handler in `function(task, call_next)`; the first is outermost.
+
+        An async one awaits `call_next()`. A plain one just calls it, and runs on the same thread
+        as a plain handler.
+        """
+        require(callable(function), "middleware", "a function", function)
+        self.middlewares.append(make_middleware(function))
         return function

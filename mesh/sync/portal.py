@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from typing import Any, Generic, TypeVar
 
 from mesh.errors import InvalidOption, Unavailable
@@ -18,11 +18,28 @@ Result = TypeVar("Result")
 CLOSED = "the connection is closed"
 
 
+if sys.platform != "win32":
+
+    class _Selector(selectors.PollSelector):
+        """Not epoll: a forked child shares an epoll set, and in tidying up would take the parent's
+        sockets off it."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self._pid = os.getpid()
+
+        def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+            ready = super().select(timeout)
+            if os.getpid() != self._pid:
+                # A greenlet outlives a fork, unlike a thread, and would read the parent's answers.
+                threading.Event().wait()
+            return ready
+
+
 def _new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         return asyncio.new_event_loop()
-    # A forked child shares an epoll set, and in tidying up would take the parent's sockets off it.
-    return asyncio.SelectorEventLoop(selectors.PollSelector())
+    return asyncio.SelectorEventLoop(_Selector())
 
 
 class Portal(Generic[Target]):
@@ -34,7 +51,7 @@ class Portal(Generic[Target]):
 
     def __init__(self, context: Callable[[], AbstractAsyncContextManager[Target]]) -> None:
         self.pid = os.getpid()
-        self._loop = _new_loop()
+        self._loop, self._creator = _new_loop(), threading.get_native_id()
         self._lock = threading.Lock()
         self._calls: set[Future[Any]] = set()
         self._closed = False
@@ -53,7 +70,13 @@ class Portal(Generic[Target]):
             raise
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+        with ExitStack() as stack:
+            if threading.get_native_id() == self._creator:
+                # gevent or eventlet has made this thread a greenlet, so that package is installed.
+                from mesh.sync.greenlets import own_event_loop
+
+                stack.enter_context(own_event_loop())
+            runner = stack.enter_context(asyncio.Runner(loop_factory=lambda: self._loop))
             runner.run(asyncio.wait([self._holder]))
 
     async def _hold(self, context: Callable[[], AbstractAsyncContextManager[Target]]) -> None:

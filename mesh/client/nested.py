@@ -1,0 +1,72 @@
+"""Waiting for a job from inside a handler. `mesh.runtime.lending` has the rules."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import orjson
+
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import task_topics
+from mesh.core.record import Journal
+from mesh.errors import MeshError, NoWorker
+from mesh.limits import MAX_CHILD_DEPTH
+from mesh.runtime.backend import Backend
+from mesh.runtime.jobs import read_job
+from mesh.runtime.lending import Loan, Slot
+from mesh.telemetry.logs import current_task
+
+FIRST_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 1.0
+_MOST_FOLLOWED = 1000
+
+
+async def ask_for_room(backend: Backend, slot: Slot, journal: Journal) -> None:
+    """Tell the topics that an unfinished job needs whom they hold up. Raises `NoWorker`."""
+    if not (held_up := slot.held_up()):
+        return
+    subjects = [backend.layout.call(topic) for topic in await _open_topics(backend, journal)]
+    if slot.is_stuck(subjects):
+        raise NoWorker(
+            f"{slot.topic.waiting:,} handlers of {slot.topic.name} wait for jobs that need more "
+            "of them, which is the limit; start such jobs with an `await` activity"
+        )
+
+    def tell_own_pool() -> None:
+        for subject in subjects:
+            slot.lender.hear_of_task(subject, held_up)
+
+    slot.lender.soon(tell_own_pool)
+    for subject in subjects:
+        backend.transport.notify(subject, orjson.dumps({"held_up": held_up}))
+
+
+async def _open_topics(backend: Backend, journal: Journal) -> list[str]:
+    """Of a job and one line of its descendants. There may be too many to read them all."""
+    topics = task_topics(journal.state)
+    with suppress(MeshError):
+        for _ in range(MAX_CHILD_DEPTH):
+            steps = journal.state.rows("steps").values()
+            if not (children := [step["child"][0] for step in steps if step["kind"] == "child"]):
+                break
+            journal = await read_job(backend, random.choice(children))
+            topics |= task_topics(journal.state)
+    return sorted(topics)
+
+
+async def note_read(backend: Backend, slot: Slot, job_id: str, journal: Journal) -> None:
+    """A handler that keeps reading another job, as `follow` does, waits for it until it ends."""
+    if job_id == current_task.get({}).get("jid"):
+        return
+    now = asyncio.get_running_loop().time()
+    then, is_waiting = slot.followed.get(job_id, (now, False))
+    if journal.state.head["status"] in FINISHED:
+        if slot.followed.pop(job_id, None) and is_waiting:
+            await slot.take_back()
+    elif now - then >= (_LOOK_SECONDS if is_waiting else FIRST_LOOK_SECONDS):
+        slot.followed[job_id] = now, True
+        if not is_waiting:
+            slot.lend(Loan.TO_ALL)
+        await ask_for_room(backend, slot, journal)
+    elif len(slot.followed) < _MOST_FOLLOWED:
+        slot.followed.setdefault(job_id, (now, False))

@@ -1,0 +1,114 @@
+"""Reading what a model writes, where that is not what it reads.
+
+A model writes its computed fields, and each other field under its serialization alias. It reads a
+field under its validation alias, which may be another name. So its own JSON can fail it, or leave a
+field at its default in silence.
+
+This follows pydantic's core schema, which is alike for models, dataclasses and typed dicts.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mesh.jsondata import Json, Object
+
+Schema = Mapping[str, Any]
+
+_WITH_FIELDS = ("model-fields", "dataclass-args", "typed-dict")
+
+
+class Aliases:
+    def __init__(self, schema: Schema) -> None:
+        self._root = schema
+        parts = list(_parts(schema))
+        self._definitions = {part["ref"]: part for part in parts if "ref" in part}
+        self._uneven = {id(part) for part in parts if _is_uneven(part)}
+
+    def by_name(self, data: Object) -> Object | None:
+        """The data with fields' names as keys wherever it has all the keys that such a model
+        writes, or None if it has no such place."""
+        if not self._uneven:
+            return None
+        renamed: Object = self._rename(self._root, data)
+        return None if renamed is data else renamed
+
+    def _rename(self, schema: Schema, data: Json) -> Json:
+        """Gives `data` itself where nothing in it is concerned."""
+        if not isinstance(data, dict | list):
+            return data
+        if schema["type"] in _WITH_FIELDS:
+            return self._rename_fields(schema, data) if isinstance(data, dict) else data
+        if isinstance(data, dict) and "values_schema" in schema:
+            values: Schema = schema["values_schema"]
+            return self._rename_children(dict.fromkeys(data, values), data)
+        if isinstance(data, list) and (items := schema.get("items_schema")):
+            listed = items if isinstance(items, list) else [items]
+            last = len(listed) - 1
+            return self._rename_children({n: listed[min(n, last)] for n in range(len(data))}, data)
+        for inner in self._alternatives(schema):
+            if (renamed := self._rename(inner, data)) is not data:
+                return renamed
+        return data
+
+    def _alternatives(self, schema: Schema) -> list[Schema]:
+        if "schema_ref" in schema:
+            return [self._definitions[schema["schema_ref"]]]
+        choices = schema.get("choices", [])
+        inner = [schema[key] for key in ("schema", "json_schema", "lax_schema") if key in schema]
+        inner += choices.values() if isinstance(choices, dict) else choices
+        # A choice may come with its label.
+        return [each[0] if isinstance(each, tuple) else each for each in inner]
+
+    def _rename_fields(self, schema: Schema, data: Object) -> Json:
+        fields = _fields(schema)
+        names = {_written(name, field): name for name, field in fields.items()}
+        computed = {_computed(field) for field in schema.get("computed_fields", ())}
+        sent = (key for key, name in names.items() if not fields[name].get("serialization_exclude"))
+        if id(schema) in self._uneven and data.keys() >= {*sent, *computed}:
+            data = {names.get(key, key): data[key] for key in data if key not in computed}
+        schemas = {key: fields[name]["schema"] for key, name in names.items()}
+        return self._rename_children(schemas | {n: fields[n]["schema"] for n in fields}, data)
+
+    def _rename_children(self, schemas: Mapping[Any, Schema], data: Json) -> Json:
+        renamed = data
+        for key, child in data.items() if isinstance(data, dict) else enumerate(data):
+            if key in schemas and (new := self._rename(schemas[key], child)) is not child:
+                renamed = data.copy() if renamed is data else renamed
+                renamed[key] = new
+        return renamed
+
+
+def _parts(schema: object) -> Iterator[Schema]:
+    if isinstance(schema, list | tuple):
+        for each in schema:
+            yield from _parts(each)
+    elif isinstance(schema, Mapping):
+        is_schema = isinstance(schema.get("type"), str)
+        if is_schema:
+            yield schema
+        for key, each in schema.items():
+            # These two hold the user's own values.
+            if not (is_schema and key in ("default", "metadata")):
+                yield from _parts(each)
+
+
+def _fields(schema: Schema) -> Mapping[str, Schema]:
+    fields = schema["fields"]
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def _written(name: str, field: Schema) -> str:
+    return str(field.get("serialization_alias", name))
+
+
+def _computed(field: Schema) -> str:
+    return str(field.get("alias", field["property_name"]))
+
+
+def _is_uneven(schema: Schema) -> bool:
+    if schema["type"] not in _WITH_FIELDS:
+        return False
+    return bool(schema.get("computed_fields")) or any(
+        field.get("validation_alias", name) != _written(name, field)
+        for name, field in _fields(schema).items()
+    )
