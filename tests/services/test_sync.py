@@ -158,3 +158,48 @@ def test_an_app_kept_open_survives_a_fork_and_ctrl_c_and_lets_the_process_end(na
     command = [sys.executable, "-c", SCRIPT, name, nats_url]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout.split(), done.stderr) == (["running", "running", "last"], "")
+
+
+GREEN_SCRIPT = """
+import sys
+if "late" in sys.argv:
+    import asyncio, mesh.sync
+from gevent import monkey; monkey.patch_all()
+import asyncio, os, gevent, mesh
+
+def sees_a_loop():
+    return asyncio._get_running_loop() is not None
+
+def watch():
+    while True:
+        seen.add(sees_a_loop())
+        gevent.sleep(0)
+
+def use(app, n):
+    for _ in range(10):
+        job = app.publish("wait", {"n": n})
+        seen.add(sees_a_loop())
+    return job.state().status
+
+seen = set()
+watcher = gevent.spawn(watch)
+apps = [mesh.sync.connect(*sys.argv[1:3]) for _ in range(2)]
+print(*{each.get() for each in [gevent.spawn(use, apps[n % 2], n) for n in range(6)]}, flush=True)
+watcher.kill()
+child = os.fork()
+print(use(apps[0], 0), flush=True)
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+    apps[0].close()
+    print(asyncio.run(asyncio.sleep(0.01, "asyncio")), use(apps[1], 1), seen)
+"""
+
+
+@pytest.mark.parametrize("patched", ["early", "late"])
+def test_under_gevent_no_other_greenlet_sees_the_event_loop(nats_url, name, patched):
+    with mesh.sync.connect(name, nats_url) as app:
+        app.deploy(graphs(name))
+    command = [sys.executable, "-W", "ignore", "-c", GREEN_SCRIPT, name, nats_url, patched]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    expected = ["running"] * 3 + ["asyncio", "running", "{False}"]
+    assert (done.stdout.split(), done.stderr) == (expected, "")
