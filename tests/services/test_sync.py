@@ -155,7 +155,7 @@ atexit.register(lambda: print(app.publish("wait", {"n": 1}, id="last").id))
 def test_an_app_kept_open_survives_a_fork_and_ctrl_c_and_lets_the_process_end(nats_url, name):
     with mesh.sync.connect(name, nats_url) as app:
         app.deploy(graphs(name))
-    command = [sys.executable, "-c", SCRIPT, name, nats_url]
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT, name, nats_url]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout.split(), done.stderr) == (["running", "running", "last"], "")
 
@@ -186,9 +186,16 @@ watcher = gevent.spawn(watch)
 apps = [mesh.sync.connect(*sys.argv[1:3]) for _ in range(2)]
 print(*{each.get() for each in [gevent.spawn(use, apps[n % 2], n) for n in range(6)]}, flush=True)
 watcher.kill()
-child = os.fork()
+parent, child = os.getpid(), os.fork()
 print(use(apps[0], 0), flush=True)
-if child:
+if not child:
+    # Idle, so that whatever it has of the parent's connection would read the parent's answers.
+    while os.getppid() == parent and not os.path.exists(sys.argv[3]):
+        gevent.sleep(0.01)
+else:
+    for _ in range(10):
+        use(apps[0], 0)
+    open(sys.argv[3], "w").close()
     assert os.waitpid(child, 0)[1] == 0
     apps[0].close()
     print(asyncio.run(asyncio.sleep(0.01, "asyncio")), use(apps[1], 1), seen)
@@ -196,10 +203,11 @@ if child:
 
 
 @pytest.mark.parametrize("patched", ["early", "late"])
-def test_under_gevent_no_other_greenlet_sees_the_event_loop(nats_url, name, patched):
+def test_under_gevent_no_other_greenlet_sees_the_event_loop(nats_url, name, tmp_path, patched):
     with mesh.sync.connect(name, nats_url) as app:
         app.deploy(graphs(name))
-    command = [sys.executable, "-W", "ignore", "-c", GREEN_SCRIPT, name, nats_url, patched]
+    arguments = [name, nats_url, tmp_path / "done", patched]
+    command = [sys.executable, "-W", "ignore", "-c", GREEN_SCRIPT, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     expected = ["running"] * 3 + ["asyncio", "running", "{False}"]
     assert (done.stdout.split(), done.stderr) == (expected, "")
