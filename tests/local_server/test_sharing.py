@@ -10,6 +10,7 @@ import nats
 import pytest
 
 from mesh.errors import ServerError
+from mesh.transport.local.binary import server_binary
 from mesh.transport.local.server import local_server
 from tests.support.flows import until
 
@@ -68,6 +69,23 @@ async def test_token_is_required_and_never_shown(directory, folder):
         assert b"Authorization Violation" in await reader.read()
         writer.close()
         assert server.token not in repr(server) + folder.server.output() + folder.keeper.output()
+
+
+OLDER_SERVER = """#!/bin/sh
+[ "$1" = --version ] && echo "nats-server: v{version}" && exit
+grep -q default_max_consumers server.conf && echo 'unknown field "default_max_consumers"' && exit 1
+exec "{real}" "$@"
+"""
+
+
+@pytest.mark.parametrize("version", ["2.12.9", "2.14.10"])
+async def test_an_older_server_is_given_only_settings_that_it_knows(tmp_path, monkeypatch, version):
+    program = tmp_path / "nats-server"
+    program.write_text(OLDER_SERVER.format(version=version, real=server_binary()))
+    program.chmod(0o755)
+    monkeypatch.setenv("MESH_NATS_SERVER", str(program))
+    async with local_server() as server:
+        assert await append(server) == 1
 
 
 async def test_consumers_are_not_capped(directory):

@@ -12,7 +12,7 @@ import platformdirs
 from filelock import FileLock
 
 from mesh.errors import ServerError
-from mesh.transport.local.version import MINIMUM_VERSION, require_version
+from mesh.transport.local.version import MINIMUM_VERSION, Version, require_version, version_in
 
 PROGRAM = "nats-server.exe" if sys.platform == "win32" else "nats-server"
 _VERSION_TIMEOUT_SECONDS = 30
@@ -48,7 +48,7 @@ def _named(name: str) -> Path:
     path = Path(shutil.which(name) or name).expanduser().absolute()
     if not path.is_file():
         raise ServerError(f"MESH_NATS_SERVER names {name}, which is no file. Correct or unset it.")
-    _check(path, f"MESH_NATS_SERVER ({path})")
+    checked_version(path, f"MESH_NATS_SERVER ({path})")
     return path
 
 
@@ -56,13 +56,14 @@ def _is_usable(path: Path) -> bool:
     if shutil.which(path) is None:
         return False
     try:
-        _check(path, str(path))
+        checked_version(path, str(path))
     except ServerError:
         return False
     return True
 
 
-def _check(path: Path, where: str) -> None:
+def checked_version(path: Path, where: str) -> Version:
+    """Ask the program for its version. Raises ServerError if it is too old or does not run."""
     try:
         answer = subprocess.run(
             [path, "--version"],
@@ -76,6 +77,7 @@ def _check(path: Path, where: str) -> None:
     if answer.returncode != 0:
         raise ServerError(f"{where} cannot be run: {answer.stderr.strip() or 'it failed'}")
     require_version(answer.stdout, where)
+    return version_in(answer.stdout)
 
 
 def _fetch(destination: Path) -> None:
@@ -92,7 +94,7 @@ def _fetch(destination: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="fetch-", dir=destination.parent) as scratch:
             try:
                 program = fetch(Path(scratch))
-                _check(program, "the fetched program")
+                checked_version(program, "the fetched program")
             except ServerError as error:
                 failures.append(f"  {name}: {error}")
             else:

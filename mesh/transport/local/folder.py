@@ -27,9 +27,12 @@ authorization {{ token: "{token}" }}
 jetstream {{
   store_dir: "store"
   sync_interval: always
-  limits {{ default_max_consumers: -1 }}
+  {limits}
 }}
 """
+# From this version on a stream takes 1,000 consumers by default. Older ones refuse the setting.
+_CONSUMERS_CAPPED_SINCE = (2, 15)
+_UNCAPPED = "limits { default_max_consumers: -1 }"
 
 
 class Settings(NamedTuple):
@@ -70,9 +73,12 @@ class Folder:
     def write_settings(self, settings: Settings) -> None:
         self._write_private("settings.json", json.dumps(settings._asdict()))
 
+    def write_config(self, token: str, version: tuple[int, ...]) -> None:
+        limits = _UNCAPPED if version >= _CONSUMERS_CAPPED_SINCE else ""
+        self._write_private("server.conf", _CONFIG.format(token=token, limits=limits))
+
     def start_server(self) -> None:
         settings = self.read_settings()
-        self._write_private("server.conf", _CONFIG.format(token=settings.token))
         self.server.start([settings.binary, "--config=server.conf", f"--port={settings.port}"])
 
     def stop_server(self) -> None:

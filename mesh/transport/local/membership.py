@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from mesh.errors import ServerError
 from mesh.transport.local import keeper
+from mesh.transport.local.binary import checked_version
 from mesh.transport.local.daemon import POLL_SECONDS
 from mesh.transport.local.folder import Folder, Settings
 
@@ -58,7 +59,9 @@ class Membership:
         is_first = not folder.has_members()
         if is_first:
             self._stop_all()  # Whatever killed members left behind may be half-way to stopping.
-            folder.write_settings(Settings(str(binary), token=secrets.token_hex(32)))
+            token = secrets.token_hex(32)
+            folder.write_settings(Settings(str(binary), token))
+            folder.write_config(token, checked_version(binary, str(binary)))
         folder.members.mkdir(exist_ok=True)
         self._lock.acquire()
         # The keeper comes first, so that a server is never without one should we be killed now.
