@@ -6,6 +6,7 @@ which is active, and holds what routers and workers must know without loading ev
 
 import asyncio
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import orjson
 
@@ -16,9 +17,10 @@ from mesh.flow.load import restore_flow
 from mesh.flow.model import Flow, SignalRule
 from mesh.flow.values.base import Constant
 from mesh.jsondata import Object
+from mesh.runtime.setup import Setup
 from mesh.transport import parts
 from mesh.transport.layout import Layout
-from mesh.transport.port import Conflict, NoStream, Transport
+from mesh.transport.port import Conflict, ConsumerSpec, NoStream, Transport
 
 _FRESH_SECONDS = 1.0
 
@@ -92,21 +94,60 @@ class Catalog:
                 watcher()
 
     async def create(self) -> None:
-        """Make the app's streams, if need be. The record comes last, so it vouches for them."""
+        """Make the app's streams, if need be."""
         await self.refresh()
-        if self.record:
-            return
+        if not self.record:
+            await self._set_up(None)
+
+    async def _set_up(self, flow: Flow | None) -> None:
+        """Make what is missing of the app and of this version: all of it, or none."""
+        setup = Setup(self._transport, self._layout, self._replicas)
+        await setup.run(partial(self._make, setup, flow), partial(self._needs, flow))
+
+    async def _make(self, setup: Setup, flow: Flow | None) -> None:
+        """The record comes last, so it vouches for the streams, as a version does for its
+        consumers."""
         layout = self._layout
-        layout.shards = self._shards or layout.shards
-        await asyncio.gather(*map(self._transport.create_stream, layout.streams(self._replicas)))
-        await self._transport.create_consumer(layout.router)
-        record = {"format": FORMAT, "shards": layout.shards, "priorities": ["normal"]}
-        record |= {"signals": {}, "schedules": [], "throttles": {}}
-        try:
-            await self._transport.append(layout.catalog, orjson.dumps(record), expect=0)
-        except Conflict:
-            await asyncio.sleep(0.01)
-        await self.create()
+        await self.refresh()
+        if not self.record:
+            layout.shards = self._shards or layout.shards
+        # Other NATS clients may write to the queue as soon as it exists, so it comes late.
+        streams = [] if self.record else layout.streams(self._replicas)
+        await setup.make_streams([each for each in streams if each.name != layout.queue])
+        is_new = flow is not None and not await self._has(flow)
+        await setup.make_consumers(self._task_consumers(flow))
+        if not self.record:
+            await setup.make_streams([each for each in streams if each.name == layout.queue])
+            await setup.make_consumers([layout.router])
+        await setup.lock.renew()
+        if flow is not None and is_new:
+            raw = orjson.dumps({"format": FORMAT, "digest": flow.digest, "flow": flow.stored})
+            await setup.store_version(layout.version(flow.version), raw)
+        if not self.record:
+            record = {"format": FORMAT, "shards": layout.shards, "priorities": ["normal"]}
+            record |= {"signals": {}, "schedules": [], "throttles": {}}
+            record |= {} if flow is None else _with_version(record, flow)
+            raw = orjson.dumps(record)
+            self._adopt(record, await self._transport.append(layout.catalog, raw, expect=0))
+
+    def _task_consumers(self, flow: Flow | None) -> list[ConsumerSpec]:
+        if flow is None:
+            return []
+        topics = sorted({topic for _, topic in worker_topics(flow) if topic})
+        priorities = _priorities(self.record, flow)
+        return [self._layout.task_consumer(each, topic) for topic in topics for each in priorities]
+
+    def _needs(self, flow: Flow | None) -> str:
+        shards = self.record.get("shards") or self._shards or self._layout.shards
+        streams = len(Layout(self._layout.app, shards).streams())
+        needs = f"The app needs {streams} streams ({streams - shards}, and {shards} for its shards)"
+        if flow is None:
+            return f"{needs} with no max_bytes."
+        return (
+            f"{needs} with no max_bytes. Version {flow.version} needs "
+            f"{len(orjson.dumps(flow.stored)):,} bytes, and a consumer for each worker topic "
+            f"and priority: {len(self._task_consumers(flow))} in all."
+        )
 
     async def update(self, change: Callable[[Object], Object]) -> None:
         while True:
@@ -168,27 +209,29 @@ class Catalog:
         return sorted(bytes.fromhex(subject.rpartition(".")[2]).decode() for subject in subjects)
 
     async def store(self, flow: Flow) -> None:
-        await self.create()
-        layout = self._layout
-        while (stored := await self._stored(flow.version)) is None:
-            raw = orjson.dumps({"format": FORMAT, "digest": flow.digest, "flow": flow.stored})
-            subject = layout.version(flow.version)
-            try:
-                await parts.send(self._transport, subject, raw, layout.values("flow="), expect=0)
-            except Conflict:
-                await asyncio.sleep(0.01)
-        if stored["digest"] != flow.digest:
+        """Raises `ServerError` if the server refuses, and then leaves nothing behind."""
+        await self.refresh()
+        if not await self._is_complete(flow):
+            await self._set_up(flow)
+        self.flows.setdefault(flow.version, flow)
+        await self.update(lambda record: _with_version(record, flow))
+
+    async def _is_complete(self, flow: Flow) -> bool:
+        if not self.record or not await self._has(flow):
+            return False
+        for spec in self._task_consumers(flow):
+            if await self._transport.consumer(spec.stream, spec.name) is None:
+                return False
+        return True
+
+    async def _has(self, flow: Flow) -> bool:
+        stored = await self._stored(flow.version)
+        if stored is not None and stored["digest"] != flow.digest:
             raise VersionConflict(
                 f"version {flow.version} of {flow.app} is already deployed with other content; "
                 "jobs may be running on it, so give this flow a new `version`"
             )
-        self.flows.setdefault(flow.version, flow)
-        tasks = set(worker_topics(flow))
-        priorities = sorted({*self.record["priorities"], *(priority for priority, _ in tasks)})
-        for topic in sorted({topic for _, topic in tasks if topic}):
-            for priority in priorities:
-                await self._transport.create_consumer(layout.task_consumer(priority, topic))
-        await self.update(lambda record: _with_version(record, flow, priorities))
+        return stored is not None
 
     async def signal_rules(self) -> dict[str, dict[tuple[str, ...], SignalRule]]:
         """How signals are matched, in all versions: jobs may still wait on an old one."""
@@ -199,13 +242,14 @@ class Catalog:
         return self._rules[1]
 
 
-def _with_version(record: Object, flow: Flow, priorities: list[str]) -> Object:
+def _priorities(record: Object, flow: Flow) -> list[str]:
+    return sorted({"normal", *record.get("priorities", ()), *(p for p, _ in worker_topics(flow))})
+
+
+def _with_version(record: Object, flow: Flow) -> Object:
     signals = {
         orjson.dumps([topic, fields]).decode(): flow.version
         for topic, rules in signal_rules([flow]).items()
         for fields in rules
     }
-    return {
-        "signals": signals | record["signals"],
-        "priorities": sorted({*record["priorities"], *priorities}),
-    }
+    return {"signals": signals | record["signals"], "priorities": _priorities(record, flow)}

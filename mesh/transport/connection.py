@@ -9,17 +9,21 @@ import logging
 import math
 import re
 import secrets
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
 from mesh.errors import InvalidOption, PermissionDenied, ServerError, Unavailable
-from mesh.transport.client import HungUp, ServerClient
+from mesh.transport.client import ServerClient, log_in
+from mesh.transport.handover import Handover
 from mesh.transport.port import Headers
 from mesh.transport.settings import Settings
-from mesh.transport.wire import Packet, Wire
+from mesh.transport.subscriptions import Subscriptions
+from mesh.transport.wire import LineTooLong, Packet
 
 logger = logging.getLogger("mesh")
 
@@ -28,7 +32,13 @@ _MOVE_ON_SECONDS = 4.0
 _WARN_EVERY_SECONDS = 10.0
 _TICK_SECONDS = 0.25
 _PING_SECONDS = 2.0
-_DENIED = re.compile(r'Permissions Violation for (Publish|Subscription) to "([^"]+)"')
+_LOOK_AGAIN_SECONDS = 1.0
+_CAUTION_SECONDS = 300.0
+"""How long a limit that was guessed from a lost connection is kept: the server's may be raised."""
+_HEADER_BYTES = 16384
+_DENIED = re.compile(
+    r'Permissions Violation for (Publish to|Subscription to|Publish with Reply of) "([^"]+)"'
+)
 
 
 class NoService(Unavailable):
@@ -40,20 +50,13 @@ class Unanswered(NoService):
 
 
 @dataclass(slots=True, eq=False)
-class Listener:
-    pattern: str
-    group: str
-    receive: Callable[[Packet], None]
-    number: bytes
-
-
-@dataclass(slots=True)
 class Request:
     subject: str
     seconds: float
     future: asyncio.Future[Any]
     read: Callable[[asyncio.Future[Any], Packet], None]
     """Resolves the future from an answer, or leaves it open for more."""
+    is_append: bool
     sent: float
     end: int
     """Its place on the wire. Its time runs once that has left, however long the queue of writes."""
@@ -66,19 +69,30 @@ class Connection:
         self._peers: dict[str, str | None] = {}
         self._loop = asyncio.get_running_loop()
         self._client: ServerClient | None = None
-        self._lost = asyncio.Event()
         self._inbox = f"{self.settings.inbox_prefix or '_INBOX'}.{secrets.token_hex(8)}"
         self._numbers = count()
         self._requests: dict[str, Request] = {}
-        self._listeners: set[Listener] = set()
-        self._wire: Wire | None = None
         self._watcher: asyncio.Task[None] | None = None
+        self._mover: asyncio.Task[None] | None = None
         self._closed = False
         self._trouble: ServerError | None = None
         self._unserved_since = math.inf
-        self._warned = -math.inf
-        self.max_payload = 0
-        self.listen(f"{self._inbox}.*", self.on_answer)
+        self._warned: dict[str, float] = {}
+        self._lost_at = -math.inf
+        self._line_limit = sys.maxsize
+        self.subscriptions = Subscriptions(self._warn)
+        self._answers = self.subscriptions.add(f"{self._inbox}.*", self.on_answer, is_needed=True)
+
+    def batch_bytes(self, usual: int) -> int:
+        """How much to ask the server for at once: at least one message of any size.
+
+        A server drops a client that falls `max_pending` bytes behind, and tells neither the limit
+        nor the cause. So for a while after any loss, batches are as small as they can be.
+        """
+        if self._client is None:
+            return usual
+        least = self._client.max_payload + _HEADER_BYTES
+        return least if self._loop.time() < self._lost_at + _CAUTION_SECONDS else max(least, usual)
 
     async def open(self) -> None:
         try:
@@ -94,16 +108,17 @@ class Connection:
                 await self.flush()
         finally:
             self._closed, self._trouble = True, None
-            if self._watcher is not None:
-                self._watcher.cancel()
-                await asyncio.wait([self._watcher])
+            await _end(self._watcher)
             await self._drop("the connection was closed")
 
     async def _connect(self) -> None:
         errors = []
         for _ in range(len(self._urls)):
             try:
-                await self._connect_to(self._urls[0])
+                self._use(await self._log_in(self._urls[0]))
+                await self.flush()
+                if self._answers.refusal is not None:
+                    raise self._answers.refusal
                 return
             except ServerError as error:
                 errors.append(error)
@@ -113,62 +128,68 @@ class Connection:
         self._trouble = min(errors, key=lambda error: isinstance(error, Unavailable))
         raise self._trouble
 
-    async def _connect_to(self, url: str) -> None:
-        try:
-            await self._log_in(url)
-        except HungUp:
-            await self._log_in(url)
-        for listener in self._listeners:
-            self._subscribe(listener)
-        await self.flush()
-        if self._trouble is not None:
-            raise self._trouble
-
-    async def _log_in(self, url: str) -> None:
+    async def _log_in(self, url: str) -> ServerClient:
         # Files are read each time, so renewed credentials and certificates need no restart.
         options = self.settings.client_options() | {"tls_hostname": self._peers.get(url)}
-        client = ServerClient(url)
-        self._lost = lost = asyncio.Event()
-        self._wire = await client.open(options, self._on_denied, lost.set)
+        return await log_in(url, options)
+
+    def _use(self, client: ServerClient) -> None:
         self._client, self._trouble, self._unserved_since = client, None, math.inf
-        self.max_payload = client.max_payload
+        client.on_error = partial(self._on_error, client)
+        client.wire.line_limit = self._line_limit
+        self.subscriptions.use(client.wire)
+
+    def _learn_peers(self, client: ServerClient) -> None:
+        self._peers |= client.peers()
+        self._urls += [peer for peer in self._peers if peer not in self._urls]
 
     async def _drop(self, why: str) -> None:
-        client, self._client, self._wire = self._client, None, None
+        await _end(self._mover)
+        client, self._client = self._client, None
+        self.subscriptions.use(None)
         self._fail(lambda request: True, lambda request: Unavailable(why))
-        if client is not None:
-            self._peers |= client.peers()
-            self._urls += [peer for peer in self._peers if peer not in self._urls]
-            await client.abort()
+        if client is None:
+            return
+        if "max_control_line" in client.complaint:
+            # The server does not tell its limit, but the longest line was surely over it.
+            self._line_limit = client.wire.longest_line - 1
+        self._learn_peers(client)
+        await client.abort()
 
     async def _watch(self) -> None:
         """Time requests out, and reconnect."""
         pinged = self._loop.time()
-        while not self._closed:
+        while self._client is not None and not self._closed:
             before = self._loop.time()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    await self._lost.wait()
-            if self._wire is not None and before > pinged + _PING_SECONDS:
+                    await self._client.lost.wait()
+            client = self._client
+            if before > pinged + _PING_SECONDS:
                 pinged = before
-                if self._wire.is_silent():
-                    self._lost.set()
-            if self._lost.is_set():
-                await self._reconnect()
-            elif self._wire is not None:
-                sent = self._wire.sent
+                if client.wire.is_silent():
+                    client.lost.set()
+            if before > self._lost_at + _CAUTION_SECONDS:
+                client.wire.line_limit = self._line_limit = sys.maxsize
+            if client.lost.is_set() or self._answers.refusal is not None:
+                await self._reconnect(str(self._answers.refusal or client.complaint))
+            else:
+                sent = client.wire.sent
                 for request in self._requests.values():
                     if request.end > sent:
                         request.sent = before
+                if client.is_lame_duck and (self._mover is None or self._mover.done()):
+                    self._mover = asyncio.create_task(self._leave(client))
             # Judged by the tick's start: after a stall of this process, answers wait to be read.
             self._fail(
                 lambda request: request.sent + request.seconds < before,  # noqa: B023
                 lambda request: Unanswered(f"the server at {self.where} did not answer in time"),
             )
 
-    async def _reconnect(self) -> None:
-        logger.warning("lost the connection to %s; reconnecting", self._urls[0])
-        await self._drop(f"the connection to {self._urls[0]} was lost")
+    async def _reconnect(self, cause: str) -> None:
+        self._lost_at, why = self._loop.time(), f": {cause}" if cause else ""
+        logger.warning("lost the connection to %s%s; reconnecting", self._urls[0], why)
+        await self._drop(f"the connection to {self._urls[0]} was lost{why}")
         self._urls.append(self._urls.pop(0))
         delay = 0.05
         while not self._closed:
@@ -177,15 +198,49 @@ class Connection:
             except (ServerError, InvalidOption) as error:
                 if isinstance(error, InvalidOption):
                     self._trouble = Unavailable(str(error))
+                self._warn("reconnecting", f"not connected yet: {error}")
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, 1)
             else:
                 logger.warning("connected to %s again", self._urls[0])
                 return
 
+    async def _leave(self, old: ServerClient) -> None:
+        """The old server stays in use until another has taken the login."""
+        logger.warning("the server at %s is in lame duck mode; looking for another", old.url)
+        self._learn_peers(old)
+        while (new := await self._log_in_elsewhere()) is None:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+        self._urls.sort(key=lambda url: (url != new.url, url == old.url))
+        self._use(new)
+        handover, self.subscriptions.previous = Handover(old, new.wire), old.wire
+        for request in self._requests.values():
+            request.end = 0
+        logger.warning("moved from %s to %s", old.url, new.url)
+        try:
+            appends = [each.future for each in self._requests.values() if each.is_append]
+            await handover.run(appends, must_hurry=lambda: new.is_lame_duck)
+        finally:
+            self.subscriptions.previous = None
+
+    async def _log_in_elsewhere(self) -> ServerClient | None:
+        # A lame duck takes no connections, so if its URL does, that leads to another server.
+        for url in [*self._urls[1:], self._urls[0]]:
+            with suppress(ServerError, InvalidOption):
+                return await self._log_in(url)
+        return None
+
     def publish(self, subject: str, data: bytes) -> None:
-        if self._wire is not None:
-            self._wire.publish(subject, "", data, None)
+        if self._client is None:
+            return
+        wire, previous = self._client.wire, self.subscriptions.previous
+        if previous is not None and subject in previous.unanswered and previous.is_open:
+            wire = previous
+        wire.unanswered.pop(subject, None)
+        try:
+            wire.publish(subject, "", data, None)
+        except LineTooLong as error:
+            self._warn("line", str(error))
 
     def request(
         self,
@@ -195,24 +250,35 @@ class Connection:
         headers: Headers | None = None,
         seconds: float = REQUEST_SECONDS,
         inbox: str | None = None,
+        is_append: bool = False,
     ) -> asyncio.Future[Any]:
         future = self._loop.create_future()
         if self._closed:
             future.set_exception(
                 ServerError("the connection is closed: its `async with` has ended")
             )
-        elif (wire := self._wire) is None:
+        elif (client := self._client) is None:
             trouble = self._trouble or Unavailable(f"not connected to {self.where}")
             kind = PermissionDenied if isinstance(trouble, PermissionDenied) else Unavailable
             future.set_exception(kind(str(trouble)))
-        elif len(data) > self.max_payload - 16384:
+        elif len(data) > client.max_payload - _HEADER_BYTES:
             future.set_exception(ServerError(f"a message on {subject} is over max_payload"))
         else:
             reply = f"{inbox or self._inbox}.{next(self._numbers)}"
-            wire.publish(subject, reply, data, headers)
-            self._requests[reply] = Request(
-                subject, seconds, future, read, self._loop.time(), wire.written
-            )
+            try:
+                client.wire.publish(subject, reply, data, headers)
+            except LineTooLong as error:
+                future.set_exception(error)
+            else:
+                self._requests[reply] = Request(
+                    subject,
+                    seconds,
+                    future,
+                    read,
+                    is_append,
+                    self._loop.time(),
+                    client.wire.written,
+                )
         return future
 
     def on_answer(self, message: Packet) -> None:
@@ -237,8 +303,9 @@ class Connection:
         # A server that is cut off from its cluster still answers pings. Another may do better.
         self._unserved_since = min(self._unserved_since, request.sent)
         is_long = self._loop.time() - self._unserved_since > _MOVE_ON_SECONDS
-        if is_long and self._client is not None and (self._urls[1:] or self._client.peers()):
-            self._lost.set()
+        client = self._client
+        if is_long and client and not client.is_lame_duck and (self._urls[1:] or client.peers()):
+            client.lost.set()
 
     def new_inbox(self) -> str:
         return f"{self._inbox}-{next(self._numbers)}"
@@ -252,63 +319,59 @@ class Connection:
                 if not request.future.done():
                     self._reject(request, error(request))
 
-    def _on_denied(self, line: str) -> None:
-        denied = _DENIED.search(line)
-        if denied is None:
+    def _on_error(self, client: ServerClient, text: str) -> None:
+        """Most of the server's errors end the connection. These concern one line that it read."""
+        if denied := _DENIED.match(text):
+            self._on_denied(denied[1], denied[2], "too many tokens" in text)
+        elif "max_subscriptions" not in text:
+            self._warn("error", f"the server at {client.url} reports an error: {text}")
             return
-        action, subject = denied[1].lower(), denied[2]
-        # A domain's own server checks the API's subjects without the domain.
-        meant = {subject, subject.replace("$JS.API", f"$JS.{self.settings.domain}.API")}
-        act = "publishing" if action == "publish" else "a subscription"
-        message = f"the server denies {act} to {subject}"
-        if subject.startswith(self._inbox):
-            self._trouble = PermissionDenied(f"{message}; allow it, or set inbox_prefix")
-        elif action == "publish" and any(each.subject in meant for each in self._requests.values()):
-            self._fail(lambda each: each.subject in meant, lambda _: PermissionDenied(message))
-        elif self._loop.time() > self._warned + _WARN_EVERY_SECONDS:
+        elif client is self._client:
+            self.subscriptions.on_no_room(text)
+        client.complaint = ""
+
+    def _on_denied(self, action: str, subject: str, is_too_long: bool) -> None:
+        advice = "; allow it, or set inbox_prefix" if subject.startswith(self._inbox) else ""
+        if action == "Subscription to":
+            advice = ": it has more words than max_sub_tokens" if is_too_long else advice
+            error = PermissionDenied(f"the server denies a subscription to {subject}{advice}")
+            self.subscriptions.on_denied(subject, error)
+            return
+        if action == "Publish to":
+            message = f"the server denies publishing to {subject}"
+            # A domain's own server checks the API's subjects without the domain.
+            meant = {subject, subject.replace("$JS.API", f"$JS.{self.settings.domain}.API")}
+            denied = {each for each in self._requests.values() if each.subject in meant}
+        else:
+            message = f"the server denies answers to {subject}; set another inbox_prefix"
+            denied = {each for reply, each in self._requests.items() if reply == subject}
+        if denied:
+            self._fail(lambda each: each in denied, lambda _: PermissionDenied(message))
+        else:
             # Nobody waits for an answer, so there is nobody to raise it to.
-            self._warned = self._loop.time()
+            self._warn("denied", message)
+
+    def _warn(self, kind: str, message: str) -> None:
+        if self._loop.time() > self._warned.get(kind, -math.inf) + _WARN_EVERY_SECONDS:
+            self._warned[kind] = self._loop.time()
             logger.warning("%s", message)
 
-    def listen(self, pattern: str, receive: Callable[[Packet], None], group: str = "") -> Listener:
-        def guarded(packet: Packet) -> None:
-            try:
-                receive(packet)
-            except Exception:
-                logger.exception("a message on %s could not be handled", packet.subject)
-
-        listener = Listener(pattern, group, guarded, b"%d" % next(self._numbers))
-        self._listeners.add(listener)
-        self._subscribe(listener)
-        return listener
-
-    def _subscribe(self, listener: Listener) -> None:
-        if self._wire is not None:
-            self._wire.receivers[listener.number] = listener.receive
-            line = f"SUB {listener.pattern} {listener.group} ".encode()
-            self._wire.write(b"%b%b\r\n" % (line, listener.number))
-
-    def stop_listening(self, listener: Listener) -> None:
-        self._unsubscribe(listener)
-        if self._wire is not None:
-            self._wire.receivers.pop(listener.number, None)
-
-    def _unsubscribe(self, listener: Listener) -> None:
-        if listener in self._listeners:
-            self._listeners.remove(listener)
-            if self._wire is not None:
-                self._wire.write(b"UNSUB %b\r\n" % listener.number)
-
-    async def drain(self, listener: Listener) -> None:
-        """Stop listening, but receive what the server has already sent."""
-        self._unsubscribe(listener)
-        await self.flush()
-
     async def flush(self) -> None:
-        if self._wire is None:
+        if self._client is None:
             raise Unavailable(f"not connected to {self.where}")
+        client, previous = self._client, self.subscriptions.previous
         try:
             async with asyncio.timeout(REQUEST_SECONDS / 2):
-                await self._wire.ping()
+                if previous is not None:
+                    await previous.ping()
+                is_seen = await client.wire.ping()
         except TimeoutError:
             raise Unavailable(f"the server at {self.where} did not answer in time") from None
+        if not is_seen:
+            raise Unavailable(f"the server at {client.url} hung up. {client.complaint}".strip())
+
+
+async def _end(task: asyncio.Task[None] | None) -> None:
+    if task is not None and not task.done():
+        task.cancel()
+        await asyncio.wait([task])

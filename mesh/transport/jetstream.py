@@ -7,6 +7,7 @@ import time
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ from mesh.transport.answers import (
     NO_CONSUMER,
     NO_MESSAGE,
     NO_PEERS,
+    NO_TIER,
     NOT_CLUSTERED,
     SECOND,
     STREAM_EXISTS,
+    TOO_MANY_CONSUMERS,
     NoJetStream,
     Refused,
     read_json,
@@ -49,13 +52,34 @@ from mesh.transport.wire import Packet, parse_headers
 
 logger = logging.getLogger("mesh")
 
+_REPLICAS = 3
 _MAX_CONSUMERS = 30_000
+"""With no limit on the stream or the account, the server would allow 1,000."""
 _SCAN_BYTES = 8 * 1024 * 1024
 _PROBE_SECONDS = 1.0
 _SCAN_HEADERS = frozenset(
     f"Nats-{name}"
     for name in ("Stream", "Subject", "Sequence", "Time-Stamp", "Num-Pending", "Last-Sequence")
 )
+
+
+def _fewer_replicas(replicas: int, error: Refused) -> int:
+    """How many to try after this refusal; 0 if fewer would not help."""
+    if error.number == NOT_CLUSTERED and replicas > 1:
+        return 1
+    is_small = error.number == NO_PEERS and replicas == _REPLICAS
+    return replicas - 1 if is_small or error.number == NO_TIER else 0
+
+
+def _consumer_info(answer: Object) -> ConsumerInfo:
+    return ConsumerInfo(
+        answer["name"],
+        answer["config"].get("filter_subject", ">"),
+        answer["num_pending"],
+        answer["num_ack_pending"],
+        answer["num_waiting"],
+        answer.get("paused", False),
+    )
 
 
 class JetStreamTransport:
@@ -109,42 +133,47 @@ class JetStreamTransport:
             "storage": "file",
             "max_age": spec.max_age_seconds * SECOND,
             "max_msgs_per_subject": 1 if spec.latest_only else -1,
-            "max_consumers": _MAX_CONSUMERS,
             "allow_direct": True,
             "allow_msg_schedules": spec.schedules,
         }
         # Only JetStream knows its size: the server in between may be a leaf node or a gateway.
-        replicas = spec.replicas or 3
+        replicas = spec.replicas or _REPLICAS
         while True:
             try:
-                body = config | {"num_replicas": replicas}
-                await self._call_unless(STREAM_EXISTS, f"STREAM.CREATE.{spec.name}", body)
-                return
+                made = await self._add_stream(config | {"num_replicas": replicas})
+                break
             except Refused as error:
-                if error.number == NO_PEERS and "offline" in str(error):
-                    raise Unavailable(str(error)) from None
-                if spec.replicas is None and replicas > 1 and error.number == NOT_CLUSTERED:
-                    replicas = 1
-                elif spec.replicas is None and replicas == 3 and error.number == NO_PEERS:
-                    logger.warning("no three servers can hold %s; trying two", spec.name)
-                    replicas = 2
-                else:
+                if spec.replicas is not None or not (fewer := _fewer_replicas(replicas, error)):
                     raise
+                replicas = fewer
+        if spec.replicas is None and replicas < _REPLICAS and made and "cluster" in made:
+            why = "the cluster or the account allows no more"
+            logger.warning("%s has %d of %d replicas: %s", spec.name, replicas, _REPLICAS, why)
+
+    async def _add_stream(self, config: Object) -> Object | None:
+        """None if it exists with other settings."""
+        add = partial(self._call_unless, STREAM_EXISTS, f"STREAM.CREATE.{config['name']}")
+        try:
+            return await add(config | {"max_consumers": _MAX_CONSUMERS})
+        except Refused as error:
+            if error.number != TOO_MANY_CONSUMERS:
+                raise
+        # The account allows fewer. A stream with no limit of its own follows the account's.
+        return await add(config)
 
     async def delete_stream(self, stream: str) -> None:
         with suppress(NoStream):
             await self._call(f"STREAM.DELETE.{stream}")
 
-    async def _pages(self, operation: str, field: str) -> list[Any]:
-        found: list[Any] = []
-        while True:
-            page = await self._call(operation, {"offset": len(found)})
-            found += page[field] or []
-            if not page[field] or len(found) >= page["total"]:
-                return found
-
     async def stream_names(self) -> list[str]:
-        return await self._pages("STREAM.NAMES", "streams")
+        names: dict[str, None] = {}
+        offset = 0
+        while True:
+            page = await self._call("STREAM.NAMES", {"offset": offset})
+            listed = dict.fromkeys((page["streams"] or []) + (page.get("missing") or []))
+            names, offset = names | listed, offset + len(listed)
+            if not listed or offset >= page["total"]:
+                return list(names)
 
     async def stream_info(self, stream: str) -> StreamInfo:
         state = (await self._call(f"STREAM.INFO.{stream}"))["state"]
@@ -164,7 +193,7 @@ class JetStreamTransport:
     ) -> asyncio.Future[int]:
         if expect is not None:
             headers = {**(headers or {}), "Nats-Expected-Last-Subject-Sequence": str(expect)}
-        return self._connection.request(subject, data, read_sequence, headers or None)
+        return self._connection.request(subject, data, read_sequence, headers, is_append=True)
 
     def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
         headers = {"Nats-Schedule": f"@at {iso_text(at_ms)}", "Nats-Schedule-Target": target}
@@ -193,16 +222,26 @@ class JetStreamTransport:
 
         def read(future: asyncio.Future[Any], message: Packet) -> None:
             headers = message.headers
-            if "Nats-Sequence" in headers:
-                sequence, at = int(headers["Nats-Sequence"]), time_ms(headers["Nats-Time-Stamp"])
-                own = {name: headers[name] for name in headers.keys() - _SCAN_HEADERS}
-                found.append(Stored(headers["Nats-Subject"], sequence, message.data, own, at))
-            elif status_of(message) == "503":
+            status = None if "Nats-Sequence" in headers else headers.get("Status", "")
+            if status == "503":
                 raise NoJetStream(f"no replica of {stream} answered")
-            else:
+            # 204 ends a batch, and 404 stands for an empty one.
+            if status not in (None, "204") and (found or status != "404"):
+                cause = f"{status} {headers.get('Description', '')}".strip()
+                raise Unavailable(f"a read of {stream} broke off: the server answered {cause}")
+            # Each answer names the one before it, so one that a route dropped is noticed.
+            before = found[-1].sequence if found else 0
+            if int(headers.get("Nats-Last-Sequence", before)) != before:
+                raise Unavailable(f"a read of {stream} lost messages on their way from the server")
+            if status is not None:
                 future.set_result(None)
+                return
+            sequence, at = int(headers["Nats-Sequence"]), time_ms(headers["Nats-Time-Stamp"])
+            own = {name: headers[name] for name in headers.keys() - _SCAN_HEADERS}
+            found.append(Stored(headers["Nats-Subject"], sequence, message.data, own, at))
 
-        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": _SCAN_BYTES}
+        size = self._connection.batch_bytes(_SCAN_BYTES)
+        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": size}
         subject = f"{self._api}.DIRECT.GET.{stream}"
         try:
             await self._connection.request(subject, orjson.dumps(query), read)
@@ -223,7 +262,7 @@ class JetStreamTransport:
 
     async def create_consumer(self, spec: ConsumerSpec) -> None:
         # Asking first lets a process that may not create consumers use those that exist.
-        if await self._call_unless(NO_CONSUMER, f"CONSUMER.INFO.{spec.stream}.{spec.name}"):
+        if await self.consumer(spec.stream, spec.name):
             return
         config = {
             "durable_name": spec.name,
@@ -246,17 +285,29 @@ class JetStreamTransport:
         body = {"pause_until": "2200-01-01T00:00:00Z"} if paused else {}
         await self._call(f"CONSUMER.PAUSE.{stream}.{name}", body)
 
+    async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
+        answer = await self._call_unless(NO_CONSUMER, f"CONSUMER.INFO.{stream}.{name}")
+        return None if answer is None else _consumer_info(answer)
+
     async def consumers(self, stream: str) -> list[ConsumerInfo]:
-        return [
-            ConsumerInfo(
-                each["name"],
-                each["config"].get("filter_subject", ">"),
-                each["num_pending"],
-                each["num_ack_pending"],
-                each["num_waiting"],
-            )
-            for each in await self._pages(f"CONSUMER.LIST.{stream}", "consumers")
-        ]
+        found: dict[str, ConsumerInfo | None] = {}
+        offset = 0
+        while True:
+            page = await self._call(f"CONSUMER.LIST.{stream}", {"offset": offset})
+            # A consumer that did not answer in time is `missing`, and takes a place on its page.
+            # If all its servers are down, it is also listed, with no name and all its counts 0.
+            missing = page.get("missing") or []
+            listed = {each["name"]: each for each in page["consumers"] or [] if each["name"]}
+            found |= {name: _consumer_info(each) for name, each in listed.items()}
+            for name in missing:
+                try:
+                    found[name] = await self.consumer(stream, name)
+                except Unavailable as error:
+                    raise Unavailable(f"the consumer {name} of {stream} is away: {error}") from None
+            size = len({*listed, *missing})
+            offset += size
+            if not size or offset >= page["total"]:
+                return [each for each in found.values() if each is not None]
 
     async def puller(
         self, stream: str, consumer: str, receive: Callable[[Delivery], None]
@@ -288,12 +339,13 @@ class JetStreamTransport:
     async def listen(
         self, pattern: str, receive: Callable[[Notice], None], group: str = ""
     ) -> Callable[[], None]:
-        listener = self._connection.listen(
+        subscriptions = self._connection.subscriptions
+        listener = subscriptions.add(
             pattern,
             lambda message: receive(Notice(message.subject, message.data, message.reply)),
             group,
         )
-        return lambda: self._connection.stop_listening(listener)
+        return lambda: subscriptions.remove(listener)
 
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
         def read(future: asyncio.Future[Any], message: Packet) -> None:

@@ -140,14 +140,16 @@ class MemoryTransport:
 
         await self.request("create", pause)
 
-    async def consumers(self, stream: str) -> list[ConsumerInfo]:
-        def describe(each: Consumer) -> ConsumerInfo:
-            waiting = sum(sequence not in each.counts for sequence in each.waiting)
-            spec = each.spec
-            return ConsumerInfo(spec.name, spec.subject, waiting, len(each.counts), len(each.pulls))
+    async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
+        def describe() -> ConsumerInfo | None:
+            found = self.server.stream(stream).consumers.get(name)
+            return None if found is None else _describe(found)
 
+        return await self.request("info", describe)
+
+    async def consumers(self, stream: str) -> list[ConsumerInfo]:
         return await self.request(
-            "info", lambda: list(map(describe, self.server.stream(stream).consumers.values()))
+            "info", lambda: list(map(_describe, self.server.stream(stream).consumers.values()))
         )
 
     async def puller(
@@ -212,6 +214,12 @@ class MemoryTransport:
 
     async def flush(self) -> None:
         await self.request("flush", lambda: None)
+
+
+def _describe(consumer: Consumer) -> ConsumerInfo:
+    waiting = sum(sequence not in consumer.counts for sequence in consumer.waiting)
+    spec, held, pulls = consumer.spec, len(consumer.counts), len(consumer.pulls)
+    return ConsumerInfo(spec.name, spec.subject, waiting, held, pulls, consumer.paused)
 
 
 class MemoryPuller:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from mesh.errors import InvalidData, ServerError
 from mesh.transport.layout import Layout
-from mesh.transport.port import Conflict, Headers, NoStream, Stored, Transport
+from mesh.transport.port import Conflict, Headers, NoStream, Stored, StoreFull, Transport
 
 PARTS = "Mesh-Parts"
 PART_BYTES = 256 * 1024
@@ -41,7 +41,7 @@ def send(
         named = {**(headers or {}), PARTS: f"{owner[0]} {','.join(map(str, numbers))}"}
         try:
             return await transport.append(subject, b"", named, expect)
-        except Conflict:
+        except (Conflict, StoreFull):
             # After any other error the message may have landed, and then it needs its parts.
             await _take_back(transport, owner[0], numbers)
             raise

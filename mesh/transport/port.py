@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from mesh.errors import ServerError
+from mesh.errors import ServerError, Unavailable
 
 Headers = dict[str, str]
 
@@ -23,6 +23,10 @@ class Conflict(Exception):
 
 class NoStream(ServerError):
     """The stream does not exist: its app was never created, or was deleted."""
+
+
+class StoreFull(Unavailable):
+    """The server or the account has no room for this. Nothing was stored."""
 
 
 class NoListener(ServerError):
@@ -94,6 +98,7 @@ class ConsumerInfo:
     held: int
     """Messages delivered and not acknowledged."""
     pulls: int
+    paused: bool = False
 
 
 class Puller(Protocol):
@@ -155,7 +160,10 @@ class Transport(Protocol):
 
     async def pause_consumer(self, stream: str, name: str, paused: bool) -> None: ...
 
-    async def consumers(self, stream: str) -> list[ConsumerInfo]: ...
+    async def consumer(self, stream: str, name: str) -> ConsumerInfo | None: ...
+
+    async def consumers(self, stream: str) -> list[ConsumerInfo]:
+        """All of them: raises `Unavailable` if one does not answer."""
 
     async def puller(
         self, stream: str, consumer: str, receive: Callable[[Delivery], None]

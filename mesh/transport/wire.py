@@ -5,15 +5,22 @@ time. Here a message that arrives is a call, and all that one turn of the loop s
 """
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mesh.errors import ServerError
 from mesh.transport.port import Headers
 
 _FRAMES_PER_WRITE = 64
 _SILENT_PINGS = 3
 _MAX_LINE_BYTES = 1024 * 1024
+
+
+class LineTooLong(ServerError):
+    def __init__(self, subject: str) -> None:
+        super().__init__(f"the server's max_control_line is too low for the subject {subject}")
 
 
 @dataclass(slots=True)
@@ -45,14 +52,27 @@ class Wire(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._first_protocol = transport.get_protocol()
         self.receivers: dict[bytes, Callable[[Packet], None]] = {}
+        self.admits: Callable[[bytes, Packet], bool] | None = None
+        """If set, it chooses which messages the receivers get."""
+        self.unanswered: dict[str, None] = {}
+        """The reply subjects of notices that came by this wire, until they are answered."""
         self.written = 0
         """Bytes given to this wire so far."""
+        self.longest_line = 0
+        """The longest control line so far, as the server counts for `max_control_line`."""
+        self.line_limit = sys.maxsize
+        """Longer control lines are refused here, because the server would hang up."""
+        self._is_held = False
         self._frames: list[bytes] = []
         self._unread = b""
-        self._pongs: deque[asyncio.Future[None]] = deque()
+        self._pongs: deque[asyncio.Future[bool]] = deque()
         self._silent_pings = 0
         self._sent_at_last_ping = 0
         transport.set_protocol(self)
+
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
 
     @property
     def sent(self) -> int:
@@ -69,14 +89,34 @@ class Wire(asyncio.Protocol):
             # The server can work on these while a long turn of the loop goes on.
             self._flush()
 
+    def hold(self) -> None:
+        """Keep back whatever is written from now on, until `resume`."""
+        self._flush()
+        self._is_held = True
+
+    def resume(self) -> None:
+        self._is_held = False
+        self._flush()
+
     def _flush(self) -> None:
+        if self._is_held:
+            return
         frames, self._frames = self._frames, []
-        if frames and not self._transport.is_closing():
+        if frames and self.is_open:
             self._transport.write(b"".join(frames))
+
+    def _counted(self, subject: str, arguments: str) -> bytes:
+        line = arguments.encode()
+        if len(line) > self.line_limit:
+            raise LineTooLong(subject)
+        if len(line) > self.longest_line:
+            self.longest_line = len(line)
+        return line
 
     def publish(self, subject: str, reply: str, data: bytes, headers: Headers | None) -> None:
         if not headers:
-            self.write(b"%b%b\r\n" % (f"PUB {subject} {reply} {len(data)}\r\n".encode(), data))
+            line = self._counted(subject, f"{subject} {reply} {len(data)}")
+            self.write(b"PUB %b\r\n%b\r\n" % (line, data))
             return
         text = "NATS/1.0\r\n"
         for name, value in headers.items():
@@ -84,14 +124,24 @@ class Wire(asyncio.Protocol):
                 value = value.replace("\n", " ").replace("\r", " ")
             text += f"{name}: {value}\r\n"
         block = f"{text}\r\n".encode()
-        line = f"HPUB {subject} {reply} {len(block)} {len(block) + len(data)}\r\n"
-        self.write(b"%b%b%b\r\n" % (line.encode(), block, data))
+        line = self._counted(subject, f"{subject} {reply} {len(block)} {len(block) + len(data)}")
+        self.write(b"HPUB %b\r\n%b%b\r\n" % (line, block, data))
 
-    def ping(self) -> asyncio.Future[None]:
-        """Resolved once the server has seen all that was written before."""
-        self._pongs.append(self._loop.create_future())
-        self.write(b"PING\r\n")
-        return self._pongs[-1]
+    def subscribe(self, pattern: str, group: str, number: bytes) -> None:
+        self.write(b"SUB %b\r\n" % self._counted(pattern, f"{pattern} {group} {number.decode()}"))
+
+    def unsubscribe(self, number: bytes) -> None:
+        self.write(b"UNSUB %b\r\n" % number)
+
+    def ping(self) -> asyncio.Future[bool]:
+        """True once the server has seen all that was written before; false if the socket closes."""
+        pong: asyncio.Future[bool] = self._loop.create_future()
+        if not self.is_open:
+            pong.set_result(False)
+        else:
+            self._pongs.append(pong)
+            self.write(b"PING\r\n")
+        return pong
 
     def is_silent(self) -> bool:
         """Ask for a sign of life; true once several such questions in a row have had none."""
@@ -125,7 +175,9 @@ class Wire(asyncio.Protocol):
                 headers, body = parse_headers(data[body : body + size]), body + size
             if receive := self.receivers.get(words[2]):
                 reply = words[3].decode(errors="replace") if len(words) > 3 else ""
-                receive(Packet(words[1].decode(errors="replace"), reply, data[body:end], headers))
+                packet = Packet(words[1].decode(errors="replace"), reply, data[body:end], headers)
+                if self.admits is None or self.admits(words[2], packet):
+                    receive(packet)
         self._unread = data[start:]
         if end < 0 and len(self._unread) > _MAX_LINE_BYTES:
             self._transport.abort()
@@ -136,8 +188,11 @@ class Wire(asyncio.Protocol):
         elif verb != b"PONG":
             self._on_line(line)
         elif self._pongs and not (pong := self._pongs.popleft()).done():
-            pong.set_result(None)
+            pong.set_result(True)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._first_protocol.connection_lost(error)
         self._on_lost()
+        for pong in self._pongs:
+            if not pong.done():
+                pong.set_result(False)

@@ -36,11 +36,12 @@ def _encoded(raw):
     return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
-def trusting(account):
+def trusting(account, **limits):
     """The settings of a server that admits this account's users."""
     operator, system = Key("operator"), Key("account")
-    names = ("subs", "data", "payload", "conn", "disk_storage", "streams", "consumer")
-    claims = operator.vouch_for(account, limits=dict.fromkeys(names, -1))
+    store = () if "tiered_limits" in limits else ("disk_storage", "streams", "consumer")
+    unlimited = dict.fromkeys(("subs", "data", "payload", "conn", *store), -1)
+    claims = operator.vouch_for(account, limits=unlimited | limits)
     return (
         f"operator: {operator.vouch_for(operator)}\nsystem_account: {system.public}\n"
         f"resolver: MEMORY\nresolver_preload {{ {account.public}: {claims}\n"

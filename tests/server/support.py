@@ -51,3 +51,32 @@ async def stand_in(first_words):
     async with await asyncio.start_server(talk, HOST, 0) as server:
         yield f"{HOST}:{server.sockets[0].getsockname()[1]}", heard
         await heard
+
+
+@asynccontextmanager
+async def listening(talk):
+    """Gives a loopback address whose clients `talk` serves, and waits for it to finish."""
+    talks = []
+
+    def accept(reader, writer):
+        talks.append(asyncio.create_task(talk(reader, writer)))
+
+    async with await asyncio.start_server(accept, HOST, 0) as server:
+        yield f"{HOST}:{server.sockets[0].getsockname()[1]}"
+        await asyncio.gather(*talks)
+
+
+async def pipe(reader, writer):
+    with suppress(ConnectionError):
+        while chunk := await reader.read(65536):
+            writer.write(chunk)
+    writer.close()
+
+
+LOGIN = {"user": "a", "password": "b"}
+
+
+def account(jetstream="", limits=""):
+    """The settings of a server on which `LOGIN` has an account with these limits."""
+    users = "users: [{user: a, password: b}]"
+    return f"accounts {{ A {{ jetstream {{ {jetstream} }}, limits {{ {limits} }}, {users} }} }}\n"

@@ -1,5 +1,6 @@
 """Every kind of login and TLS, from code and from the environment."""
 
+import asyncio
 import logging
 import shutil
 import ssl
@@ -15,9 +16,18 @@ import mesh
 from mesh.transport.local.server import local_server
 from mesh.transport.settings import Settings
 from tests.server.keys import Key, make_certificates, trusting, write_credentials
-from tests.server.support import echo, echo_flow, greeting, open_and_close, run_a_job, stand_in
+from tests.server.support import (
+    echo,
+    echo_flow,
+    greeting,
+    listening,
+    open_and_close,
+    pipe,
+    run_a_job,
+    stand_in,
+)
 from tests.support.flows import until
-from tests.support.servers import Server
+from tests.support.servers import HOST, Server
 
 SECRET = "hunter2,/#@:é"
 WITH_PASSWORD = f'authorization {{ user: ana, password: "{SECRET}" }}'
@@ -170,6 +180,54 @@ async def test_tls_is_used_and_checked_where_the_server_only_offers_it(tmp_path,
             await open_and_close(server.url.replace("nats:", "tls:"))
         context = ssl.create_default_context(cafile=certificates / "ca.pem")
         await run_a_job(server.url, tls=context)
+
+
+@pytest.mark.parametrize("wait", ["true", "auto", '"1s"'])
+async def test_a_server_that_wants_the_handshake_first(tmp_path, certificates, wait):
+    trust = {"tls_ca": certificates / "ca.pem"}
+    with Server(tmp_path, config=with_tls(certificates, f"handshake_first: {wait}")) as server:
+        with pytest.raises(mesh.ServerError, match="is not trusted"):
+            await open_and_close(server.url.replace("nats:", "tls:"))
+        async with mesh.connect("shop", server.url, **trust) as app:
+            await app.deploy(echo_flow(app))
+            server.kill()
+            server.start()
+            async with app.serve(echo):
+                assert await app.request("run", timeout=60) == {"echo": {}}
+
+
+async def test_what_a_handshake_first_server_lacks_is_named(tmp_path, certificates):
+    config = with_tls(certificates, "handshake_first: true, verify: true")
+    with Server(tmp_path, config=config) as server:
+        with pytest.raises(mesh.ServerError, match="handshake_first needs a tls:// URL"):
+            await open_and_close(server.url)
+        trust = {"tls_ca": certificates / "ca.pem"}
+        with pytest.raises(mesh.ServerError, match="wants a client certificate"):
+            await open_and_close(server.url, **trust)
+        own = {"tls_cert": certificates / "client.pem", "tls_key": certificates / "client.key"}
+        await run_a_job(server.url, **trust, **own)
+
+
+async def test_a_slow_greeting_is_not_taken_for_handshake_first(tmp_path, certificates):
+    with Server(tmp_path, config=with_tls(certificates)) as server:
+
+        async def forward_late(reader, writer):
+            await asyncio.sleep(0.5)
+            far_reader, far_writer = await asyncio.open_connection(HOST, server.port)
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+        async with listening(forward_late) as address:
+            await open_and_close(address, tls_ca=certificates / "ca.pem")
+
+
+@pytest.mark.parametrize("more", ["", "handshake_first: true"])
+async def test_max_connections_is_named_under_tls(tmp_path, certificates, more):
+    trust = {"tls_ca": certificates / "ca.pem"}
+    with Server(tmp_path, config=with_tls(certificates, more) + "max_connections: 1") as server:
+        async with mesh.connect("shop", server.url, **trust):
+            for _ in range(10):
+                with pytest.raises(mesh.Unavailable, match="max_connections"):
+                    await open_and_close(server.url, **trust)
 
 
 @pytest.mark.parametrize("way", ["url", "another url", "tls", "tls_ca"])

@@ -114,6 +114,12 @@ class Server:
             os.waitpid(self.pid, os.WUNTRACED)
             self._paused = True
 
+    def enter_lame_duck_mode(self):
+        """Return once its JetStream has stopped. Clients are told next, and cut off later."""
+        offset = self.log.stat().st_size
+        self._process.send_signal(signal.SIGUSR2)
+        self._wait_for_log(b"JetStream Shutdown", offset)
+
     def reload(self, config):
         """Change the settings of a running server."""
         self.config = config
@@ -184,7 +190,7 @@ class Relay:
 class Cluster:
     """`size` servers that form one JetStream cluster. With `relays`, a node can be cut off."""
 
-    def __init__(self, directory, size=3, *, fsync=False, relays=False):
+    def __init__(self, directory, size=3, *, config="", fsync=False, relays=False):
         ports = [_reserve_port(self) for _ in range(size)]
         self._monitor_ports = [_reserve_port(self) for _ in range(size)]
         pairs = [(one, other) for one in range(size) for other in range(size) if one != other]
@@ -202,7 +208,7 @@ class Cluster:
                 config=f"server_name: node-{index}\n"
                 f"http: {HOST}:{self._monitor_ports[index]}\n"
                 f"cluster {{ name: test, listen: {HOST}:{port}, {advertise}"
-                f"routes: [{routes(index)}] }}",
+                f"routes: [{routes(index)}] }}\n{config}",
                 fsync=fsync,
             )
             for index, port in enumerate(ports)
