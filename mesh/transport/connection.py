@@ -76,7 +76,7 @@ class Connection:
         self._mover: asyncio.Task[None] | None = None
         self._closed = False
         self._trouble: ServerError | None = None
-        self._unserved_since = math.inf
+        self._served_at, self._unserved_since = -math.inf, math.inf
         self._warned: dict[str, float] = {}
         self._lost_at = -math.inf
         self._line_limit = sys.maxsize
@@ -134,7 +134,8 @@ class Connection:
         return await log_in(url, options)
 
     def _use(self, client: ServerClient) -> None:
-        self._client, self._trouble, self._unserved_since = client, None, math.inf
+        self._client, self._trouble = client, None
+        self._note_served()
         client.on_error = partial(self._on_error, client)
         client.wire.line_limit = self._line_limit
         self.subscriptions.use(client.wire)
@@ -291,17 +292,20 @@ class Connection:
             except Exception as error:
                 self._reject(request, error)
             else:
-                self._unserved_since = math.inf
+                self._note_served()
         if request.future.done():
             del self._requests[message.subject]
+
+    def _note_served(self) -> None:
+        self._served_at, self._unserved_since = self._loop.time(), math.inf
 
     def _reject(self, request: Request, error: Exception) -> None:
         request.future.set_exception(error)
         if not isinstance(error, NoService):
-            self._unserved_since = math.inf
+            self._note_served()
             return
         # A server that is cut off from its cluster still answers pings. Another may do better.
-        self._unserved_since = min(self._unserved_since, request.sent)
+        self._unserved_since = min(self._unserved_since, max(request.sent, self._served_at))
         is_long = self._loop.time() - self._unserved_since > _MOVE_ON_SECONDS
         client = self._client
         if is_long and client and not client.is_lame_duck and (self._urls[1:] or client.peers()):

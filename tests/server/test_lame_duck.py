@@ -1,6 +1,7 @@
 """A server that is about to stop is left at once, if there is another."""
 
 import asyncio
+import logging
 from collections import Counter
 from contextlib import suppress
 
@@ -9,7 +10,7 @@ from mesh.client.connect import open_transport
 from mesh.transport.port import ConsumerSpec, NoListener, StreamSpec
 from tests.server.support import echo_flow
 from tests.support.flows import until
-from tests.support.servers import Cluster, Server
+from tests.support.servers import HOST, Cluster, Relay, Server
 
 # So long that only a client which leaves by itself is gone before the test's time is up.
 LINGERING = 'lame_duck_grace_period: "5m"\nlame_duck_duration: "10m"\n'
@@ -54,7 +55,7 @@ def user(name, permissions=""):
     return f"{{user: {name}, password: x, permissions: {{ {permissions} }} }}"
 
 
-async def test_no_message_is_lost_repeated_or_reordered_by_the_move(tmp_path, caplog):
+async def test_no_message_is_lost_repeated_or_reordered_by_the_move(tmp_path, caplog, monkeypatch):
     """The stream and the sender are on other nodes, so that only the move could do harm."""
     restricted = user("answers", 'publish: "$JS.API.INFO", allow_responses: true')
     users = f"authorization {{ users: [{user('all')}, {restricted}] }}"
@@ -65,8 +66,17 @@ async def test_no_message_is_lost_repeated_or_reordered_by_the_move(tmp_path, ca
             await port.create_consumer(ConsumerSpec("numbers", "reader", "number"))
         home = await until(lambda: cluster.leader("numbers"))
         duck = next(each for each in cluster.servers if each is not home)
+        relay = Relay(duck.port)
+
+        def delay_the_last_writes(record):
+            if f"{relay.port} is in lame duck mode" in record.getMessage():
+                relay.passable.clear()
+                asyncio.get_running_loop().call_later(0.3, relay.passable.set)
+            return True
+
+        monkeypatch.setattr(logging.getLogger("mesh"), "filters", [delay_the_last_writes])
         async with (
-            open_transport(duck.url, **login) as port,
+            open_transport(f"{HOST}:{relay.port}", **login) as port,
             open_transport(duck.url, user="answers", password="x") as answerer,
             open_transport(home.url, **login) as sender,
         ):
@@ -108,6 +118,7 @@ async def test_no_message_is_lost_repeated_or_reordered_by_the_move(tmp_path, ca
             assert sorted(heard) == list(range(count))
             await puller.close()
             await pull
+        relay.close()
         for server in cluster.servers:
             server.kill()
 
