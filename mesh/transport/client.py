@@ -117,6 +117,15 @@ class ServerClient(Client):
         finally:
             self._readers.append(streams._io_reader)
 
+    def _connect_command(self) -> bytes:
+        """Send the login in one write with the ping that follows it. A second write to a server
+        that has hung up would fail, and close the socket before the server's reason is read."""
+        login = super()._connect_command()
+        streams: Any = self._transport
+        write = streams.write
+        streams.write = lambda ping: write(login + ping) if ping else None
+        return b""
+
     def _hand_over(self) -> None:
         # These have not begun to run, so whatever followed the login is still in the reader.
         for task in (self._reading_task, self._ping_interval_task, self._flusher_task):
