@@ -2,6 +2,10 @@
 
 Processes take turns, under a lock in the app's meta stream. So what was missing when a turn began
 is that process's own, and no other deploy has come to rely on it when it is removed.
+
+The meta stream itself is made before there is a lock, and removed with it. A stream that is made
+while one of its name is still being deleted loses its files. So its remover answers pings
+meanwhile, and the others wait.
 """
 
 import asyncio
@@ -17,6 +21,7 @@ from mesh.transport.layout import Layout
 from mesh.transport.port import (
     Conflict,
     ConsumerSpec,
+    NoListener,
     NoStream,
     StoreFull,
     StreamSpec,
@@ -24,6 +29,11 @@ from mesh.transport.port import (
 )
 
 _RELEASE_SECONDS = 2.0
+_PING_SECONDS = 1.0
+_PAUSE_SECONDS = 0.05
+_REMOVING = b"removing"
+_SETTLE_SECONDS = 0.25
+"""For others' requests to make the meta stream to arrive, if they were sent before it existed."""
 
 
 class Setup:
@@ -78,8 +88,19 @@ class Setup:
             try:
                 await self.lock.acquire()
             except NoStream:
-                self._made_meta = True
-                await self._transport.create_stream(self._meta)
+                if await self._is_meta_being_removed():
+                    await asyncio.sleep(_PAUSE_SECONDS)
+                else:
+                    self._made_meta = True
+                    await self._transport.create_stream(self._meta)
+
+    async def _is_meta_being_removed(self) -> bool:
+        try:
+            answer = await self._transport.ask(self._layout.removing, b"", _PING_SECONDS)
+        except (NoListener, TimeoutError):
+            return False
+        # Somebody else's stream may hold this subject, and answer too.
+        return answer == _REMOVING
 
     async def make_streams(self, specs: Sequence[StreamSpec]) -> None:
         await self.lock.renew()
@@ -111,8 +132,8 @@ class Setup:
         with suppress(LockLost, NoStream):
             if not self.lock.is_held:
                 # The lock itself was refused.
-                if self._made_meta and not await self._was_written(layout.meta):
-                    await transport.delete_stream(layout.meta)
+                if self._made_meta:
+                    await self._remove_meta()
                 return
             await self._remove_consumers()
             # Once the app has its record, any process may use its streams and versions.
@@ -136,11 +157,26 @@ class Setup:
             if stream != layout.queue or not await self._was_written(stream):
                 await transport.delete_stream(stream)
             self._streams.remove(stream)
-        await self.lock.renew()
         if self._made_meta:
-            await transport.delete_stream(layout.meta)
+            await self._remove_meta()
         elif self._version is not None:
+            await self.lock.renew()
             await transport.purge(layout.meta, self._version)
+
+    async def _remove_meta(self) -> None:
+        transport, layout = self._transport, self._layout
+        stop = await transport.listen(
+            layout.removing, lambda ping: transport.notify(ping.reply, _REMOVING)
+        )
+        try:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            if self.lock.is_held:
+                await self.lock.renew()
+            elif await self._was_written(layout.meta):
+                return
+            await transport.delete_stream(layout.meta)
+        finally:
+            stop()
 
     async def _was_written(self, stream: str) -> bool:
         try:

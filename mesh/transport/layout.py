@@ -24,7 +24,7 @@ class Layout:
         self.notes, self.objects = f"MESH_{app}_NOTES", f"MESH_{app}_OBJECTS"
         self.reply, self.step = f"{root}.reply", f"{root}.step"
         self.catalog, self.horizon = f"{root}.meta.catalog", f"{root}.meta.horizon"
-        self.setup_lock = f"{root}.meta.setup"
+        self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
         self.router = ConsumerSpec(self.queue, "router", f"{root}.>")
 

@@ -69,6 +69,36 @@ async def test_a_frozen_deploy_is_overtaken_and_then_removes_nothing(connect, ap
         assert len(await port.consumers(layout.tasks)) == 2
 
 
+async def test_no_stream_is_made_while_its_namesake_is_being_deleted(connect, app, monkeypatch):
+    """The server forgets a stream first, and then removes its folder, whoever has it by then."""
+    _, refuse = stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))
+    refuse.set()
+    port, meta = app.backend.transport, app.backend.layout.meta
+    delete, forgotten, removed = port.delete_stream, asyncio.Event(), asyncio.Event()
+
+    async def delete_slowly(stream):
+        await delete(stream)
+        if stream == meta:
+            forgotten.set()
+            await removed.wait()
+
+    monkeypatch.setattr(port, "delete_stream", delete_slowly)
+    refused = asyncio.create_task(app.deploy(version(app, 1)))
+    await forgotten.wait()
+    async with connect() as other:
+        pings = []
+        await port.listen(app.backend.layout.removing, pings.append)
+        await port.flush()
+        deploy = asyncio.create_task(other.deploy(version(app, 1)))
+        await until(lambda: len(pings) > 1 or deploy.done())
+        assert meta not in await port.stream_names()
+        removed.set()
+        with pytest.raises(mesh.ServerError, match="refused"):
+            await refused
+        await deploy
+        assert await other.versions() == ["1"]
+
+
 async def test_a_job_that_was_started_during_a_refused_deploy_is_kept(app, monkeypatch):
     reached, go_on = stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))
     steps = flow(app, chain("run", {"type": "hook"}))

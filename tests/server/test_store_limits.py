@@ -122,6 +122,14 @@ async def test_a_refused_deploy_keeps_what_was_there(tmp_path):
         assert await contents(server) == before
 
 
+async def test_subjects_that_another_stream_holds_refuse_the_deploy(tmp_path):
+    async with limited(tmp_path, "") as (server, app):
+        await app.backend.transport.create_stream(StreamSpec("OTHER", ["mesh.>"]))
+        with pytest.raises(mesh.ServerError, match="subjects overlap"):
+            await app.deploy(echo_flow(app))
+        assert list(await contents(server)) == ["OTHER"]
+
+
 async def test_a_refused_version_leaves_the_running_app_as_it_was(tmp_path):
     async with limited(tmp_path, "max_consumers: 3") as (server, app):
         await app.deploy(echo_flow(app))
