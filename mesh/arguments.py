@@ -1,5 +1,6 @@
 """Checking the arguments that callers give, so that a bad one is refused by name."""
 
+import reprlib
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -9,7 +10,8 @@ from mesh.names import did_you_mean
 
 def require(condition: object, name: str, rule: str, value: object) -> None:
     if not condition:
-        raise InvalidOption(f"{name} must be {rule}, not {value!r}")
+        shown = repr(value[:200]) if isinstance(value, str) else reprlib.repr(value)
+        raise InvalidOption(f"{name} must be {rule}, not {shown}")
 
 
 def require_known(given: Iterable[str], known: Collection[str]) -> None:

@@ -24,8 +24,19 @@ class Metadata(_Wire):
     try_: int = Field(0, alias="try", ge=0, description="Retries so far.")
     trc: str | None = Field(None, description="Trace id, in hex.")
     spn: str | None = Field(None, description="Span id, in hex.")
-    await_: bool = Field(True, alias="await", description="If false, nobody waits for the result.")
-    deadline: int | None = Field(None, description="When the attempt times out, in epoch ms.")
+    await_: bool = Field(True, alias="await", description="False in the tasks of a detached child.")
+    timeout_ms: int | None = Field(None, description="How long the handler may run.")
+    deadline: int | None = Field(
+        None,
+        description="When the attempt times out, in epoch ms. The worker adds it, by its own "
+        "clock, as it starts the handler.",
+    )
+    queue_deadline: int | None = Field(
+        None, description="When the attempt fails if no handler has started, in epoch ms."
+    )
+    state: Literal["delivered", "waiting", "returned", "started", "overdue"] | None = Field(
+        None, description="In a pending reply that is not progress: where a timed task stands."
+    )
     telemetry: dict[str, Any] | None = Field(None, description="Attributes for the attempt's span.")
     links: list[str] | None = Field(None, description="For a join: its branches' traceparents.")
     span: str | None = Field(None, description="In a reply: the id of the attempt's span.")

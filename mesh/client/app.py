@@ -195,7 +195,7 @@ class App:
         """Wake the hooks that wait for this payload, now or when they come to wait.
 
         A signal with the `id` of an earlier one is dropped. Raises `UnknownTopic`, or
-        `InvalidData` if the payload lacks a field that the hooks match on.
+        `InvalidData` if the payload lacks a field that the hooks match on, or fits none's schema.
         """
         await signals.send(self.backend, topic, data, id, status, code)
 

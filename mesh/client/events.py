@@ -12,12 +12,13 @@ from typing import Self
 import orjson
 
 from mesh.arguments import require
-from mesh.core.job.view import JobError
+from mesh.core.job.view import JobError, error_of
 from mesh.core.keys import digest
 from mesh.errors import InvalidData, InvalidOption, ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.names import is_topic
 from mesh.runtime.backend import Backend
+from mesh.runtime.lending import Loan, lending
 from mesh.runtime.retries import patiently
 from mesh.runtime.supervisor import Background
 from mesh.transport import parts
@@ -129,7 +130,8 @@ class Subscription:
                 raise self._error
             self._wanted.set()
             self._arrived.clear()
-            await self._arrived.wait()
+            async with lending(Loan.TO_ALL):
+                await self._arrived.wait()
         raise StopAsyncIteration
 
     def _event(self, delivery: Delivery, raw: bytes) -> Event:
@@ -142,7 +144,7 @@ class Subscription:
             metadata["status"],
             body["data"],
             metadata["guid"],
-            error and JobError(error["code"], error["message"], error.get("activity")),
+            error_of({"error": error}),
             metadata,
         )
 

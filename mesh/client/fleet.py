@@ -7,11 +7,14 @@ import orjson
 
 from mesh.arguments import is_seconds, require
 from mesh.core.job.view import moment
+from mesh.core.schedule import schedule_key
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.jsondata import Object
 from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
+from mesh.runtime.apps import other_app_hint
 from mesh.runtime.backend import Backend
 from mesh.runtime.dead import DeadLetters
+from mesh.runtime.journals import read_head
 
 _SURVEY_SECONDS = 0.3
 
@@ -62,6 +65,17 @@ class Queue:
 
 
 @dataclass(frozen=True, slots=True)
+class Schedule:
+    topic: str
+    next: datetime | None
+    last_job: str | None
+    skipped: int
+    """Ticks that started no job, because the last one still ran or no router did."""
+    last_skipped: datetime | None
+    skip_reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     app: str
     version: str | None
@@ -71,6 +85,8 @@ class Status:
     """Topics that have tasks and no worker."""
     throttles: dict[str, Object]
     dead_letters: int
+    schedules: list[Schedule]
+    """Of the active version, once a router has taken them up."""
 
     @property
     def routers(self) -> list[Process]:
@@ -95,7 +111,8 @@ def _process(report: Object) -> Process:
 async def _require_app(backend: Backend) -> None:
     await backend.catalog.refresh()
     if not backend.catalog.record:
-        raise UnknownApp(f"the server has no app {backend.layout.app}: deploy its flow first")
+        app, hint = backend.layout.app, await other_app_hint(backend)
+        raise UnknownApp(f"the server has no app {app}: deploy its flow first{hint}")
 
 
 async def status(backend: Backend) -> Status:
@@ -122,7 +139,27 @@ async def status(backend: Backend) -> Status:
     unserved = sorted({each.topic for each in queues if each.topic and each.depth} - served)
     dead = await DeadLetters(backend).count()
     throttles = catalog.record["throttles"]
-    return Status(layout.app, catalog.active_version, processes, queues, unserved, throttles, dead)
+    version, schedules = catalog.active_version, await _schedules(backend)
+    return Status(layout.app, version, processes, queues, unserved, throttles, dead, schedules)
+
+
+async def _schedules(backend: Backend) -> list[Schedule]:
+    schedules = []
+    for topic in backend.catalog.record["schedules"]:
+        head = await read_head(backend, schedule_key(topic))
+        if head.get("rule"):
+            skipped = head.get("skipped", {})
+            schedules.append(
+                Schedule(
+                    topic,
+                    next=moment(head["next"]) if head["next"] else None,
+                    last_job=head.get("job"),
+                    skipped=skipped.get("count", 0),
+                    last_skipped=moment(skipped["last"]) if skipped else None,
+                    skip_reason=skipped.get("reason"),
+                )
+            )
+    return schedules
 
 
 async def throttle(backend: Backend, topic: str, paused: bool, rate: float | None) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from mesh.core.job.view import JobError, moment
+from mesh.core.job.view import JobError, error_of, moment
 from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.jsondata import Object
@@ -38,7 +38,6 @@ class HistoryEvent:
 
 
 def event_of(number: int, event: Object) -> HistoryEvent:
-    error = event.get("error")
     return HistoryEvent(
         number,
         event["type"],
@@ -49,8 +48,7 @@ def event_of(number: int, event: Object) -> HistoryEvent:
         event.get("code"),
         event.get("input"),
         event.get("output"),
-        error
-        and JobError(error["code"], error["message"], error.get("activity"), error.get("stack")),
+        error_of(event),
         moment(event["began"]) if "began" in event else None,
         {name: value for name, value in event.items() if name not in _FIELDS},
     )

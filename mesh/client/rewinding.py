@@ -40,7 +40,7 @@ class Rewinding:
         if then is not flow and (reason := misfit(state, then, flow)):
             raise WrongState(f"the job was on version {then.version} by then, and {reason}")
         redone = {
-            event["activity"] + event["address"]: event["output"]
+            event["activity"] + event["address"]: event
             for at, event in self._events()
             if at >= number and event["type"] == "succeeded" and "redo" in event
         }

@@ -1,12 +1,15 @@
 """`app.signal`."""
 
+from contextlib import suppress
 from functools import partial
 
 from mesh.arguments import is_count, require
 from mesh.core.job.admission import require_id
 from mesh.core.keys import token
-from mesh.core.mailbox import mailboxes_for
-from mesh.errors import UnknownTopic
+from mesh.core.mailbox import mailboxes_for, schema_problems
+from mesh.errors import InvalidData, PermissionDenied, UnknownTopic
+from mesh.jsondata import Object
+from mesh.runtime.apps import other_app_hint
 from mesh.runtime.backend import Backend
 from mesh.runtime.models import plain_data
 from mesh.runtime.retries import patiently
@@ -26,7 +29,8 @@ async def send(
     async def check() -> None:
         await backend.catalog.current()
         if not backend.catalog.record:
-            raise UnknownTopic(f"the app {backend.layout.app} has no flow: deploy one first")
+            hint = await other_app_hint(backend)
+            raise UnknownTopic(f"the app {backend.layout.app} has no flow: deploy one first{hint}")
         mailboxes_for(
             await backend.catalog.signal_rules(), topic, payload, backend.transport.now_ms()
         )
@@ -37,7 +41,26 @@ async def send(
         backend.catalog.mark_stale()
         await patiently("read the flow", check)
     signal = {"topic": topic, "data": payload, "status": status, "code": code}
+    # A sender who may not list the versions cannot know. The job then makes it a dead letter.
+    with suppress(PermissionDenied):
+        await patiently("read the flow", partial(_require_fit, backend, signal))
     signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
     if id is not None:
         signal["id"] = token(require_id(id))
     await patiently("send the signal", partial(backend.send_signal, signal))
+
+
+async def _require_fit(backend: Backend, signal: Object) -> None:
+    """Refuse a signal that no hook could take. A job may wait on any version."""
+    catalog, now = backend.catalog, backend.transport.now_ms()
+    problems = []
+    if catalog.active_version is not None:
+        problems = schema_problems(await catalog.flow(catalog.active_version), signal, now)
+    if None in problems:
+        return
+    for version in await catalog.versions():
+        problems += schema_problems(await catalog.flow(version), signal, now)
+        if None in problems:
+            return
+    if problems:
+        raise InvalidData(problems[0])

@@ -33,7 +33,7 @@ def _activity(activity: Activity) -> Object:
         "title": activity.title,
         "detail": _detail(activity),
         "each": activity.each is not None,
-        "undo": activity.undo is not None,
+        "undo": activity.is_undoable,
         "ancestor": activity.ancestor,
         "file": activity.position.file,
         "line": activity.position.line,

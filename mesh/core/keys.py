@@ -28,3 +28,12 @@ def machine_key(kind: str, *parts: object) -> str:
 def kind_of_key(key: str) -> str:
     kind, marked, _ = key.partition("=")
     return kind if marked and kind else "job"
+
+
+def generation_id(life: str, generation: int) -> str:
+    """Of a job that was retried or rewound. Before that, it is the life itself."""
+    return f"{life}-g{generation}"
+
+
+def life_of(gid: str) -> str:
+    return gid.partition("-g")[0]

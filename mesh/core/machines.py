@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from mesh.core import facet, mailbox, schedule, semaphore
+from mesh.core import facet, limits, mailbox, schedule, semaphore
 from mesh.core.job import machine as job
 from mesh.core.keys import KEY, kind_of_key
 from mesh.core.turn import Message, Turn
@@ -10,7 +10,8 @@ from mesh.core.turn import Message, Turn
 _MACHINES: dict[str, tuple[Callable[[Turn, Message], None], Collection[str]]] = {
     "job": (job.apply, job.MESSAGE_TYPES),
     "mailbox": (mailbox.apply, ("wait", "leave", "answer", "spent", "timehook")),
-    "semaphore": (semaphore.apply, ("acquire", "leave")),
+    "semaphore": (semaphore.apply, ("acquire", "leave", "limit")),
+    "limits": (limits.apply, ("activated", "enrol", "leave")),
     "facet": (facet.apply, ("enrol", "leave", "broadcast")),
     "schedule": (schedule.apply, ("activated", "ended", "timehook")),
 }

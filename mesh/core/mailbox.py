@@ -1,7 +1,8 @@
 """The mailbox machine: the signals and the waiting hooks of one topic and key.
 
 It offers one signal at a time to all who wait. Each says yes or no, because its wait may just have
-closed. A signal that nobody took stays at the front.
+closed. A signal that nobody took stays at the front, unless it did not fit a hook's schema or is
+one of the `leftovers` of an earlier job: then it becomes a dead letter.
 
 A signal that hooks match in several ways has a copy in the mailbox of each: its *twins*. Once one
 copy is taken the others are *spent*, and wake only those who were waiting when they came.
@@ -10,17 +11,22 @@ copy is taken the others are *spent*, and wake only those who were waiting when 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from mesh.core.job.scope import DataScope, as_text, read
+from mesh.core import leftovers
+from mesh.core.job.scope import DataScope, as_text, pick, read
 from mesh.core.keys import machine_key
 from mesh.core.turn import Message, Turn
 from mesh.errors import InvalidData, UnknownTopic
 from mesh.flow.durations import duration_ms
-from mesh.flow.model import Flow, SignalRule
+from mesh.flow.model import Activity, Flow, SignalRule
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 from mesh.names import did_you_mean
 
 SIGNAL_LIFE_MS = 7 * 86_400_000
+_LEFT_OVER = (
+    "the signal was left over from an earlier job with the same key, so a later job passed it "
+    "over; `queue: true` on the hook would take it"
+)
 
 
 def mailbox_key(rule: SignalRule, values: Sequence[str]) -> str:
@@ -31,10 +37,9 @@ def signal_rules(flows: Iterable[Flow]) -> dict[str, dict[tuple[str, ...], Signa
     """Topic -> one rule for each way in which any of these versions matches its signals."""
     rules: dict[str, dict[tuple[str, ...], SignalRule]] = {}
     for flow in flows:
-        for graph in flow.graphs.values():
-            for activity in graph.activities.values():
-                for rule in activity.signals:
-                    rules.setdefault(rule.topic, {})[rule.fields] = rule
+        for topic, hooks in flow.hooks.items():
+            for rule in (rule for hook in hooks for rule in hook.signals if rule.topic == topic):
+                rules.setdefault(topic, {})[rule.fields] = rule
     return rules
 
 
@@ -46,16 +51,37 @@ def mailboxes_for(
         advice = did_you_mean(topic, rules)
         raise UnknownTopic(f"no hook waits for signals on {topic[:200]!r}{advice}")
     life_ms(data)
-    keys, scope = [], DataScope(data, now)
-    for rule in rules[topic].values():
-        with suppress(ExpressionError):
-            values = [read(actual, scope) for actual in rule.actual]
-            if None not in values:
-                keys.append(mailbox_key(rule, [as_text(value) for value in values]))
+    keys = [key for rule in rules[topic].values() if (key := _mailbox_of(rule, data, now))]
     if not keys:
         wanted = ", or ".join(" and ".join(fields) for fields in rules[topic])
         raise InvalidData(f"a signal on {topic} can match no hook without a value for {wanted}")
     return keys
+
+
+def _mailbox_of(rule: SignalRule, data: Object, now: int) -> str | None:
+    with suppress(ExpressionError):
+        values = [read(actual, DataScope(data, now)) for actual in rule.actual]
+        if None not in values:
+            return mailbox_key(rule, [as_text(value) for value in values])
+    return None
+
+
+def schema_problem(hook: Activity, signal: Object) -> str | None:
+    """Why the hook cannot take this signal. An error signal need not fit."""
+    if hook.hook_schema is None or signal["status"] == "error":
+        return None
+    problem = hook.hook_schema.problem(signal["data"])
+    return problem and f"the signal does not fit the schema of {hook.id}: {problem}"
+
+
+def schema_problems(flow: Flow, signal: Object, now: int) -> list[str | None]:
+    """One for each hook of this version that the signal could reach."""
+    topic, data = signal["topic"], signal["data"]
+    return [
+        schema_problem(hook, signal)
+        for hook in flow.hooks.get(topic, ())
+        if any(each.topic == topic and _mailbox_of(each, data, now) for each in hook.signals)
+    ]
 
 
 def life_ms(data: Object) -> int:
@@ -74,7 +100,8 @@ def apply(turn: Turn, message: Message) -> None:
         _offer(turn)
     _watch_expiry(turn)
     idle = not state.rows("signals") and not state.rows("waiters") and "offer" not in state.head
-    turn.retire(max(turn.now, state.head.get("remembers", 0)) if idle else None)
+    needed = max(turn.now, state.head.get("remembers", 0), leftovers.needed_until(state))
+    turn.retire(needed if idle else None)
 
 
 def _on_signal(turn: Turn, message: Message) -> None:
@@ -130,7 +157,8 @@ def _remember_id(turn: Turn, identity: str, sent: int) -> bool:
 
 def _on_wait(turn: Turn, message: Message) -> None:
     if turn.first_time(message["member"]):
-        waiter = {name: message[name] for name in ("job", "began", "fresh", "carrier")}
+        waiter = pick(message, "job", "began", "fresh", "queue", "origin", "carrier")
+        leftovers.note_wait(turn.state, waiter.get("origin", 0), waiter["began"], turn.now)
         waiter["after"] = turn.state.head.get("received", 0)
         turn.state.put("waiters", message["member"], waiter)
         turn.send(message["job"], "listed", member=message["member"], mailbox=turn.key)
@@ -138,8 +166,15 @@ def _on_wait(turn: Turn, message: Message) -> None:
 
 def _on_leave(turn: Turn, message: Message) -> None:
     # Marking the id stops a registration that this message has overtaken.
-    turn.first_time(message["member"])
-    turn.state.pop("waiters", message["member"])
+    if turn.first_time(message["member"]):
+        leftovers.note_wait(turn.state, message.get("origin", 0), turn.now, turn.now)
+    _end_wait(turn, message["member"])
+
+
+def _end_wait(turn: Turn, member: str) -> None:
+    if (waiter := turn.state.get("waiters", member)) is not None:
+        leftovers.note_wait(turn.state, waiter.get("origin", 0), waiter["began"], turn.now)
+        turn.state.pop("waiters", member)
 
 
 def _on_answer(turn: Turn, message: Message) -> None:
@@ -149,12 +184,28 @@ def _on_answer(turn: Turn, message: Message) -> None:
     if state.pop("offered", message["member"]) is None:
         return
     if not message["waits"]:
-        state.pop("waiters", message["member"])
-    if message["taken"] and (signal := state.pop("signals", offer["signal"])):
-        for twin in () if "spent" in signal else signal["twins"]:
-            turn.send(twin, "spent", number=signal["number"])
-    if not state.rows("offered"):
-        del state.head["offer"]
+        _end_wait(turn, message["member"])
+    if message["taken"]:
+        _use_up(turn, offer["signal"])
+    elif "problem" in message:
+        offer = state.head["offer"] = {**offer, "problem": message["problem"]}
+    if state.rows("offered"):
+        return
+    del state.head["offer"]
+    if "problem" in offer and (signal := _use_up(turn, offer["signal"])):
+        # Its sender may correct it, and send it again under the same id.
+        state.pop("ids", signal.get("id", ""))
+        _make_dead_letter(turn, signal, offer["problem"])
+
+
+def _use_up(turn: Turn, position: str) -> Object | None:
+    """Remove a signal and spend its twins. Gives it, unless it was gone or spent already."""
+    signal: Object | None = turn.state.pop("signals", position)
+    if signal is None or "spent" in signal:
+        return None
+    for twin in signal["twins"]:
+        turn.send(twin, "spent", number=signal["number"])
+    return signal
 
 
 def _on_timer(turn: Turn, message: Message) -> None:
@@ -165,26 +216,27 @@ def _on_timer(turn: Turn, message: Message) -> None:
     on_offer = state.head.get("offer", {}).get("signal")
     for position, signal in list(state.rows("signals").items()):
         if signal["expires"] <= turn.now and position != on_offer:
-            _bury(turn, position)
+            _expire(turn, position)
     if signals := state.rows("signals"):
         # The longer the scan, the more seldom it runs.
         pause = turn.now + 1000 + len(signals)
         state.head["earliest"] = max(pause, min(each["expires"] for each in signals.values()))
 
 
-def _bury(turn: Turn, position: str) -> None:
+def _expire(turn: Turn, position: str) -> None:
     signal = turn.state.pop("signals", position)
-    if "spent" in signal:
-        return
     # Of the copies of a signal, one dead letter is enough.
-    if turn.key > min(signal["twins"], default=turn.key):
-        return
+    if "spent" not in signal and turn.key <= min(signal["twins"], default=turn.key):
+        _make_dead_letter(turn, signal, "the signal expired before any hook waited for it")
+
+
+def _make_dead_letter(turn: Turn, signal: Object, reason: str) -> None:
     turn.effect(
         "dead",
-        id=f"{turn.key}/{position}/{signal['at']}",
-        reason="the signal expired before any hook waited for it",
+        id=f"signal-{signal['number']}",
+        reason=reason,
         source=f"signal.{signal['topic']}",
-        data=signal["data"],
+        **pick(signal, "data", "status", "code"),
     )
 
 
@@ -198,11 +250,13 @@ def _offer(turn: Turn) -> None:
     for number in range(head.get("front", 0) + 1, head.get("back", 0) + 1):
         signal = state.get("signals", str(number))
         if signal is not None:
-            if signal["at"] >= since and any(_wants(waiter, signal) for waiter in waiters):
-                _offer_to_all(turn, str(number), signal)
+            is_wanted = signal["at"] >= since and any(_wants(each, signal) for each in waiters)
+            if is_wanted and _offer_to_all(turn, str(number), signal):
                 return
-            if "spent" in signal or signal["expires"] <= turn.now:
-                _bury(turn, str(number))
+            if is_wanted and _use_up(turn, str(number)):
+                _make_dead_letter(turn, signal, _LEFT_OVER)
+            elif not is_wanted and ("spent" in signal or signal["expires"] <= turn.now):
+                _expire(turn, str(number))
         if head.get("front", 0) == number - 1 and str(number) not in state.rows("signals"):
             head["front"] = number
 
@@ -218,15 +272,17 @@ def _wants(waiter: Object, signal: Object) -> bool:
     return bool(is_new or not waiter["fresh"])
 
 
-def _offer_to_all(turn: Turn, position: str, signal: Object) -> None:
+def _offer_to_all(turn: Turn, position: str, signal: Object) -> bool:
+    """False if it is a leftover for all who want it."""
     state = turn.state
     identity = f"{turn.key}-{turn.carrier}-{state.count()}"
-    state.head["offer"] = {"id": identity, "signal": position}
     for member, waiter in state.rows("waiters").items():
-        if _wants(waiter, signal):
+        if _wants(waiter, signal) and not leftovers.is_leftover(state, waiter, signal):
+            state.head["offer"] = {"id": identity, "signal": position}
             state.put("offered", member, True)
             fields = {"offer": identity, "member": member, "mailbox": turn.key, "signal": signal}
             turn.send(waiter["job"], "offer", **fields)
+    return "offer" in state.head
 
 
 def _watch_expiry(turn: Turn) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -11,6 +12,8 @@ from mesh.core.keys import digest, machine_key
 from mesh.core.turn import Message, Turn
 from mesh.flow.durations import iso_text
 from mesh.flow.model import Schedule
+
+_MAX_TICKS_COUNTED = 10_000
 
 
 def schedule_key(topic: str) -> str:
@@ -55,22 +58,40 @@ def _tick(turn: Turn) -> None:
     del head["timer"]
     # After an outage only the latest of the missed ticks runs.
     tick = head["last"] = max(head["next"], _latest_tick(schedule, turn.now))
-    if schedule.allow_overlap or "running" not in head:
+    if tick > head["next"]:
+        missed = _ticks_between(schedule, head["next"], tick)
+        _note_skipped(turn, missed[-1], len(missed), "no router was running")
+    if "running" in head and not schedule.allow_overlap:
+        _note_skipped(turn, tick, 1, f"{head.get('job', 'the last job')} was still running")
+    else:
         topic, life = head["topic"], digest(turn.key, tick)
-        flow = turn.flow(head["version"])
+        flow, job_id = turn.flow(head["version"]), f"{topic}@{iso_text(tick)}"
         if start_or_bury(
             turn,
             flow,
             topic,
             schedule.data,
             life,
-            f"{topic}@{iso_text(tick)}",
+            job_id,
             refused={"type": "ended", "to": turn.key, "life": life},
             schedule=turn.key,
             tick=iso_text(tick),
         ):
-            head["running"] = life
+            head["running"], head["job"] = life, job_id
     _plan(turn, tick)
+
+
+def _note_skipped(turn: Turn, last: int, count: int, reason: str) -> None:
+    head = turn.state.head
+    total = head.get("skipped", {}).get("count", 0) + count
+    head["skipped"] = {"count": total, "last": last, "reason": reason}
+    turn.events.append({"type": "ticks_skipped", "count": count, "last": last, "reason": reason})
+
+
+def _ticks_between(schedule: Schedule, first: int, end: int) -> list[int]:
+    """Oldest first. After a long outage, only as many of the newest as can be listed quickly."""
+    newest = islice(map(_ms, _ticks(schedule, end, reverse=True)), _MAX_TICKS_COUNTED - 1)
+    return [first, *sorted(at for at in takewhile(first.__lt__, newest) if at < end)]
 
 
 def _next_tick(schedule: Schedule, since: int, last: int) -> int | None:

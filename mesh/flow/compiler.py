@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import cast
 
+import orjson
+
 from mesh.errors import Problem
 from mesh.flow import model
 from mesh.flow.config import SETTINGS, check_config
@@ -15,6 +17,7 @@ from mesh.flow.values.base import Maps, Value
 from mesh.flow.values.compile import ValueContext, compile_maps, compile_value
 from mesh.flow.waits import compile_waits
 from mesh.flow.wiring import NOWHERE, type_of, wire
+from mesh.jsondata import Object
 
 MAPS_USED_BY = {
     "input": ("worker", "await", "cycle"),
@@ -49,6 +52,20 @@ def payload_schema(hook: Node) -> Node | None:
     return get(hook, "hook", "schema") or get(hook, "hook")
 
 
+def code_schemas(activity: Node) -> dict[int, Node]:
+    """The schemas that stand under a code in `output`, as in `422: {schema: ...}`."""
+    return {
+        int(code): schema
+        for code, block in entries(get(activity, "output")).items()
+        if code.isascii() and code.isdecimal() and (schema := get(block, "schema"))
+    }
+
+
+def _config(node: Node) -> Object:
+    given = {name: literal(node, "config", name) for name in SETTINGS}
+    return check_config({name: value for name, value in given.items() if value is not None})
+
+
 def _schema(node: Node | None) -> JsonSchema | None:
     return JsonSchema(node.plain()) if node else None
 
@@ -74,14 +91,12 @@ class _GraphCompiler:
             or get(trigger, "input", "schema")
             or get(trigger, "output", "schema")
         )
-        config = {name: literal(node, "config", name) for name in SETTINGS}
+        activities = {name: self._activity(name, each) for name, each in self._activities.items()}
         return model.Graph(
             topic=literal(node, "subscribes", default=""),
             position=node.position,
             trigger=self._wiring.trigger,
-            activities={
-                name: self._activity(name, each) for name, each in self._activities.items()
-            },
+            activities=activities,
             title=_title(node),
             publishes=literal(node, "publishes"),
             stats=self._stats(get(trigger, "stats")),
@@ -93,7 +108,8 @@ class _GraphCompiler:
             schedule=_schedule(get(node, "schedule")),
             after=_after(get(node, "after")),
             concurrency=self._concurrency(get(node, "concurrency")),
-            config=check_config({key: value for key, value in config.items() if value is not None}),
+            config=_config(node),
+            undoable=frozenset(name for name, each in activities.items() if each.is_undoable),
         )
 
     def _value(self, node: Node | None, *keys: str) -> Value | None:
@@ -137,6 +153,9 @@ class _GraphCompiler:
             job=maps.get("job"),
             input_schema=_schema(get(node, "input", "schema")),
             output_schema=_schema(get(node, "output", "schema")),
+            code_schemas={
+                code: JsonSchema(schema.plain()) for code, schema in code_schemas(node).items()
+            },
             hook_schema=_schema(payload_schema(node)),
             join_any=literal(node, "join") == "any",
             emit=self._value(node, "emit"),
@@ -144,10 +163,13 @@ class _GraphCompiler:
             status_threshold=self._value(node, "statusThreshold"),
             telemetry=self._maps(node, "telemetry"),
             timeout=self._value(node, "timeout"),
+            queue_timeout=self._value(node, "queue_timeout"),
             retry=compile_retry(retry) if retry else None,
             each=self._each(node),
             undo=self._undo(get(node, "undo")) if is_task else None,
+            undoes_child=kind == "await" and literal(node, "undo") is True,
             priority=literal(node, "priority"),
+            child_config=_config(node),
             awaited=self._value(node, "await"),
             sleep=self._value(node, "sleep"),
             until=self._value(node, "until"),
@@ -179,6 +201,7 @@ class _GraphCompiler:
             input=self._maps(node, "input", "maps"),
             retry=compile_retry(get(node, "retry"), _UNDO_ATTEMPTS),
             timeout=self._value(node, "timeout"),
+            queue_timeout=self._value(node, "queue_timeout"),
         )
 
     def _send(self, node: Node) -> model.Send:
@@ -209,7 +232,8 @@ class _GraphCompiler:
     def _concurrency(self, node: Node | None) -> model.Concurrency | None:
         if node is None:
             return None
-        return model.Concurrency(self._value(node, "key"), literal(node, "limit"))
+        source = orjson.dumps(literal(node, "key"), option=orjson.OPT_SORT_KEYS).decode()
+        return model.Concurrency(self._value(node, "key"), literal(node, "limit"), source)
 
 
 def _last_key(target: Value) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from mesh.errors import InvalidOption
+from mesh.errors import InvalidData, InvalidOption
 from mesh.flow.tree import shown, suggest
-from mesh.jsondata import Json, Object, kind_of
+from mesh.jsondata import Json, Object, copy_object, kind_of
 
 MAX_HISTORY_WINDOW = 100_000
 
@@ -100,4 +100,7 @@ def check_config(config: Mapping[str, Json], *, at_start: bool = True) -> Object
             checked[name] = dict(value) if isinstance(value, Mapping) else {p: p for p in value}
         elif name == "attribute_stores":
             checked[name] = list(value)
-    return checked
+    try:
+        return copy_object(checked, "config")
+    except InvalidData as error:
+        raise InvalidOption(str(error)) from None

@@ -8,12 +8,13 @@ from mesh.flow.shapes import (
     ListOf,
     MapOf,
     Optional,
+    OrBoolean,
     Record,
     Scalar,
     Variants,
     choice,
 )
-from mesh.limits import MAX_EACH_ITEMS, MAX_OPEN_BRANCHES
+from mesh.limits import MAX_CONCURRENCY, MAX_EACH_ITEMS, MAX_OPEN_BRANCHES
 from mesh.names import PRIORITIES
 
 _FLAG = Computed(kinds.BOOLEAN)
@@ -28,9 +29,18 @@ _MAPS = Key(
 )
 
 
+_QUEUE_TIMEOUT = Key(_TIMEOUT, "Fail an attempt with code 408 if no handler starts in this time.")
+_QUEUE = Key(kinds.BOOLEAN, "Use the key as a queue: take signals that other jobs left, too.")
+_BY_CODE = {
+    "[1-9][0-9]{2}": Key(Record("a code's block", {"schema": _SCHEMA}), "The reply with this code.")
+}
+
+
 def _block(name: str, description: str, *, schema: bool = True) -> Key:
     keys = {"maps": _MAPS} | ({"schema": _SCHEMA} if schema else {})
-    return Key(Record(f"'{name}'", keys, strays="Its fields go under 'maps'."), description)
+    patterns = _BY_CODE if name == "output" else {}
+    record = Record(f"'{name}'", keys, patterns=patterns, strays="Its fields go under 'maps'.")
+    return Key(record, description)
 
 
 RETRY = Record(
@@ -62,7 +72,8 @@ UNDO = Record(
         "topic": Key(_TOPIC, "The topic of the worker that undoes the step.", required=True),
         "input": _block("input", "Its data. `output` is the step's reply.", schema=False),
         "retry": Key(RETRY, "How a failed undo is retried. Default 5 attempts."),
-        "timeout": Key(_TIMEOUT, "The limit for each attempt."),
+        "timeout": Key(_TIMEOUT, "The limit for each attempt, from its handler's start."),
+        "queue_timeout": _QUEUE_TIMEOUT,
     },
 )
 
@@ -81,6 +92,8 @@ STATS = Record(
         "key": Key(_TEXT, "The group in which the job is counted and indexed."),
         "granularity": Key(kinds.GRANULARITY, "The time bucket: 5m by default, or infinity."),
         "measures": Key(ListOf(_MEASURE), "What to count or index. Needs `key`."),
+        "parent": Key(_TEXT, "Accepted; a child knows its parent."),
+        "adjacent": Key(_TEXT, "Accepted; has no effect."),
     },
 )
 
@@ -92,6 +105,15 @@ WAIT = Record(
             MapOf(kinds.ANYTHING, kinds.FIELD), "Payload fields, and the values they must have."
         ),
         "fresh": Key(kinds.BOOLEAN, "Ignore signals that were sent before the wait began."),
+        "queue": _QUEUE,
+    },
+)
+
+CONFIG = Record(
+    "'config'",
+    {
+        name: Key(Scalar(setting.wanted, setting.schema, setting.accepts), setting.description)
+        for name, setting in SETTINGS.items()
     },
 )
 
@@ -138,11 +160,19 @@ _OWN_KEYS: dict[str, dict[str, Key]] = {
         "topic": Key(_TOPIC, "The topic on which the worker listens.", True, ("subtype",)),
         "priority": Key(_PRIORITY, "The task's priority. Default: the graph's."),
         **_TASK,
+        "timeout": Key(_TIMEOUT, "Fail an attempt with code 408 once its handler has run so long."),
+        "queue_timeout": _QUEUE_TIMEOUT,
     },
     "await": {
         "topic": Key(_TOPIC, "The topic of the graph to start.", True, ("subtype",)),
         "await": Key(_FLAG, "With false, go on as soon as the child exists."),
+        "config": Key(CONFIG, "Settings for the child, over those that it inherits."),
         **_TASK,
+        "undo": Key(
+            OrBoolean(UNDO),
+            "If this job fails after the child has completed: true runs the child's undos, false "
+            "leaves it final, and a task reverses it.",
+        ),
     },
     "hook": _HOOK,
     "activity": _HOOK,
@@ -237,6 +267,7 @@ HOOK_RULE = Record(
             _conditions("Worked out when the wait begins.", "Read from the signal's payload."),
             "Which signals are meant for this job.",
         ),
+        "queue": _QUEUE,
     },
 )
 
@@ -265,15 +296,7 @@ CONCURRENCY = Record(
     "'concurrency'",
     {
         "key": Key(_TEXT, "Read from the start data. Without it, all jobs share one limit."),
-        "limit": Key(kinds.whole_number(1, 1_000_000), "Jobs at once for each key.", True),
-    },
-)
-
-CONFIG = Record(
-    "'config'",
-    {
-        name: Key(Scalar(setting.wanted, setting.schema, setting.accepts), setting.description)
-        for name, setting in SETTINGS.items()
+        "limit": Key(kinds.whole_number(1, MAX_CONCURRENCY), "Jobs at once for each key.", True),
     },
 )
 

@@ -51,6 +51,8 @@ def _is_data(path: _Path) -> bool:
 def _is_schema(node: Node, path: _Path) -> bool:
     if path[-3:-2] == ("activities",) and path[-1] == "hook":
         return "schema" not in entries(node)
+    if path[-3:-2] == ("output",) and path[-1] == "schema" and path[-2].isdecimal():
+        return True
     return path[-2:] in {(block, "schema") for block in ("input", "output", "job", "hook")}
 
 

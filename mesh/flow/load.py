@@ -10,7 +10,7 @@ from mesh.flow.compiler import Compiled, compile_graphs
 from mesh.flow.files import Files
 from mesh.flow.grammar import APP, DOCUMENT
 from mesh.flow.includes import write_out
-from mesh.flow.model import Flow
+from mesh.flow.model import Activity, Flow
 from mesh.flow.node import Node
 from mesh.flow.stored import digest_of, from_stored, to_stored
 from mesh.flow.tree import (
@@ -86,10 +86,16 @@ def restore_flow(stored: Object) -> Flow:
 
 
 def _flow(app: Node, graphs: list[Compiled], sources: dict[str, str], stored: Object) -> Flow:
+    hooks: dict[str, list[Activity]] = {}
+    for each in graphs:
+        for activity in each.graph.activities.values():
+            for topic in {rule.topic for rule in activity.signals}:
+                hooks.setdefault(topic, []).append(activity)
     return Flow(
         app=literal(app, "id"),
         version=literal(app, "version"),
         graphs={each.graph.topic: each.graph for each in graphs},
+        hooks=hooks,
         digest=digest_of(app),
         sources=sources,
         stored=stored,

@@ -74,7 +74,11 @@ def _details(activity: Activity, graph: Graph) -> Iterator[str]:
     for name, value in timers.items():
         if value:
             yield f"{name} {value.value}" if isinstance(value, Constant) else name
-    marks = {"for each item": activity.each, "undo": activity.undo, "join any": activity.join_any}
+    marks = {
+        "for each item": activity.each,
+        "undo": activity.is_undoable,
+        "join any": activity.join_any,
+    }
     yield from (mark for mark, present in marks.items() if present)
 
 

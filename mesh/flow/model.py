@@ -69,6 +69,8 @@ class SignalRule:
     actual: tuple[Value, ...]
     """In the order of `fields`; these read nothing but the payload."""
     fresh: bool = False
+    queue: bool = False
+    """Take signals that other jobs left behind, too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,7 @@ class Undo:
     input: Maps | None
     retry: Retry
     timeout: Value | None = None
+    queue_timeout: Value | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +128,8 @@ class Activity:
     job: Maps | None = None
     input_schema: Schema | None = None
     output_schema: Schema | None = None
+    code_schemas: dict[int, Schema] = field(default_factory=dict)
+    """For a success with one of these codes, in place of `output_schema`."""
     hook_schema: Schema | None = None
     join_any: bool = False
     emit: Value | None = None
@@ -133,12 +138,16 @@ class Activity:
     telemetry: Maps | None = None
     timeout: Value | None = None
     """A duration, like `sleep`: `mesh.flow.durations.duration_ms` reads its result."""
+    queue_timeout: Value | None = None
     retry: Retry | None = None
     each: Each | None = None
     undo: Undo | None = None
+    undoes_child: bool = False
+    """An await with `undo: true`: the job takes over the undos of its completed child."""
     priority: str | None = None
     awaited: Value | None = None
     """The `await` key of an await activity."""
+    child_config: Object = field(default_factory=dict)
     sleep: Value | None = None
     until: Value | None = None
     signals: tuple[SignalRule, ...] = ()
@@ -146,6 +155,10 @@ class Activity:
     send: Send | None = None
     options: dict[str, Value] = field(default_factory=dict)
     """Of `interrupt` and `fail`: target, throw, code, reason, stack, descend, undo, expire."""
+
+    @property
+    def is_undoable(self) -> bool:
+        return self.undo is not None or self.undoes_child
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +180,8 @@ class Concurrency:
     key: Value | None
     """Reads only the start data. None puts all the graph's jobs under one key."""
     limit: int
+    key_source: str
+    """The key as it was written. Versions that have the same one count the same jobs."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -189,6 +204,8 @@ class Graph:
     concurrency: Concurrency | None = None
     config: Object = field(default_factory=dict)
     """As written, once `mesh.flow.config` has checked it."""
+    undoable: frozenset[str] = frozenset()
+    """The activities that can be undone, and so be done again."""
     readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
     """The cache of `mesh.flow.readers`."""
 
@@ -201,6 +218,8 @@ class Flow:
     version: str
     graphs: dict[str, Graph]
     """By the topic that each subscribes to."""
+    hooks: dict[str, list[Activity]]
+    """By the signal topics that they wait on."""
     digest: str
     """Of the meaning alone: comments, layout, key order and file names do not change it."""
     warnings: tuple[Problem, ...] = ()

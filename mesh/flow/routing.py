@@ -11,7 +11,7 @@ from mesh.flow.scalars import CODES_PATTERN, OUTCOMES
 from mesh.flow.tree import entries, get, items, literal, one_or_many
 from mesh.flow.values.base import Value
 from mesh.flow.values.compile import ValueContext, compile_value
-from mesh.jsondata import Json
+from mesh.jsondata import Json, Object
 
 _PENDING, _TIMEOUT = 202, 408
 _RETRIED_BY_DEFAULT = ("5xx", 408, 429)
@@ -34,16 +34,32 @@ def compile_retry(node: Node | None, default_attempts: int = 3) -> Retry:
     settings = (_CODE_FORM_DEFAULTS if by_code and not retries else _DEFAULTS) | given
     retries |= by_code
     delay_ms, max_delay_ms = duration_ms(settings["delay"]), duration_ms(settings["max_delay"])
-    # Classes come first, so that a code's own count replaces its class's.
-    in_order = sorted(retries, key=str.isdigit)
-    return Retry(
-        attempts={code: retries[name] + 1 for name in in_order for code in _spell_out([name])},
-        delay_ms=delay_ms,
-        factor=settings["factor"],
-        max_delay_ms=max_delay_ms if "max_delay" in given else max(max_delay_ms, delay_ms),
-        jitter=settings["jitter"],
-        policy={name: [count, "x"] for name, count in retries.items()},
+    return _retry(
+        {name: [count, "x"] for name, count in retries.items()},
+        delay_ms,
+        settings["factor"],
+        max_delay_ms if "max_delay" in given else max(max_delay_ms, delay_ms),
+        settings["jitter"],
     )
+
+
+def _retry(
+    policy: dict[str, list[Json]], delay_ms: int, factor: float, max_delay_ms: int, jitter: float
+) -> Retry:
+    # Classes come first, so that a code's own count replaces its class's.
+    in_order = sorted(policy, key=str.isdigit)
+    attempts = {code: policy[name][0] + 1 for name in in_order for code in _spell_out([name])}
+    return Retry(attempts, delay_ms, factor, max_delay_ms, jitter, policy)
+
+
+def retry_to_json(retry: Retry) -> Object:
+    """For a task that runs apart from the graph which declared it."""
+    names = ("policy", "delay_ms", "factor", "max_delay_ms", "jitter")
+    return {name: getattr(retry, name) for name in names}
+
+
+def retry_from_json(stored: Object) -> Retry:
+    return _retry(**stored)
 
 
 def compile_transition(to: str, node: Node, context: ValueContext) -> Transition:

@@ -160,6 +160,24 @@ class Optional(Shape):
 
 
 @dataclass(frozen=True)
+class OrBoolean(Shape):
+    """A value of this shape, or true or false."""
+
+    shape: Shape
+
+    def check(self, node: Node, name: str, problems: list[Problem]) -> Node:
+        if isinstance(node.value, bool):
+            return node
+        if not isinstance(node.value, dict):
+            message = f"{name} must be true, false or a map, not {shown(node.plain())}"
+            return _reject(node, problems, message)
+        return self.shape.check(node, name, problems)
+
+    def schema(self, definitions: Object) -> Object:
+        return {"anyOf": [self.shape.schema(definitions), {"type": "boolean"}]}
+
+
+@dataclass(frozen=True)
 class Key:
     shape: Shape
     description: str

@@ -32,8 +32,7 @@ def compile_waits(
                 (field, compile_value(node, context), _reader(field, node))
                 for field, node in entries(get(wait, "match")).items()
             ]
-            topic, fresh = literal(wait, "topic", default=""), literal(wait, "fresh", default=False)
-            found.append(_rule(topic, rows, fresh))
+            found.append(_rule(literal(wait, "topic", default=""), rows, wait))
     for topic, listed in entries(get(graph, "hooks")).items():
         for node in items(listed):
             to = get(node, "to")
@@ -46,7 +45,7 @@ def compile_waits(
             any_row = rows and literal(node, "conditions", "gate") == "or"
             if name in rules:
                 groups = [[row] for row in rows] if any_row else [rows]
-                rules[name] += [_rule(topic, group) for group in groups]
+                rules[name] += [_rule(topic, group, node) for group in groups]
             elif to and activities and (name not in activities or type_of(activities[name])):
                 known = name in activities
                 message = "only a hook can wait for a signal" if known else "there is no hook"
@@ -59,14 +58,15 @@ def _reader(field: str, node: Node) -> Value:
     return payload_value(tuple(field.split(".")), key_position(node))
 
 
-def _rule(topic: str, rows: list[_Row], fresh: bool = False) -> SignalRule:
+def _rule(topic: str, rows: list[_Row], options: Node) -> SignalRule:
     rows = sorted(rows, key=lambda row: row[0])
     return SignalRule(
         topic,
         fields=tuple(row[0] for row in rows),
         expected=tuple(row[1] for row in rows),
         actual=tuple(row[2] for row in rows),
-        fresh=fresh,
+        fresh=literal(options, "fresh", default=False),
+        queue=literal(options, "queue", default=False),
     )
 
 

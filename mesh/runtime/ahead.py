@@ -74,7 +74,9 @@ async def run_ahead(
             return
         metadata = task[1]["metadata"]
         activity, topic = activities.get(metadata["aid"]), metadata["topic"]
-        if activity is None or activity.undo is not None or not pool.claim(topic):
+        if activity is None or activity.is_undoable or "timeout_ms" in metadata:
+            return
+        if not pool.claim(topic):
             return
         pool.unclaim(topic)
         if not pool.topics[topic].is_brief:

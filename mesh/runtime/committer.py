@@ -29,8 +29,8 @@ from mesh.runtime.horizon import Horizon
 from mesh.runtime.incoming import reject
 from mesh.runtime.journals import catch_up
 from mesh.runtime.outbox import Outbox, accept, owned_by, recall_local
+from mesh.runtime.reports import report
 from mesh.runtime.supervisor import Background
-from mesh.telemetry import metrics, spans
 from mesh.transport import parts
 from mesh.transport.port import Conflict
 
@@ -127,7 +127,8 @@ class Committer:
                     await self._condemn(actor, group, f"its state cannot be stored: {error}")
                     continue
                 self._outbox.dispatch(actor, group, owned, [])
-                self._report(turn)
+                if turn.events:
+                    report(self._backend.layout.app, turn)
             elif confirmed:
                 self._outbox.dispatch(actor, group, owned, turn.effects)
             else:
@@ -215,14 +216,6 @@ class Committer:
         if actor.stored:
             actor.forget_pruned()
         self.records += 1
-
-    def _report(self, turn: Turn) -> None:
-        head = turn.state.head
-        if turn.events and "trace" in head and spans.is_tracing():
-            graph = turn.flows[head["version"]].graphs[head["topic"]]
-            spans.record_history(head, graph, turn.events)
-        if turn.events and metrics.is_measuring():
-            metrics.record_history(self._backend.layout.app, head, turn.events)
 
 
 def _encode(record: Object) -> bytes:

@@ -10,11 +10,12 @@ from mesh.core.job.rows import FINISHED
 from mesh.core.keys import digest
 from mesh.core.state import State
 from mesh.core.turn import Effect
-from mesh.runtime.backend import RESUMED, Backend, encode_message
+from mesh.runtime.backend import CODE, RESUMED, STATUS, Backend, encode_message
 from mesh.runtime.dead import bury
 from mesh.runtime.expiry import Expiry
 from mesh.runtime.segments import trim
 from mesh.runtime.slots import claim
+from mesh.runtime.timed_tasks import timed_headers
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID
 
@@ -37,7 +38,7 @@ class Effects:
             return None
         priority, envelope = task
         headers = {MESSAGE_ID: digest(effect["gid"], effect["step"], effect["retries"])}
-        headers |= state.head.get("trace", {})
+        headers |= state.head.get("trace", {}) | timed_headers(envelope["metadata"])
         if effect.get("resumed"):
             headers[RESUMED] = "1"
         subject = self._layout.task(priority, envelope["metadata"]["topic"])
@@ -67,19 +68,17 @@ class Effects:
             return partial(claim, backend, start)
 
         async def write() -> None:
-            if await claim(backend, start):
-                if "then" in effect:
-                    await backend.send(effect["then"])
-            elif effect["refused"] is not None:
+            is_claimed = await claim(backend, start)
+            if "then" in effect:
+                await backend.send(effect["then"])
+            if is_claimed:
+                return
+            if effect["refused"] is not None:
                 await backend.send(effect["refused"])
-            else:
-                subject, raw = (
-                    f"{self._layout.root}.start.{start['topic']}",
-                    orjson.dumps(start["data"]),
-                )
-                await bury(
-                    backend, start["life"], subject, raw, {}, f"Duplicate job: {start['id']}"
-                )
+                return
+            subject = f"{self._layout.root}.start.{start['topic']}"
+            reason = f"Duplicate job: {start['id']}"
+            await bury(backend, start["life"], subject, orjson.dumps(start["data"]), {}, reason)
 
         return write
 
@@ -111,4 +110,7 @@ class Effects:
 
     def _dead(self, key: str, state: State, effect: Effect) -> Write:
         subject, raw = f"{self._layout.root}.{effect['source']}", orjson.dumps(effect["data"])
-        return partial(bury, self._backend, effect["id"], subject, raw, {}, effect["reason"])
+        headers = {}
+        if (effect.get("status", "success"), effect.get("code", 200)) != ("success", 200):
+            headers = {STATUS: effect["status"], CODE: str(effect["code"])}
+        return partial(bury, self._backend, effect["id"], subject, raw, headers, effect["reason"])

@@ -86,7 +86,8 @@ def _log(error: BaseException, task: Task) -> str:
     """Gives the stack, which has the source lines but no variables."""
     try:
         whole = "".join(traceback.format_exception(error))
-        stack = _without_inputs(whole, error)
+        # A lone surrogate would make the log's own handler fail.
+        stack = _without_inputs(whole, error).encode(errors="replace").decode()
     except BaseException:
         whole, stack = None, "".join(traceback.format_tb(error.__traceback__))
     if stack == whole:

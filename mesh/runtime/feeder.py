@@ -11,6 +11,7 @@ from functools import partial
 from mesh.errors import ServerError
 from mesh.runtime.backend import Backend
 from mesh.runtime.lanes import Books, Lane, Work
+from mesh.runtime.timed_tasks import SAY_WAITING_SECONDS, TIMED, say_not_started
 from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
 
 _PULL_SECONDS = 5.0
@@ -49,6 +50,7 @@ class Feeder:
 
     def release(self, lane: Lane, delivery: Delivery, delay_seconds: float) -> None:
         self.forget(delivery)
+        say_not_started(self._backend, delivery, "returned")
         self._transport.release(delivery, delay_seconds)
         lane.backlog += 1
         self._books.review(lane)
@@ -127,7 +129,15 @@ class Feeder:
             lane.pulling -= 1
             self._books.grant(lane.topic, -1)
         work = self._held[delivery.sequence] = Work(lane, self._loop.time(), delivery)
+        if TIMED in delivery.headers:
+            self._loop.call_later(SAY_WAITING_SECONDS, self._say_if_waiting, delivery.sequence)
         self._admit(work, granted)
+
+    def _say_if_waiting(self, sequence: int) -> None:
+        work = self._held.get(sequence)
+        if work is not None and work.delivery is not None and not (work.began or work.replying):
+            work.said_waiting = True
+            say_not_started(self._backend, work.delivery, "waiting")
 
     async def keep_alive(self) -> None:
         while True:

@@ -25,6 +25,7 @@ logger = logging.getLogger("mesh")
 
 ENVELOPE_BYTES = 64 * 1024
 _STATUSES = ("success", "pending", "error")
+_TIMES = ("deadline", "timeout_ms", "queue_deadline")
 _FIELDS: dict[str, dict[str, type]] = {
     "start": {"id": str, "life": str, "topic": str, "version": str, "data": dict, "at": int},
     "response": {"metadata": dict},
@@ -90,7 +91,7 @@ def read_task(raw: bytes, topic: str) -> Object:
         fits = (
             fits and isinstance(metadata["aid"], str) and isinstance(metadata.get("jid") or "", str)
         )
-        fits = fits and isinstance(metadata.get("deadline", 0), int)
+        fits = fits and all(isinstance(metadata.get(name, 0), int) for name in _TIMES)
         metadata["topic"] = topic
     except (ValueError, TypeError, KeyError):
         fits = False
@@ -106,7 +107,7 @@ def read_reply(stored: Stored, raw: bytes) -> Message:
         raise InvalidData(f"the reply is not a StreamData: {describe(error)}") from None
     identity = stored.headers.get(GUID) or f"queue-{stored.sequence}"
     fields = {"status": reply.status, "code": reply.code, "data": reply.data, "stack": reply.stack}
-    return _addressed(reply.metadata) | fields | {"id": identity[:100]}
+    return _addressed(reply.metadata) | fields | {"id": identity[:100], "stored_at": stored.time_ms}
 
 
 def refusal_of_reply(raw: bytes, cause: str) -> Message | None:
@@ -130,6 +131,7 @@ def _addressed(metadata: Metadata) -> Message:
             "guid": metadata.guid,
             "try": metadata.try_,
             "after": metadata.after,
+            "state": metadata.state,
         },
         "span": metadata.span,
     }

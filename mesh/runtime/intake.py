@@ -180,6 +180,7 @@ class Intake:
         life = digest(delivery.sequence, delivery.time_ms)
         job_id = delivery.headers.get(JOB_ID)
         start = admit(await catalog.active(), topic, data, life, delivery.time_ms, job_id)
+        start["origin"] = delivery.sequence
         caller = spans.outside_trace(delivery.headers)
         if trace := spans.sent(topic, {"mesh.job.id": start["id"]}, caller):
             start["trace"] = trace

@@ -103,6 +103,9 @@ class Work:
     runner: asyncio.Task[None] | None = None
     task: Task | None = None
     gated: bool = False
+    began: bool = False
+    said_waiting: bool = False
+    """Of a timed task: whether its handler has started, and whether its job was told otherwise."""
     replying: bool = False
     next_check: float = 0
 

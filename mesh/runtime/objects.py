@@ -60,10 +60,10 @@ class StreamObjects:
         return b"".join(part.data for part in found if part) if all(found) else None
 
     async def delete_below(self, key: str, number: int) -> None:
-        subjects = await self._transport.subject_counts(self._stream, f"{self._root}.{key}.*.part")
-        for subject in subjects:
-            if int(subject.split(".")[-2]) < number:
-                await self._transport.purge(self._stream, subject.removesuffix("part") + "*")
+        subjects = await self._transport.subject_counts(self._stream, f"{self._root}.{key}.*.*")
+        for each in sorted({int(subject.split(".")[-2]) for subject in subjects}):
+            if each < number:
+                await self._transport.purge(self._stream, f"{self._root}.{key}.{each}.*")
 
 
 @cache

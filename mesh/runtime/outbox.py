@@ -96,7 +96,7 @@ class Outbox:
             # What may have killed a process before must answer for itself, as a queued task.
             if carrier is None or carrier.received < recent or carrier.is_redelivered:
                 continue
-            if effect["kind"] == "timer":
+            if effect["kind"] == "timer" and "by_server" not in effect:
                 effect["local"] = effect["at"] - turn.now <= self._backend.short_wait_ms
             elif effect["kind"] == "task" and self._pool is not None:
                 step = turn.state.get("steps", effect["step"])

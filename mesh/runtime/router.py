@@ -4,15 +4,19 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from mesh.core.limits import LIMITS_KEY
 from mesh.core.schedule import schedule_key
+from mesh.core.turn import Message
 from mesh.errors import ServerError
 from mesh.runtime.backend import Backend
 from mesh.runtime.carriers import Carriers
 from mesh.runtime.committer import Committer
+from mesh.runtime.deliveries import Deliveries
 from mesh.runtime.effects import Effects
 from mesh.runtime.expiry import Expiry
 from mesh.runtime.horizon import Horizon
 from mesh.runtime.intake import Intake
+from mesh.runtime.journals import read_head
 from mesh.runtime.outbox import Outbox
 from mesh.runtime.pool import Pool
 from mesh.runtime.supervisor import Background
@@ -46,6 +50,7 @@ class Router:
         self.background.keep("the router", self._pull)
         self.background.keep("the router's keep-alive", self.carriers.keep_alive)
         self.background.keep("the router's upkeep", self._upkeep)
+        self.background.keep("the watch for taken tasks", Deliveries(self._backend).watch)
         self._backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
 
@@ -92,8 +97,12 @@ class Router:
         backend = self._backend
         while True:
             await backend.retries.forever("advance the horizon", self.horizon.advance)
-            if metrics.is_measuring():
-                await backend.retries.forever("measure the queues", self._measure_queues)
+            try:
+                await self._apply_limits()
+                if metrics.is_measuring():
+                    await self._measure_queues()
+            except ServerError as error:
+                backend.retries.note("keep up limits and metrics", error)
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     async def _measure_queues(self) -> None:
@@ -105,7 +114,7 @@ class Router:
                 metrics.queue_depths[layout.app, queue] = consumer.waiting
 
     def _on_catalog(self) -> None:
-        """Tell the schedules which version is active. All routers do; repeats change nothing."""
+        """Tell schedules and limits the active version. All routers do; repeats change nothing."""
         catalog = self._backend.catalog
         if catalog.record.get("activated") == self._activated:
             return
@@ -118,8 +127,17 @@ class Router:
         for topic in catalog.record["schedules"]:
             message = {"type": "activated", "to": schedule_key(topic), "topic": topic, **fields}
             self.background.spawn(self._send(message))
+        self.background.spawn(self._backend.retries.forever("apply limits", self._apply_limits))
 
-    async def _send(self, message: dict[str, object]) -> None:
+    async def _apply_limits(self) -> None:
+        """Also part of the upkeep, since a queue may form just as a version is activated."""
+        backend, catalog = self._backend, self._backend.catalog
+        head = await read_head(backend, LIMITS_KEY)
+        if head and head.get("version") != catalog.active_version:
+            fields = {"revision": catalog.revision, "version": catalog.active_version}
+            await backend.send({"type": "activated", "to": LIMITS_KEY, **fields})
+
+    async def _send(self, message: Message) -> None:
         await self._backend.retries.forever(
             "start a schedule", partial(self._backend.send, message)
         )

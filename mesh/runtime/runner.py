@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from mesh.core.job.attempts import wants_task
+from mesh.core.job.attempts import has_given_up, wants_task
 from mesh.core.job.rows import POISONED
 from mesh.core.keys import job_key
 from mesh.core.turn import Message
@@ -25,6 +25,7 @@ from mesh.runtime.models import plain_data
 from mesh.runtime.rate_limit import wait_for_turn
 from mesh.runtime.strikes import CONDEMNED, SUSPECT_FROM_DELIVERY, Strikes
 from mesh.runtime.task import Task
+from mesh.runtime.timed_tasks import TIMED, Send, Stopwatch, state_reply
 from mesh.runtime.workers import Workers
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
@@ -65,6 +66,8 @@ class Runner:
         except InvalidData as error:
             result = error_reply(422, str(error))
         else:
+            if "queue_deadline" in metadata:
+                answer(state_reply(metadata, "started", self._transport.new_id()))
             result = await self._attempt(work, {**envelope, "data": data}, report)
         answer({"type": "response", "metadata": metadata, **result})
 
@@ -105,7 +108,8 @@ class Runner:
             nonlocal after
             async with in_order:
                 extra = {"after": after, "span": reply.pop("span", None)}
-                reply["metadata"] = metadata | {k: v for k, v in extra.items() if v is not None}
+                given = reply.get("metadata") or metadata
+                reply["metadata"] = given | {k: v for k, v in extra.items() if v is not None}
                 after = await backend.retries.forever(
                     "send a reply", partial(backend.send_reply, reply)
                 )
@@ -124,10 +128,28 @@ class Runner:
             )
         elif untouched and waited_ms > _STALE_MS and not await self._is_wanted(metadata):
             result = error_reply(410, "the job no longer wanted this task, so it was not started")
+        elif not await self._announce_start(work, delivery, metadata, send):
+            result = error_reply(408, f"{metadata['topic']} was not started in time")
         else:
             result = await self._attempt(work, work.envelope, send)
         work.replying = True
         await send({"type": "response", **result})
+
+    async def _announce_start(
+        self, work: Work, delivery: Delivery, metadata: Object, send: Send
+    ) -> bool:
+        """Tell the job of a timed task's start, unless it can assume it. False if too late."""
+        work.began = True
+        if TIMED not in delivery.headers:
+            return True
+        is_again = delivery.count > 1 or RESUMED in delivery.headers
+        if not (is_again or work.said_waiting or "queue_deadline" in metadata):
+            return True
+        await send(state_reply(metadata, "started", self._transport.new_id()))
+        try:
+            return not has_given_up(await self._head_for(metadata), metadata)
+        except MeshError:
+            return True
 
     async def _bury(self, delivery: Delivery, raw: bytes, reason: str) -> None:
         identity = f"task-{delivery.sequence}"
@@ -136,14 +158,17 @@ class Runner:
         )
         await self._backend.retries.forever("store a dead letter", letter)
 
-    async def _attempt(
-        self, work: Work, envelope: Object, send: Callable[[Message], Awaitable[None]]
-    ) -> Object:
+    async def _attempt(self, work: Work, envelope: Object, send: Send) -> Object:
         metadata, topic = envelope["metadata"], work.lane.topic
-        deadline = metadata.get("deadline")
-        seconds = None if deadline is None else (deadline - self._transport.now_ms()) / 1000
-        if seconds is not None and seconds <= 0:
-            return error_reply(408, f"{metadata['topic']} was not started within its timeout")
+        seconds = None
+        if "timeout_ms" in metadata:
+            seconds = metadata["timeout_ms"] / 1000
+            metadata["deadline"] = self._transport.now_ms() + metadata["timeout_ms"]
+        elif "deadline" in metadata:
+            # An earlier release queued it, and the job's timer runs already.
+            seconds = (metadata["deadline"] - self._transport.now_ms()) / 1000
+            if seconds <= 0:
+                return error_reply(408, f"{metadata['topic']} was not started in time")
 
         async def report(data: Any) -> None:
             checked = plain_data(data, f"the progress of {metadata['topic']}")
@@ -154,17 +179,27 @@ class Runner:
         task = work.task = Task(envelope, self.resource, report)
         began = self._loop.time()
         work.next_check = began + WATCH_SECONDS
+        stopwatch = None
+        if seconds is not None:
+            overdue = state_reply(metadata, "overdue", self._transport.new_id())
+            stopwatch = Stopwatch(task, seconds, overdue, send)
         try:
             result = await self.execution.run(topic.handler, task, metadata, work.trace, seconds)
+            if stopwatch is not None:
+                await stopwatch.finish()
         finally:
             work.task = None
+            if stopwatch is not None:
+                stopwatch.cancel()
         topic.took(self._loop.time() - began)
         self.counts["failed" if result["status"] == "error" else "succeeded"] += 1
         return result
 
     async def _is_wanted(self, metadata: Object) -> bool:
         try:
-            head = await read_head(self._backend, job_key(metadata.get("jid") or "-"))
+            return wants_task(await self._head_for(metadata), metadata)
         except MeshError:
             return True
-        return wants_task(head, metadata)
+
+    def _head_for(self, metadata: Object) -> Awaitable[Object]:
+        return read_head(self._backend, job_key(metadata.get("jid") or "-"))

@@ -31,6 +31,7 @@ _started = _meter.create_counter("mesh.jobs.started", "{job}", "Jobs started")
 _ended = _meter.create_counter("mesh.jobs.ended", "{job}", "Jobs ended, by status")
 _retries = _meter.create_counter("mesh.step.retries", "{retry}", "Attempts that will be retried")
 _dead = _meter.create_counter("mesh.dead_letters", "{message}", "Messages that could not be used")
+_skipped = _meter.create_counter("mesh.schedule.skipped", "{tick}", "Ticks that started no job")
 _job_seconds = _seconds("mesh.job.duration", "From a job's start to its end")
 _step_seconds = _seconds("mesh.step.duration", "From an attempt's start to its result")
 _wait_seconds = _seconds("mesh.queue.wait", "How long a task waited for a worker")
@@ -44,6 +45,10 @@ def is_measuring() -> bool:
 
 def dead_letter(app: str) -> None:
     _dead.add(1, {"mesh.app": app})
+
+
+def skipped_ticks(app: str, topic: str, count: int) -> None:
+    _skipped.add(count, {"mesh.app": app, "mesh.graph": topic})
 
 
 def queue_wait(app: str, topic: str, seconds: float) -> None:

@@ -21,6 +21,7 @@ TraceHeaders = dict[str, str]
 _tracer = trace.get_tracer("mesh")
 _w3c = TraceContextTextMapPropagator()
 _RESULTS = frozenset({"succeeded", "failed", "cancelled"})
+_ENDINGS = frozenset({"job_completed", "job_failed", "job_interrupted"})
 
 
 def is_tracing() -> bool:
@@ -119,7 +120,7 @@ def set_result(span: Span, code: int, failed: bool) -> None:
 
 
 def record_history(head: Object, graph: Graph, events: list[Object]) -> None:
-    """Spans for the activities that no handler ran, and for waits that are now over."""
+    """Spans for the activities that no handler ran, for waits that are over, and for the job."""
     if not int(head["trace"]["traceparent"][-2:], 16) & TraceFlags.SAMPLED:
         return
     parent = context_of(head["trace"])
@@ -135,6 +136,23 @@ def record_history(head: Object, graph: Graph, events: list[Object]) -> None:
             links = signals + [{"traceparent": each} for each in event.get("links", ())]
             _past(head, event, name, event.get("began") or event["at"], parent, links)
             signals = []
+        elif event["type"] in _ENDINGS:
+            _whole_job(head, event, parent)
+
+
+def _whole_job(head: Object, ending: Object, parent: Context) -> None:
+    """From the job's start, or from its latest retry or rewind, to its end."""
+    began = head.get("restarted") or head["created"]
+    attributes = {"mesh.job.id": head["id"], "mesh.graph": head["topic"]}
+    attributes["mesh.status"] = ending["type"].removeprefix("job_")
+    error = ending.get("error", {})
+    if "activity" in error:
+        attributes["mesh.job.failed_activity"] = error["activity"]
+    span = _tracer.start_span(
+        f"job {head['topic']}", parent, attributes=attributes, start_time=began * 1_000_000
+    )
+    set_result(span, error.get("code", 200), bool(error))
+    span.end(max(began, ending["at"]) * 1_000_000)
 
 
 def _name_of(graph: Graph, event: Object) -> str | None:

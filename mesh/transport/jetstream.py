@@ -78,6 +78,8 @@ def _consumer_info(answer: Object) -> ConsumerInfo:
         answer["num_pending"],
         answer["num_ack_pending"],
         answer["num_waiting"],
+        answer["delivered"]["stream_seq"],
+        answer["num_redelivered"],
         answer.get("paused", False),
     )
 

@@ -219,7 +219,9 @@ class MemoryTransport:
 def _describe(consumer: Consumer) -> ConsumerInfo:
     waiting = sum(sequence not in consumer.counts for sequence in consumer.waiting)
     spec, held, pulls = consumer.spec, len(consumer.counts), len(consumer.pulls)
-    return ConsumerInfo(spec.name, spec.subject, waiting, held, pulls, consumer.paused)
+    redelivered = sum(count > 1 for count in consumer.counts.values())
+    counts = (waiting, held, pulls, consumer.delivered, redelivered)
+    return ConsumerInfo(spec.name, spec.subject, *counts, consumer.paused)
 
 
 class MemoryPuller:

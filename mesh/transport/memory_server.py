@@ -58,6 +58,7 @@ class Consumer:
     held: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
     pulls: list[Pull] = field(default_factory=list)
     paused: bool = False
+    delivered: int = 0
 
 
 @dataclass
@@ -201,6 +202,7 @@ class MemoryServer:
             if message is None:
                 continue
             consumer.counts[sequence] = count = consumer.counts.get(sequence, 0) + 1
+            consumer.delivered = max(consumer.delivered, sequence)
             self.hold(stream, consumer, sequence, ACK_WAIT_SECONDS)
             pull = consumer.pulls.pop(0)
             pull.count -= 1

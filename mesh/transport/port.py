@@ -98,6 +98,10 @@ class ConsumerInfo:
     held: int
     """Messages delivered and not acknowledged."""
     pulls: int
+    delivered: int
+    """The sequence of the newest message delivered."""
+    redelivered: int
+    """Those of `held` that have been delivered more than once."""
     paused: bool = False
 
 

@@ -13,7 +13,7 @@ import mesh
 from mesh.console.trace import Trace
 from mesh.testing.simulation import workload
 from tests.console.browser import browsing, button, confirm, heading, needs_chromium
-from tests.console.support import shop_workers
+from tests.console.support import BIG, shop_workers
 from tests.language.model import Shape
 from tests.support.flows import chain, flow, until_waiting, worker
 
@@ -148,6 +148,30 @@ async def test_a_failed_step_is_found_behind_its_undos(real_app, monkeypatch):
 
         monkeypatch.setattr(Trace, "read", read_a_little)
         assert await opens_on_its_failed_step(page, await order(60)) == ("failed", "ship")
+
+
+async def test_a_parent_shows_its_errors_data_and_the_undos_of_its_child(real_app):
+    async def work(data):
+        if "refuse" in data:
+            raise mesh.TaskError(402, data["refuse"], data={"cents": BIG, "log": "x" * 100_000})
+
+    app, refuses = real_app, worker("echo", input={"maps": {"refuse": "no"}})
+    bad_undo = {"topic": "echo", "input": {"maps": {"refuse": "too late"}}}
+    awaits = {"type": "await", "topic": "child", "undo": True}
+    source = flow(
+        app,
+        chain("child", worker("echo", undo=bad_undo), worker("echo", undo={"topic": "echo"})),
+        chain("fails", awaits, refuses),
+        chain("stops", awaits, {"type": "interrupt"}),
+    )
+    async with browsing(app, source) as page, app.serve(workers_that_do(work, ["echo"])):
+        job = await ended(await app.publish("fails"))
+        assert await opens_on_its_failed_step(page, job) == ("failed", "a1")
+        await expect(page.get_by_label("Error data")).to_contain_text(f'"cents": {BIG}')
+        await expect(button(step_card(page), "Shortened. Download all")).to_be_visible()
+
+        await open_job(page, await ended(await app.publish("stops")))
+        await expect(page.get_by_role("region", name="undo a0")).to_contain_text("too late")
 
 
 async def test_the_jobs_of_the_simulators_flow(connect_in_memory):

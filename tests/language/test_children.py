@@ -101,3 +101,29 @@ async def test_a_computed_topic_that_no_graph_has_is_an_error(stage):
     await stage.deploy(calling("go", "'{{ input.id }}'"))
     error = await failure_of(await stage.start({"id": "nowhere"}))
     assert error.code == 500 and "nowhere" in error.message
+
+
+@virtually
+async def test_an_await_gives_its_child_settings_over_the_inherited_ones(stage):
+    parent = calling("go", "nap", "config: {history_window: 5, search: none}")
+    await stage.deploy(parent, graph(NAP, "start > nap", topic="nap"))
+    await stage.run({"id": "a"}, config={"history_window": 77, "durability": "async"})
+    config = {"history_window": 5, "search": "none", "durability": "async"}
+    assert (await stage.app.job("a+").state()).config == config
+    assert "search" not in (await stage.app.job("a").state()).config
+
+
+@pytest.mark.parametrize("awaited", [True, False])
+@virtually
+async def test_a_childs_tasks_say_whether_anybody_waits_for_it(stage, awaited):
+    seen = []
+    await stage.deploy(
+        calling("go", "child", f"await: {str(awaited).lower()}"),
+        graph(
+            "work: {input: {maps: {is: '{$job.metadata.await}'}}}", "start > work", topic="child"
+        ),
+        work=lambda data, task: seen.append((data["is"], task.envelope.metadata.await_)),
+    )
+    await stage.run({"id": "a"})
+    await stage.settle()
+    assert seen == [(awaited, awaited)]

@@ -74,7 +74,7 @@ async def test_s4_no_job_runs_for_ever_in_silence(stage):
     pipe = "a: {input: {maps: {x: {'@pipe': [['{oops'], ['{@json.parse}']]}}}}"
     await stage.deploy(
         graph(pipe, "start > a", topic="pipe"),
-        graph("a: {topic: '{start.output.data.to}', timeout: 9}", "start > a"),
+        graph("a: {topic: '{start.output.data.to}', queue_timeout: 9}", "start > a"),
         silent=lambda data: None,
         broken=lambda data: 1 / 0,
     )

@@ -5,6 +5,7 @@ from tests.language.stage import failure_of, graph, parse, takes, virtually
 from tests.support.flows import until_waiting
 
 ON_KEY = "signal: {topic: news, match: {key: '{{ input.key }}'}}"
+AS_QUEUE = ON_KEY[:-1] + ", queue: true}"
 
 
 def waiting(more=ON_KEY, *paths, **keys):
@@ -84,7 +85,7 @@ async def test_a_signal_sent_to_a_waiting_job_outlasts_an_outage(stage):
 @pytest.mark.parametrize(("sent", "results"), [(50, [{"key": 1}, {}]), (70, [{}, {"key": 1}])])
 @virtually
 async def test_after_an_outage_the_first_of_signal_and_timer_still_wins(stage, sent, results):
-    await stage.deploy(waiting(ON_KEY + ", sleep: 60"), serve=False)
+    await stage.deploy(waiting(AS_QUEUE + ", sleep: 60"), serve=False)
     async with stage.app.serve():
         job = await started(stage, {"key": 1})
     await stage.advance(sent)
@@ -117,8 +118,8 @@ async def test_a_pending_signal_keeps_the_wait_open_and_an_error_ends_it(stage):
 
 
 @virtually
-async def test_a_signal_that_misses_a_closed_wait_stays_for_the_next(stage):
-    await stage.deploy(waiting(ON_KEY + ", timeout: 5"))
+async def test_a_signal_that_misses_a_closed_wait_stays_for_the_next_of_a_queue(stage):
+    await stage.deploy(waiting(AS_QUEUE + ", timeout: 5"))
     error = await failure_of(await stage.start({"key": 1}))
     assert error.code == 408 and "news" in error.message
     await stage.app.signal("news", {"key": 1, "n": 1})
@@ -128,7 +129,7 @@ async def test_a_signal_that_misses_a_closed_wait_stays_for_the_next(stage):
 @pytest.mark.parametrize("offset_ms", [-2, -1, 0, 1, 2])
 @virtually
 async def test_a_signal_that_races_a_timer_is_taken_exactly_once(stage, offset_ms):
-    await stage.deploy(waiting(ON_KEY + ", sleep: 5", "wait > after"))
+    await stage.deploy(waiting(AS_QUEUE + ", sleep: 5", "wait > after"))
     job = await started(stage, {"key": 1})
     stage.server.skip(stage.server.next_schedule() - stage.server.now_ms() + offset_ms)
     await stage.app.signal("news", {"key": 1})

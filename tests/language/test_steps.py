@@ -111,6 +111,10 @@ async def test_every_schema_is_enforced(stage, where):
     main["activities"]["work"]["output"] = schema("output")
     main["activities"]["wait"]["hook"] = schema("payload")
     await stage.deploy(main, graph("", topic="child", input=schema("child")))
+    if where == "payload":
+        with pytest.raises(mesh.InvalidData, match=r"schema.*integer"):
+            await stage.app.signal("news", {"n": "x"})
+        return
     await stage.app.signal("news", {"n": "x"})
     error = await failure_of(await stage.start({"n": "x"}))
     assert error.code == 422 and "schema" in error.message and "integer" in error.message

@@ -28,8 +28,8 @@ async def test_a_timeout_cancels_the_handler_of_each_attempt(stage):
 
 
 @virtually
-async def test_a_timeout_counts_from_queueing(stage):
-    activities = "work: {topic: '{{ input.topic }}', timeout: 5}"
+async def test_a_queue_timeout_counts_from_queueing(stage):
+    activities = "work: {topic: '{{ input.topic }}', queue_timeout: 5}"
     await stage.deploy(graph(activities, "start > work > late | on: timeout"))
     await stage.run({"topic": "nobody"})
     assert stage.called("late", "at") == pytest.approx([5], abs=0.1)

@@ -79,6 +79,12 @@ class Stage(World):
         self.app = self.client.app
         await self.app.deploy(flow("1"))
 
+    def process(self, role):
+        """Each has the flows from the start: reading one would change the order of events."""
+        process = super().process(role)
+        process.app.backend.catalog.flows.update(self.compiled)
+        return process
+
     @property
     def evidence(self):
         self._evidence.read(self.server.log)

@@ -62,8 +62,12 @@ async def test_a_stale_cache_drops_no_reply(stage):
     await stage.quiet_router()
     stale.connection.freeze()
     other = stage.serve("router")
-    stage.trap(other, "acknowledge", FREEZE)
+    frozen = stage.trap(other, "acknowledge", FREEZE)
+    release = stage.withhold('"aid":"second"', on="task")
     stage.serve("worker")
+    await frozen.wait()
+    await asyncio.sleep(0.05)
+    release()
     await stage.until(lambda: len(stage.logged("reply")) == 2)
     # The cached job has yet to hear of the step that this reply is for.
     stale.resume()

@@ -105,6 +105,10 @@ async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage):
     for kind in (".value", ".log.part", "mailbox=", "semaphore="):
         assert stage.stored(kind)
     await stage.pass_minutes(10)
+    # For 7 days, a mailbox remembers that a job waited on its key.
+    assert stage.stored() == stage.stored("mailbox=")
+    stage.server.skip(7 * 86_400_000)
+    await stage.pass_minutes(10)
     assert not stage.stored()
     assert not stage.stored("._timer.")
 
@@ -136,9 +140,9 @@ async def test_expiry_never_removes_a_job_that_runs(stage):
 @staged
 async def test_a_success_that_comes_after_the_end_is_waited_for_and_undone(stage, ending):
     stage.serve("router"), stage.serve("worker")
-    release = stage.withhold("" if ending == "timeout" else "book_slowly", on="reply")
-    topic = "deadline" if ending == "timeout" else "saga"
-    job = await stage.start(topic, seconds=0, fails=int(ending == "failure"), expire=60)
+    release = stage.withhold("success" if ending == "timeout" else "book_slowly", on="reply")
+    topic, seconds = ("deadline", 1.5) if ending == "timeout" else ("saga", 0)
+    job = await stage.start(topic, seconds=seconds, fails=int(ending == "failure"), expire=60)
     await asyncio.sleep(2)
     if ending == "interrupt":
         await job.interrupt()

@@ -11,7 +11,7 @@ from tests.protocol.stage import DAY, staged
 
 
 @staged
-async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next(stage):
+async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(stage):
     stage.serve("router")
     release = stage.withhold('"type":"offer"')
     closed = await stage.listen(seconds=1)
@@ -21,7 +21,7 @@ async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next(stage):
     with pytest.raises(mesh.JobFailed):
         await closed.result(60)
     release()
-    job = await stage.listen(rounds=2)
+    job = await stage.start("consume", key="key", seconds=None, rounds=2)
     await job.result(60)
     assert (stage.heard(closed), stage.heard(job)) == ([], ["first", "second"])
 
@@ -34,6 +34,9 @@ async def test_a_cancel_that_overtakes_its_wait_leaves_no_waiter(stage):
         await (await stage.listen(seconds=1, expire=60)).result(60)
     await asyncio.sleep(1)
     release()
+    await stage.quiet()
+    # For 7 days, a mailbox remembers that a job waited on its key.
+    await stage.skip(7 * 86_400)
     await stage.pass_minutes(10)
     assert not stage.stored()
 

@@ -212,7 +212,8 @@ async def test_a_child_that_is_undoing_is_not_revived_for_nobody(app, unserved, 
     async with app.serve(unserved.workers):
         job, child = await app.publish("go"), app.job("the child")
         await until(lambda: unserved.calls["a"])
-        await job.interrupt()
+        await job.interrupt(descend=False)
+        await child.interrupt()
         await entered.acquire()
 
         async def awaits_adoption(wanted):

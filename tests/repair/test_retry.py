@@ -272,7 +272,8 @@ async def test_a_child_that_is_still_undoing_is_resumed_afterwards(app):
         job = await app.publish("go")
         first = (await until_waiting(job, "of child")).waits[0].job_id
         await until(lambda: calls)
-        await job.interrupt()
+        await job.interrupt(descend=False)
+        await app.job(first).interrupt()
         await undoing.wait()
         await job.retry()
         assert (await until_waiting(job, "of child")).waits[0].job_id == first

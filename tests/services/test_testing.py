@@ -88,7 +88,7 @@ async def test_the_clock_moves_by_hand_and_jobs_expire():
 
 
 async def test_time_stands_while_a_handler_runs_and_passes_for_a_missing_one():
-    graph = chain("go", worker("slow", timeout="1h"), worker("absent", timeout="2d"))
+    graph = chain("go", worker("slow", timeout="1h"), worker("absent", queue_timeout="2d"))
     workers = workers_of(lambda: time.sleep(0.02), "slow")
     async with mesh.testing.serve(flow("shop", graph), workers, now=NEW_YEAR) as app:
         with pytest.raises(mesh.JobFailed, match="408"):

@@ -1,5 +1,7 @@
 """A simulator that passes proves little, unless it fails when a safeguard is taken away."""
 
+from mesh.core import leftovers
+from mesh.core.job import machine, steps
 from mesh.core.turn import Turn
 from mesh.runtime import committer
 from mesh.runtime.horizon import Horizon
@@ -66,3 +68,18 @@ def test_without_the_horizon(monkeypatch):
 
     monkeypatch.setattr(Horizon, "_next", leap)
     assert_caught("each_envelope_counts_once", "a_signal_is_consumed_once")
+
+
+def test_without_passing_leftovers_over(monkeypatch):
+    monkeypatch.setattr(leftovers, "is_leftover", lambda state, waiter, signal: False)
+    assert_caught("a_leftover_decides_no_later_job")
+
+
+def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
+    monkeypatch.setattr(steps, "_ABOVE_EVERY_ORDER", 0)
+    assert_caught("a_family_is_undone_as_one")
+
+
+def test_without_the_recount(monkeypatch):
+    monkeypatch.setattr(machine, "recount", lambda job: None)
+    assert_caught("a_family_is_undone_as_one")

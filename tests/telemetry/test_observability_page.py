@@ -7,7 +7,7 @@ async def test_the_example_gives_the_trace_that_the_page_shows(tracing, tmp_path
     with Server(tmp_path / "nats") as server:
         monkeypatch.setenv("MESH_URL", server.url)
         await run_page("observability.md")
-    spans = sorted(tracing.get_finished_spans(), key=lambda span: span.start_time)
+    spans = sorted(tracing.get_finished_spans(), key=lambda span: (span.start_time, -span.end_time))
 
     def tree(parent, indent):
         for span in spans:

@@ -93,7 +93,7 @@ async def test_each_attempt_is_a_span_in_the_callers_trace(app, workers, tracing
         for span in spans
         if span.kind == SpanKind.INTERNAL and "mesh.job.id" in span.attributes
     )
-    assert routers == ["await a1", "retry delay a0", "trigger start", "trigger start"]
+    assert routers == ["await a1", "job child", "job go", "retry delay a0", *["trigger start"] * 2]
     assert "4242" not in "".join(span.to_json() for span in spans)
 
 
@@ -160,7 +160,7 @@ async def test_the_callers_decision_and_tracestate_are_kept(
             await app.request("go", timeout=30)
     spans = tracing.get_finished_spans()
     assert workers.seen[0].trc == TRACE
-    assert len(spans) == (5 if sampled else 0)
+    assert len(spans) == (6 if sampled else 0)
     assert all(span.context.trace_state["shop"] == "gold" for span in spans)
 
 
@@ -180,8 +180,39 @@ async def test_a_start_from_outside_continues_its_trace_or_begins_one(
 
 
 async def test_an_attempt_that_no_worker_took_has_a_span_too(app, tracing):
-    await app.deploy(flow(app, chain("go", worker("nobody", timeout="50ms"))))
+    await app.deploy(flow(app, chain("go", worker("nobody", queue_timeout="50ms"))))
     async with app.serve():
         with pytest.raises(mesh.JobFailed):
             await app.request("go", timeout=30)
     assert named(tracing, "worker a0")[0].attributes["mesh.code"] == 408
+
+
+async def test_a_span_says_how_long_each_generation_of_a_job_took_and_that_it_failed(
+    app, workers, tracing
+):
+    await app.deploy(flow(app, chain("go", {"type": "hook", "sleep": "20ms"}, worker("step"))))
+    async with app.serve(workers):
+        job = await app.publish("go", {"flaky": True}, id="A-1")
+        for _ in range(2):
+            with pytest.raises(mesh.JobFailed):
+                await job.result(timeout=30)
+            state = await job.state()
+            if not state.generation:
+                await job.retry()
+        await app.request("go", id="A-2", timeout=30)
+    failed, retried, completed = named(tracing, "job go")
+    assert failed.start_time // 10**6 == round(state.created.timestamp() * 1000)
+    assert failed.end_time - failed.start_time >= 20 * 10**6
+    assert retried.start_time >= failed.end_time
+    assert (failed.status.status_code, completed.status.status_code) == (
+        StatusCode.ERROR,
+        StatusCode.UNSET,
+    )
+    assert dict(failed.attributes) == {
+        "mesh.job.id": "A-1",
+        "mesh.graph": "go",
+        "mesh.status": "failed",
+        "mesh.job.failed_activity": "a1",
+        "mesh.code": 503,
+        "error.type": "503",
+    }

@@ -41,7 +41,8 @@ async def test_a_pull_gives_matching_messages_in_order(port, name, queue):
     assert (first.subject, first.sequence, first.data) == (queue, 2, b"")
     assert (first.headers, first.time_ms) == ({"Status": "408"}, stored.time_ms)
     assert (first.count, first.backlog, second.data, second.backlog) == (1, 2, b"second", 1)
-    assert await port.consumers(name) == [ConsumerInfo("reader", f"{name}.in.*", 1, 2, 0)]
+    counts = {"waiting": 1, "held": 2, "pulls": 0, "delivered": 3, "redelivered": 0}
+    assert await port.consumers(name) == [ConsumerInfo("reader", f"{name}.in.*", **counts)]
 
 
 @pytest.mark.parametrize("wait", [0, 0.05])

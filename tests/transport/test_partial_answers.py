@@ -49,6 +49,8 @@ def consumer(name, waiting=7):
         "num_pending": waiting,
         "num_ack_pending": 0,
         "num_waiting": 0,
+        "num_redelivered": 0,
+        "delivered": {"stream_seq": 0},
     }
 
 

@@ -58,6 +58,7 @@ async def main():
     async with mesh.testing.serve({"id": "t", "version": "1", "graphs": [graph]}, workers) as app:
         for value in values:
             await refuses(app.publish("go", value))
+        await refuses(app.publish("go", config={"attribute_stores": rows[0]}))
         await refuses(app.signal("go", values[0]))
         await refuses(app.call("work", values[0]))
         for way in ("result", "progress", "error"):
@@ -73,9 +74,9 @@ asyncio.run(main())
 def test_data_that_is_far_larger_as_json_is_refused_before_it_is_serialised():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     refusals = done.stdout.splitlines()
-    assert (done.returncode, done.stderr, len(refusals)) == (0, "", 21)
+    assert (done.returncode, done.stderr, len(refusals)) == (0, "", 22)
     assert refusals[0] == "the start data is too large as JSON at rows.67; the limit is 64 MiB"
-    assert all("too large as JSON at rows" in each for each in refusals)
+    assert all("too large as JSON at " in each for each in refusals)
 
 
 VALUES = st.recursive(

@@ -109,6 +109,22 @@ async def test_a_topic_may_wait_for_itself_under_its_own_limit(app, shortcut, wa
     assert busy.most == 1
 
 
+@virtually
+async def test_a_handler_that_waits_for_an_event_lends_its_slot(app):
+    workers = workers_of(_nothing, "leaf")
+
+    @workers.on("work")
+    async def work():
+        async with app.subscribe("done") as events:
+            await app.publish("inner")
+            return {"status": (await anext(events)).status}
+
+    inner = chain("inner", worker("leaf"), publishes="done")
+    await app.deploy(flow(app, chain("go", worker("work")), inner))
+    async with app.serve(workers, max_concurrent_tasks=1):
+        assert await app.request("go") == {"work": {"status": "completed"}}
+
+
 async def test_two_workers_may_wait_for_each_other(app, connect):
     def waiting_for(client, topic):
         async def handler(data):

@@ -46,6 +46,13 @@ def _draw(found: Status) -> RenderableType:
             text = f"{process.worker_id} could not {failure.what} {counted(failure.count, 'time')}"
             text += f", last at {failure.last:%H:%M:%S} UTC: {failure.cause}"
             notes.append(styled(text, "yellow"))
+    for schedule in found.schedules:
+        if schedule.last_skipped is not None:
+            text = (
+                f"The schedule of {schedule.topic} has skipped {counted(schedule.skipped, 'tick')}"
+            )
+            text += f", last at {schedule.last_skipped:%Y-%m-%d %H:%M} UTC: {schedule.skip_reason}"
+            notes.append(styled(text, "yellow"))
     if found.dead_letters:
         letters = counted(found.dead_letters, "dead letter")
         notes.append(styled(f"{letters}; see `mesh dead list`", "yellow"))
@@ -101,7 +108,7 @@ async def rate(topic: Topic, per_second: float, /, *, common: Common = COMMON) -
 async def _throttle(
     topic: str, common: Common, sentence: str, paused: bool = False, rate: float | None = None
 ) -> None:
-    async with connected(common) as app:
+    async with connected(common, before_deploy=True) as app:
         await app.throttle(topic, paused=paused, rate=rate)
         try:
             known = {name for _, name in worker_topics(await app.flow())}

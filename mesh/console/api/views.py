@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
-from mesh.client.attempts import Attempt
+from mesh.client.attempts import Attempt, FailedStep
 from mesh.client.waiting import state_of
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import Options, TheApp, TheConsole, TheJob
@@ -14,6 +14,8 @@ from mesh.console.forms import signal_forms
 from mesh.console.previews import preview
 from mesh.core.job.commands import objection
 from mesh.core.job.rows import UNDO_SUFFIX
+from mesh.core.job.view import JobError, JobState
+from mesh.jsondata import Object
 
 router = APIRouter(prefix="/apps/{app}/jobs/{job}/view", include_in_schema=False)
 
@@ -31,18 +33,30 @@ class Rows(Options):
     limit: int = Field(100, ge=1, le=500)
 
 
+def _fields_of(value: JobState | JobError | FailedStep) -> Object:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _error(error: JobError | None) -> Object | None:
+    if error is None:
+        return None
+    return _fields_of(error) | {"data": preview(error.data) if error.data else None}
+
+
 @router.get("")
 async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
     async with console.traces.of(app.backend, job.id) as trace:
         await trace.read(_READ_SECONDS)
         state, stored = await state_of(app.backend, trace.journal), trace.journal.state
         template = console.settings.trace_url
-        view = {field.name: getattr(state, field.name) for field in fields(state)}
+        failed = None if trace.is_behind else trace.attempts.failed_step(stored)
+        view = _fields_of(state)
         view |= {name: preview(view[name]) for name in ("data", "input", "config")}
         view |= {
             "activities": trace.attempts.activities(stored),
             "commands": [name for name in _COMMANDS if objection(stored.head, name) is None],
-            "failed_step": None if trace.is_behind else trace.attempts.failed_step(stored),
+            "error": _error(state.error),
+            "failed_step": failed and _fields_of(failed) | {"error": _error(failed.error)},
             "takes_signal": any("mailboxes" in step for step in stored.rows("steps").values()),
             "trace_url": state.trace_id
             and template
@@ -104,4 +118,4 @@ async def view_attempt(console: TheConsole, app: TheApp, job: TheJob, number: in
             "output": last and last.output,
         }
         previews = {name: preview(value) for name, value in values.items() if value is not None}
-        return Answer({"attempt": attempt, "error": last and last.error, **previews})
+        return Answer({"attempt": attempt, "error": last and _error(last.error), **previews})

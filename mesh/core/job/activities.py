@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from mesh.core.job import joins
 from mesh.core.job.attempts import begin_attempts
+from mesh.core.job.data import keep_for_revert, run_job_maps
 from mesh.core.job.fanout import begin_each
 from mesh.core.job.hooks import begin_hook
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step, failure, success
 from mesh.core.job.scope import (
     as_text,
+    pick,
     read,
     read_integer,
     read_object,
@@ -18,7 +20,7 @@ from mesh.core.job.scope import (
     scope_of,
 )
 from mesh.core.job.signalling import begin_signal
-from mesh.core.job.transitions import merge_job_data, settle
+from mesh.core.job.transitions import settle
 from mesh.core.keys import job_key
 from mesh.flow.model import Activity
 from mesh.flow.values.base import ExpressionError, Scope
@@ -121,6 +123,7 @@ def interrupt(job: Job, options: Object) -> None:
         descend=options.get("descend", True),
         undo=options.get("undo", True),
         expire_ms=options.get("expire_ms"),
+        **pick(options, "down_to"),
     )
 
 
@@ -130,7 +133,9 @@ def _begin_fail(job: Job, branch: Step, activity: Activity) -> None:
     reason = as_text(read(activity.options.get("reason"), scope, f"{activity.id} failed the job"))
     outcome = failure(code, reason, stack=as_text(read(activity.options.get("stack"), scope, "")))
     if activity.job is not None:
-        merge_job_data(job, activity.job.leaves(scope, skip_missing=False))
+        assert scope.own is not None
+        cell = job.new_cell(scope.own)
+        keep_for_revert(job, cell, run_job_maps(job, branch, scope, cell))
     job.note_outcome(branch, outcome)
     job.fail_at(branch, outcome)
 

@@ -7,11 +7,12 @@ the interrupt with which the parent gives up again, so that interrupt leaves a m
 
 from mesh.core.job.activities import interrupt
 from mesh.core.job.admission import is_expired
-from mesh.core.job.events import answer_parent, result_for
+from mesh.core.job.events import answer_success, result_for
 from mesh.core.job.job import Job
 from mesh.core.job.repair import misfit, retry
 from mesh.core.job.rows import FINISHED
 from mesh.core.turn import Message, Turn
+from mesh.jsondata import Object
 
 AT_ONCE = -1
 """As a time to keep a job: 0 would keep it for ever."""
@@ -38,7 +39,8 @@ def is_meant(turn: Turn, command: Message) -> bool:
         return False
     if is_same and command["parent_gid"] == head["parent"]["gid"]:
         return True
-    if not is_gone:
+    if head:
+        # The child that is meant may be about to replace this one.
         turn.first_time(mark_of(command["parent_gid"], command["life"]))
         if "adoption" in head and head["adoption"]["parent"]["gid"] == command["parent_gid"]:
             _decline(turn, head.pop("adoption"))
@@ -47,6 +49,13 @@ def is_meant(turn: Turn, command: Message) -> bool:
 
 def mark_of(parent_gid: str, life: str) -> str:
     return f"{parent_gid}/left/{life}"
+
+
+def stop_if_abandoned(job: Job) -> None:
+    """For a new child, whose parent's interrupt has reached the job that it replaces."""
+    parent = job.head.get("parent")
+    if parent is not None and mark_of(parent["gid"], job.head["life"]) in job.state.rows("seen"):
+        interrupt(job, {"reason": _ABANDONED})
 
 
 def say_gone(turn: Turn, command: Message) -> None:
@@ -74,7 +83,7 @@ def adopt(job: Job, command: Message) -> None:
     head["parent"] = parent
     head.pop("answered", None)
     if head["status"] == "completed":
-        answer_parent(job, "success", 200, dict(job.state.rows("data")))
+        answer_success(job)
     elif has_stopped:
         fits = misfit(job.state, job.flow, job.turn.flow(command["version"])) is None
         retry(job, {"version": command["version"] if fits else None})
@@ -89,15 +98,18 @@ def _may_replace(turn: Turn, command: Message, is_gone: bool) -> bool:
         _decline(turn, start)
     elif is_gone:
         _start(turn, command)
-    elif (
-        old is not None
-        and all(old[name] == new[name] for name in ("life", "aid", "dad"))
-        and old["generation"] < new["generation"]
-    ):
+    elif old is not None and _is_successor(new, old):
         return True
     elif head["life"] != start["life"]:
         turn.effect("send", message=command["refused"])
     return False
+
+
+def _is_successor(new: Object, old: Object) -> bool:
+    """Whether the same await has run again, in a later generation of the parent or an ancestor."""
+    if all(old[name] == new[name] for name in ("life", "aid", "dad")):
+        return bool(old["generation"] < new["generation"])
+    return "place" in old and old["place"] == new["place"] and old.get("since", 0) < new["since"]
 
 
 def _start(turn: Turn, command: Message) -> None:

@@ -1,28 +1,35 @@
 """Attempts: the tasks and child jobs of worker and await activities, and their retries."""
 
+from typing import cast
+
 from mesh.core.job.children import start_child
+from mesh.core.job.events import result_for
+from mesh.core.job.handover import standing_result
 from mesh.core.job.job import Job
 from mesh.core.job.rows import FINISHED, POISONED, UNDO_SUFFIX, Outcome, Step, failure, key_of
 from mesh.core.job.scope import (
     chance,
+    pick,
     read,
     read_object,
-    read_timeout,
+    read_timeouts,
     read_topic,
     require_fit,
     require_limits,
     scope_of,
 )
 from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
+from mesh.core.job.timeouts import is_timed, start_waiting
 from mesh.core.job.tracing import span_details
 from mesh.core.keys import digest
 from mesh.core.state import State
 from mesh.core.turn import Effect
 from mesh.flow.model import Activity, Flow, Retry
+from mesh.flow.routing import retry_from_json
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 
-_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error")
+_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error", "queue_deadline", "run", "heard")
 
 
 def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None:
@@ -38,8 +45,8 @@ def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None
         require_fit(activity.input_schema, step["input"], f"the input of {activity.id}")
         if activity.type == "await":
             require_limits(job, step["input"], f"the input of {activity.id}")
-        if activity.timeout is not None and (timeout := read_timeout(activity.timeout, scope)):
-            step["timeout_ms"] = timeout
+        if activity.timeout is not None or activity.queue_timeout is not None:
+            step.update(cast(Step, read_timeouts(activity, scope)))
         if activity.awaited is not None and read(activity.awaited, scope) is False:
             step["detached"] = True
     except ExpressionError as error:
@@ -60,7 +67,11 @@ def attempt(job: Job, step: Step) -> Outcome | None:
     # Under its old key, a step that was undone would be taken for a repeat, and have no effect.
     if job.state.pop("undone", key) or "guid" not in step:
         step["guid"] = digest(gid, key)
-    if job.activity(step).type == "await" and "undo" not in step:
+    if "standing" in job.state.tables and (output := standing_result(job, key)) is not None:
+        step["kind"], fields["standing"] = "task", True
+        own = {"jid": job.head["id"], "gid": gid, "aid": step["activity"], "dad": step["address"]}
+        job.turn.effect("send", message=result_for(own, "success", 200, output))
+    elif job.activity(step).type == "await" and "undo" not in step:
         step["kind"] = "child"
         if refusal := start_child(job, step):
             return refusal
@@ -71,13 +82,17 @@ def attempt(job: Job, step: Step) -> Outcome | None:
         step["kind"] = "task"
         job.turn.effect("task", step=key, gid=gid, retries=step["retries"])
     job.note("started", step, **fields)
-    if "timeout_ms" in step:
+    if step["kind"] == "task":
+        start_waiting(job, step)
+    elif "timeout_ms" in step:
         start_timer(job, step, job.turn.now + step["timeout_ms"])
     put_step(job, step)
     return None
 
 
 def retry_policy(activity: Activity, step: Step) -> Retry | None:
+    if "retry" in step:
+        return retry_from_json(step["retry"])
     return activity.undo.retry if activity.undo and "undo" in step else activity.retry
 
 
@@ -139,8 +154,10 @@ def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | N
         "wfn": head["topic"],
         "try": step["retries"],
     }
-    if "wakes" in step:
-        metadata["deadline"] = step["wakes"]
+    if is_timed(step):
+        metadata |= pick(step, "timeout_ms", "queue_deadline")
+    if "parent" in head and not head["parent"]["await"]:
+        metadata["await"] = False
     if "trace" in head:
         parent = head["trace"]["traceparent"]
         metadata["trc"], metadata["spn"] = parent[3:35], parent[36:52]
@@ -148,7 +165,7 @@ def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | N
     envelope = {"type": "worker", "metadata": metadata, "data": step["input"]}
     if (policy := retry_policy(activity, step)) is not None:
         envelope["policies"] = {"retry": policy.policy}
-    return activity.priority or graph.priority, envelope
+    return step.get("priority") or activity.priority or graph.priority, envelope
 
 
 def wants_task(head: Object, metadata: Object) -> bool:
@@ -156,3 +173,10 @@ def wants_task(head: Object, metadata: Object) -> bool:
     if head.get("gid") != metadata.get("gid") or head["status"] in FINISHED:
         return False
     return "ending" not in head or metadata["aid"].endswith(UNDO_SUFFIX)
+
+
+def has_given_up(head: Object, metadata: Object) -> bool:
+    """Whether a timed task is past its `queue_timeout`, or its job is over."""
+    if not head or head["status"] in FINISHED:
+        return True
+    return "queue_deadline" in metadata and metadata["queue_deadline"] <= head.get("withdrawn", 0)

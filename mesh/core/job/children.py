@@ -7,10 +7,12 @@ and makes the same request, it adopts that child, which then goes on from its ow
 
 from mesh.core.job.admission import admit
 from mesh.core.job.events import result_for
+from mesh.core.job.handover import pass_standing_on
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.keys import digest, job_key
 from mesh.errors import InvalidData, UnknownTopic
+from mesh.jsondata import Object
 from mesh.limits import MAX_CHILD_DEPTH
 
 
@@ -32,6 +34,14 @@ def start_child(job: Job, step: Step) -> Outcome | None:
         "try": step["retries"],
         "await": awaited,
     }
+    if awaited and job.activity(step).undoes_child:
+        parent["undo"] = True
+    if order := max(head.get("order", 0), head.get("parent", {}).get("order", 0)):
+        parent["order"] = order
+    if awaited:
+        parent |= _lineage(head, key)
+    if awaited and (holds := _held_keys(head)):
+        parent["holds"] = holds
     request, earlier = digest(step["topic"], step["input"]), job.state.get("children", key)
     adopts = awaited and earlier and earlier["request"] == request and earlier["gid"] != head["gid"]
     if adopts:
@@ -49,7 +59,9 @@ def start_child(job: Job, step: Step) -> Outcome | None:
                 turn.now,
                 parent=parent,
                 depth=depth,
-                config=head.get("config"),
+                origin=head.get("origin", 1) if awaited else None,
+                config=head.get("config", {}) | job.activity(step).child_config,
+                standing=pass_standing_on(job, key),
                 trace=head.get("trace"),
             )
         except UnknownTopic as error:
@@ -58,7 +70,7 @@ def start_child(job: Job, step: Step) -> Outcome | None:
             return failure(422, str(error))
         step["child"] = [start["id"], start["life"]]
         refused = result_for(parent, "error", 409, {"message": f"Duplicate job: {start['id']}"})
-        if awaited and parent["generation"] and start["id"] != start["life"]:
+        if awaited and "since" in parent and start["id"] != start["life"]:
             # The id may be held by this step's own child, from before a rewind or an undo.
             fields = {"id": f"{start['life']}/replace", "start": start, "refused": refused}
             refused = {"type": "replace", "to": start["to"], **fields}
@@ -72,3 +84,18 @@ def start_child(job: Job, step: Step) -> Outcome | None:
         }
         job.state.put("children", key, row)
     return None
+
+
+def _held_keys(head: Object) -> Object:
+    """Semaphore -> the life of its nearest holder, among this job and those that await it."""
+    inherited: Object = head.get("parent", {}).get("holds", {})
+    return inherited | {head["lane"]["to"]: head["life"]} if "lane" in head else inherited
+
+
+def _lineage(head: Object, key: str) -> Object:
+    """The child's `place` in its family, and `since` when, if an ancestor has been restarted."""
+    above = head.get("parent", {})
+    lineage: Object = {"place": digest(above.get("place", head["life"]), key)}
+    if "generation" in head or "since" in above:
+        lineage["since"] = max(head.get("restarted", 0), above.get("since", 0))
+    return lineage

@@ -20,6 +20,7 @@ _STOPPED = frozenset({"failed", "interrupted"})
 def _abort(job: Job, command: Message) -> None:
     """Mesh itself cannot go on with the job. If its undos are the trouble, they are left out."""
     job.verdict = None
+    job.state.pop("ending", "data")
     job.stop(
         "failed",
         {"code": command["code"], "message": command["reason"]},

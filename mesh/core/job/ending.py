@@ -1,10 +1,11 @@
 """How a job ends: it lets go of all that is open, undoes what it must, then says so once."""
 
-from mesh.core.job.events import answer_parent, publish_event
+from mesh.core.job.events import answer_error, answer_success, publish_event
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step
+from mesh.core.job.scope import pick
 from mesh.core.job.steps import cancel_steps
-from mesh.core.job.undo import undo_next
+from mesh.core.job.undo_order import call_off_children, continue_undoing
 from mesh.jsondata import Object
 
 DEFAULT_EXPIRE_MS = 7 * 86_400_000
@@ -14,10 +15,12 @@ _RUNNING_TABLES = (
     "joins",
     "undos",
     "redos",
-    "late",
     "replays",
     "children",
     "undone",
+    "writes",
+    "tracked",
+    "standing",
 )
 
 
@@ -58,16 +61,21 @@ def carry_out(job: Job, verdict: Object) -> None:
             verdict = {"status": "failed", "error": {"code": 422, "message": message}}
     freeze(job, descend=verdict.get("descend", True))
     job.head["status"] = "running"
+    if "data" in (error := verdict["error"] or {}):
+        # It may be large, and the head is written with every undo.
+        job.state.put("ending", "data", error["data"])
+        verdict = {**verdict, "error": {name: error[name] for name in error if name != "data"}}
     job.head["ending"] = verdict
     continue_ending(job)
 
 
 def continue_ending(job: Job) -> None:
     ending = job.head["ending"]
-    undoes = ending["status"] != "completed" and ending.get("undo", True)
-    # A late success is the newest of all, so no undo runs until none can come.
-    if not (undoes and (job.state.rows("steps") or job.state.rows("late") or undo_next(job))):
-        _finish(job)
+    if not ending.get("undo", True):
+        call_off_children(job)
+    elif ending["status"] != "completed" and continue_undoing(job):
+        return
+    _finish(job)
 
 
 def _finish(job: Job) -> None:
@@ -75,21 +83,22 @@ def _finish(job: Job) -> None:
     ending = head.pop("ending")
     status, error = ending["status"], _with_failed_undos(ending)
     head["status"], head["ended"] = status, turn.now
+    data = job.state.pop("ending", "data")
     if error is not None:
+        error = error if data is None else {**error, "data": data}
         head["error"] = {name: error[name] for name in error if name != "error"}
-    if status == "completed":
-        for table in _RUNNING_TABLES:
-            job.state.clear(table)
-        head.pop("undos", None)
-    else:
-        job.state.clear("late")
     job.note("job_" + status, None, **({"error": error} if error else {}))
 
     publish_event(job)
     if error is None:
-        answer_parent(job, "success", 200, dict(job.state.rows("data")))
+        answer_success(job)
     else:
-        answer_parent(job, "error", error["code"], error)
+        answer_error(job, error, **pick(ending, "failed_undos", "failed_undo_count"))
+    job.state.clear("late")
+    if status == "completed":
+        for table in _RUNNING_TABLES:
+            job.state.clear(table)
+        head.pop("undos", None)
     leave_groups(job)
     if "schedule" in head:
         turn.send(head["schedule"], "ended", life=head["life"])
@@ -105,8 +114,12 @@ def leave_groups(job: Job) -> None:
     """Give up the concurrency key, granted or not, and leave the `stats` indexes."""
     head = job.head
     head.pop("queued", None)
-    for group in (*head.pop("facets", ()), *([head["lane"]["to"]] if "lane" in head else ())):
-        job.turn.send(group, "leave", member=head["gid"])
+    for facet in head.pop("facets", ()):
+        job.turn.send(facet, "leave", member=head["gid"])
+    if "lane" in head:
+        concurrency = job.graph.concurrency
+        rule = concurrency and [job.graph.topic, concurrency.key_source]
+        job.turn.send(head["lane"]["to"], "leave", member=head["gid"], rule=rule)
 
 
 def _with_failed_undos(ending: Object) -> Object | None:
@@ -115,7 +128,11 @@ def _with_failed_undos(ending: Object) -> Object | None:
         return error
     error = error or {"code": 410, "message": "the job was interrupted"}
     undos, count = ending["failed_undos"], ending["failed_undo_count"]
-    shown = [f"undo of {u['activity']} failed with code {u['code']}: {u['message']}" for u in undos]
+    shown = [f"undo of {_named(u)} failed with code {u['code']}: {u['message']}" for u in undos]
     if count > len(undos):
         shown.append(f"{count - len(undos)} more undos failed")
     return {**error, "message": "; ".join([error["message"], *shown]), "undos": undos}
+
+
+def _named(undo: Object) -> str:
+    return f"{undo['activity']} in job {undo['job']}" if "job" in undo else str(undo["activity"])

@@ -1,8 +1,9 @@
 """What a job tells the world: events, the jobs that they start, and results for its parent."""
 
 from mesh.core.job.admission import start_or_bury
+from mesh.core.job.handover import hand_over
 from mesh.core.job.job import Job
-from mesh.core.job.scope import job_metadata
+from mesh.core.job.scope import job_metadata, pick
 from mesh.core.keys import digest, job_key
 from mesh.jsondata import Json, Object
 
@@ -11,10 +12,10 @@ def announce_early(job: Job, *, final: bool) -> None:
     """`emit` and `persist`. The job's ending says the same if it comes now."""
     if job.ready or job.state.rows("steps") or job.state.rows("parked"):
         publish_event(job)
-        data = dict(job.state.rows("data"))
         if final:
-            answer_parent(job, "success", 200, data)
+            answer_success(job)
         else:
+            data = dict(job.state.rows("data"))
             answer_parent(job, "pending", 202, data, id=f"{job.head['gid']}-{job.state.count()}")
 
 
@@ -31,7 +32,31 @@ def publish_event(job: Job) -> None:
     for graph in active.graphs.values():
         if graph.after and graph.after.topic == topic and head["status"] in graph.after.statuses:
             life = digest(guid, graph.topic)
-            start_or_bury(turn, active, graph.topic, data, life, trace=head.get("trace"))
+            trace, after = head.get("trace"), _outcome(head)
+            start_or_bury(turn, active, graph.topic, data, life, trace=trace, after=after)
+
+
+def _outcome(head: Object) -> Object:
+    """What a job that starts `after` this one reads as `job.metadata.after`."""
+    error = head.get("error")
+    if error is not None:
+        error = {"activity": None, "data": {}} | pick(error, "code", "message", "activity", "data")
+    return {"job_id": head["id"], "topic": head["topic"], "status": head["status"], "error": error}
+
+
+def answer_success(job: Job) -> None:
+    """With the undos, if the parent takes them over."""
+    head, fields = job.head, {}
+    if "parent" not in head or head.get("answered"):
+        return
+    if head["parent"].get("undo") and head["status"] != "interrupted":
+        fields["undos"] = hand_over(job)
+    answer_parent(job, "success", 200, dict(job.state.rows("data")), **fields)
+
+
+def answer_error(job: Job, error: Object, **fields: Json) -> None:
+    data = error.get("data", {}) | pick(error, "message", "stack", "error")
+    answer_parent(job, "error", error["code"], data, **fields)
 
 
 def answer_parent(job: Job, status: str, code: int, data: Object, **fields: Json) -> None:

@@ -3,7 +3,7 @@
 from mesh.core.job.attempts import begin_attempts
 from mesh.core.job.job import WORK_PER_STEP, Job
 from mesh.core.job.rows import Outcome, Step, key_of, success
-from mesh.core.job.scope import refusal, scope_of
+from mesh.core.job.scope import pick, refusal, scope_of
 from mesh.core.job.steps import close_step, put_step, take_items
 from mesh.core.job.transitions import settle
 from mesh.core.job.undo import point_undos_at
@@ -84,7 +84,7 @@ def record_item(job: Job, item: Step, outcome: Outcome) -> None:
     if outcome.error is None:
         job.state.put("results", f"{key}#{index}", {"data": outcome.data})
     else:
-        error = {"index": index, "code": outcome.code, "message": outcome.error["message"]}
+        error = {"index": index, **pick(outcome.error, "code", "message", "data")}
         job.state.put("results", f"{key}#{index}", {"error": error})
         step["failures"] += 1
         each = job.activity(step).each
@@ -104,5 +104,5 @@ def _finish(job: Job, key: str, step: Step) -> None:
         return
     for error in taken["errors"]:
         job.state.pop("children", f"{key},{error['index']}")
-    if job.activity(step).undo is not None:
+    if job.activity(step).is_undoable:
         point_undos_at(job, key, cell, 0 if "resumed" in step else step["began"])

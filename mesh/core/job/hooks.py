@@ -1,22 +1,21 @@
 """Hooks: passing through, sleeping, and waiting at the mailboxes of signals."""
 
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Outcome, Step, failure, key_of, outcome_of, success
+from mesh.core.job.rows import Step, failure, key_of, outcome_of, success
 from mesh.core.job.scope import (
     as_text,
     read,
     read_time,
     read_timeout,
     refusal,
-    require_fit,
     scope_of,
 )
 from mesh.core.job.steps import put_step, start_timer, waiter_id
 from mesh.core.job.transitions import settle
-from mesh.core.mailbox import mailbox_key
+from mesh.core.mailbox import mailbox_key, schema_problem
 from mesh.core.turn import Message
 from mesh.flow.model import Activity, SignalRule
-from mesh.flow.values.base import ExpressionError, Scope
+from mesh.flow.values.base import Scope
 from mesh.jsondata import Object
 from mesh.limits import MAX_DURATION_MS
 
@@ -55,6 +54,8 @@ def begin_hook(job: Job, branch: Step, activity: Activity) -> None:
             job=job.turn.key,
             began=now,
             fresh=wait["fresh"],
+            queue=wait["queue"],
+            origin=job.head.get("origin", 0),
             carrier=job.turn.carrier,
         )
     job.note("started", step, **fields)
@@ -68,7 +69,9 @@ def _replay_signals(job: Job, key: str) -> None:
         step: Step | None = job.state.get("steps", key)
         if step is None:
             return
-        if job.state.get("replays", position)["mailbox"] in step.get("mailboxes", ()):
+        replay = job.state.get("replays", position)
+        is_for_step = replay["mailbox"] in step.get("mailboxes", ())
+        if is_for_step and not schema_problem(job.activity(step), replay["signal"]):
             wake_by_signal(job, step, job.state.pop("replays", position))
 
 
@@ -80,7 +83,7 @@ def _mailbox_for(rule: SignalRule, scope: Scope) -> tuple[str, Object]:
             raise refusal(expected, f"no signal could match, because {field} has no value")
         values.append(as_text(value))
     match = {field: value[:200] for field, value in zip(rule.fields, values, strict=True)}
-    wait = {"topic": rule.topic, "match": match, "fresh": rule.fresh}
+    wait = {"topic": rule.topic, "match": match, "fresh": rule.fresh, "queue": rule.queue}
     return mailbox_key(rule, values), wait
 
 
@@ -140,13 +143,7 @@ def is_spent(job: Job, step: Step, signal: Object) -> bool:
 
 def wake_by_signal(job: Job, step: Step, offer: Message) -> None:
     signal = offer["signal"]
-    outcome: Outcome = outcome_of(signal["status"], signal["code"], signal["data"])
-    if outcome.error is None:
-        try:
-            what = f"the signal for {step['activity']}"
-            require_fit(job.activity(step).hook_schema, signal["data"], what)
-        except ExpressionError as error:
-            outcome = failure(422, str(error))
+    outcome = outcome_of(signal["status"], signal["code"], signal["data"])
     job.state.count("signalled")
     job.note("signalled", step, topic=signal["topic"], signal=signal, mailbox=offer["mailbox"])
     settle(job, step, outcome, hook=signal["data"])

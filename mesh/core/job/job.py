@@ -63,6 +63,8 @@ class Job:
             fields["began"] = step["began"]
         if outcome.span is not None:
             fields["span"] = outcome.span
+        if outcome.undos:
+            fields["undos"] = outcome.undos
         if outcome.error is not None:
             self.note("failed", step, code=outcome.code, error=outcome.error, **fields)
         else:

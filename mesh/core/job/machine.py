@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from itertools import islice
 
-from mesh.core.job import commands, results
+from mesh.core.job import adoption, commands, results, undo_order
 from mesh.core.job.activities import begin
 from mesh.core.job.attempts import attempt, next_attempt
 from mesh.core.job.ending import carry_out, continue_ending, park, unpark
 from mesh.core.job.fanout import continue_each
 from mesh.core.job.job import WORK_PER_MESSAGE, WORK_PER_STEP, Job
+from mesh.core.job.recount import recount
 from mesh.core.job.redo import redo_next
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.starting import create, granted
@@ -35,6 +36,8 @@ _WHILE_RUNNING: dict[str, Callable[[Job, Message], None]] = {
     "listed": results.on_listed,
     "offer": results.on_offer,
     "grant": granted,
+    "undo_wanted": undo_order.on_undo_wanted,
+    "undo_allowed": undo_order.on_undo_allowed,
     "transition": _on_wake,
 }
 
@@ -49,6 +52,8 @@ def apply(turn: Turn, message: Message) -> None:
         job = create(turn, message)
         if job is not None and "abort" in message:
             commands.obey_now(job, message["abort"])
+        elif job is not None:
+            adoption.stop_if_abandoned(job)
     elif type in commands.COMMANDS:
         job = commands.obey(turn, message)
     elif head and head["status"] not in FINISHED:
@@ -59,6 +64,8 @@ def apply(turn: Turn, message: Message) -> None:
     ):
         offer = {name: message[name] for name in ("offer", "member")}
         turn.send(message["mailbox"], "answer", **offer, taken=False, waits=False)
+    elif type == "undo_wanted":
+        undo_order.allow_all(turn, message)
     elif type == "response" and not head:
         reason = f"no job has the id {message['metadata']['jid'][:200]!r}"
         reply = {name: message[name] for name in ("metadata", "status", "code", "data")}
@@ -110,6 +117,8 @@ def _continue_redoing(job: Job) -> None:
     if job.verdict is None and not job.state.rows("steps") and not redo_next(job):
         del job.head["redoing"]
         unpark(job)
+    if job.verdict is not None or "redoing" not in job.head:
+        recount(job)
 
 
 def _resume(job: Job, key: str) -> None:

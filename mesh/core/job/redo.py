@@ -1,18 +1,23 @@
 """When a job is retried, the steps that were undone are done again first, oldest first.
 
-Each repeats its request. The new result takes the old one's place and runs the job maps, but
-fires no transition: the branches that followed it are kept.
+Each repeats its request. The new result takes the old one's place, and `recount` then puts job
+data right. It fires no transition: the branches that followed it are kept.
 """
 
 from contextlib import suppress
+from typing import cast
 
 from mesh.core.job.attempts import attempt
+from mesh.core.job.data import merge_job_data
+from mesh.core.job.handover import take_over
 from mesh.core.job.job import Job
+from mesh.core.job.recount import recount
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.job.scope import StepScope
 from mesh.core.job.steps import close_step
-from mesh.core.job.transitions import merge_job_data
-from mesh.core.job.undo import push_entry
+from mesh.core.job.undo import push, references_of, with_task
+from mesh.core.job.writelog import data_read, log_maps, overlap
+from mesh.flow.model import Activity
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 
@@ -53,13 +58,13 @@ def _pop_redo(job: Job) -> Object:
 
 
 def _push_as_it_is(job: Job, entry: Object) -> None:
-    kept = {name: entry[name] for name in entry if name != "stands"}
-    job.state.put("undos", str(job.state.count("undos")), kept)
+    push(job, {name: entry[name] for name in entry if name != "stands"})
 
 
 def take_newer_results(job: Job, newer: dict[str, Object]) -> None:
-    """Give a past state the results, by step, of the redos since: its own were undone.
+    """Give a past state the results of the redos since: its own were undone.
 
+    `newer` has their `succeeded` events, by step.
     Afterwards the undo stack holds all its successes, including those that awaited their redo.
     """
     state = job.state
@@ -68,13 +73,17 @@ def take_newer_results(job: Job, newer: dict[str, Object]) -> None:
     job.head["undos"] = 0
     while job.head.get("redos"):
         entry = _pop_redo(job)
-        data = newer.get(entry["activity"] + entry["address"])
-        if data is None or "cell" not in entry:
+        event = newer.get(entry["activity"] + entry["address"])
+        if entry.get("await") in newer:
+            continue
+        if event is None or "cell" not in entry:
             _push_as_it_is(job, entry)
-        else:
-            # Job maps that fail now failed then, and the result stood all the same.
-            with suppress(ExpressionError):
-                _replace_result(job, entry, data)
+            continue
+        take_over(job, cast(Step, entry), event.get("undos", ()))
+        # Job maps that fail now failed then, and the result stood all the same.
+        with suppress(ExpressionError):
+            _replace_result(job, entry, event["output"])
+    recount(job)
 
 
 def _forget_item(job: Job, entry: Object) -> None:
@@ -101,8 +110,12 @@ def _replace_result(job: Job, entry: Object, data: Object) -> None:
     state, activity = job.state, job.graph.activities[entry["activity"]]
     cell = state.get("cells", str(entry["cell"]))
     item = (entry["index"], entry["item"]) if "each" in entry else None
-    again = {name: entry[name] for name in entry if name not in ("task", "error", "stands")}
-    push_entry(job, again, StepScope(job, activity, entry["sees"], {**cell, "data": data}, item))
+    cell = {**cell, "at": job.turn.now}
+    own = {"data": data, "address": entry["address"], "at": job.turn.now}
+    entry = with_task(job, entry, StepScope(job, activity, entry["sees"], {**cell, **own}, item))
+    entry.pop("stands", None)
+    push(job, entry | ({"redone": own} if data_read(references_of(activity.undo)) else {}))
+    job.head["recount"] = True
     if item is not None:
         # Results gather beside the cell until the last item is back, to copy the list only once.
         state.put("results", f"{entry['each']}#{entry['index']}", {"data": data})
@@ -120,6 +133,20 @@ def _replace_result(job: Job, entry: Object, data: Object) -> None:
         data = {**cell["data"], "results": results}
     cell = {**cell, "data": data}
     state.put("cells", str(entry["cell"]), cell)
-    if activity.job is not None and "error" not in cell:
-        scope = StepScope(job, activity, entry["sees"], cell)
-        merge_job_data(job, activity.job.leaves(scope, skip_missing=False))
+    if "error" not in cell and str(entry["cell"]) not in state.rows("writes"):
+        _run_unlogged_maps(job, activity, StepScope(job, activity, entry["sees"], cell))
+
+
+def _run_unlogged_maps(job: Job, activity: Activity, scope: StepScope) -> None:
+    """The step's first run is not in the write log: it had no job maps then, or an earlier release
+    ran it. A leaf that adds to its own value is left out, so that the step counts once."""
+    if activity.job is None:
+        return
+    safe = {
+        leaf.path
+        for leaf in activity.job.outline
+        if not any(overlap(leaf.path, path) for path in data_read(leaf.references))
+    }
+    leaves = activity.job.leaves(scope, skip_missing=False, only=safe)
+    log_maps(job, job.state.count(), {}, (), (), leaves)
+    merge_job_data(job, leaves)

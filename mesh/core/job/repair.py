@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 from mesh.core.job import joins
+from mesh.core.job.data import revert
 from mesh.core.job.ending import unpark
+from mesh.core.job.handover import prepare_redos
 from mesh.core.job.job import Job
 from mesh.core.job.starting import ask_admission
+from mesh.core.keys import generation_id
 from mesh.core.state import State
 from mesh.core.turn import Message
 from mesh.flow.model import Flow, Graph
@@ -14,10 +17,11 @@ from mesh.flow.model import Flow, Graph
 def next_generation(job: Job) -> None:
     """Whatever still answers to the old generation's id is ignored from now on."""
     head = job.head
-    head["gid"] = f"{head['life']}-g{job.state.count('generation')}"
-    head["status"] = "running"
+    head["gid"] = generation_id(head["life"], job.state.count("generation"))
+    head["status"], head["restarted"] = "running", max(job.turn.now, head.get("restarted", 0) + 1)
     for name in ("error", "ended", "redoing"):
         head.pop(name, None)
+    job.state.clear("ending")
     job.turn.retire(None)
 
 
@@ -25,6 +29,8 @@ def retry(job: Job, command: Message) -> None:
     version = command.get("version") or job.head["version"]
     next_generation(job)
     job.note("job_retried", version=version, generation=job.head["generation"])
+    revert(job)
+    prepare_redos(job, rewound=False)
     go_on(job, version)
 
 
@@ -95,8 +101,10 @@ def _misfits(state: State, old: Graph, new: Graph) -> Iterator[str]:
             yield f"{lost[0]} is no longer a cycle's ancestor, and the job is inside that loop"
     for table in ("undos", "redos", "late"):
         for row in state.rows(table).values():
-            now = new.activities.get(row["activity"])
-            if now is None or now.undo is None:
+            if row["activity"] not in old.undoable:
+                continue
+            was, now = old.activities[row["activity"]], new.activities.get(row["activity"])
+            if now is None or not now.is_undoable or now.undoes_child != was.undoes_child:
                 yield f"it lacks the undo of {row['activity']}, which has run"
 
 

@@ -1,14 +1,16 @@
 """What comes back to a job: replies, children's results, timers and signals."""
 
-from mesh.core.job import hooks
+from mesh.core.job import hooks, timeouts
 from mesh.core.job.attempts import attempt, next_attempt, retry_later
 from mesh.core.job.fanout import record_item
+from mesh.core.job.handover import take_over
 from mesh.core.job.job import Job
 from mesh.core.job.redo import record_redo
 from mesh.core.job.rows import Outcome, Step, failure, key_of, outcome_of
 from mesh.core.job.steps import abandon_attempt, attempt_id, put_step, stop_timer
 from mesh.core.job.transitions import settle
-from mesh.core.job.undo import push_undo, record_undo
+from mesh.core.job.undo import note_failed_undos, push_undo, record_undo
+from mesh.core.mailbox import schema_problem
 from mesh.core.turn import Message
 
 
@@ -18,6 +20,8 @@ def on_reply(job: Job, reply: Message) -> None:
     outcome = outcome_of(reply["status"], reply["code"], reply["data"], reply.get("stack"))
     if span := reply.get("span"):
         outcome = outcome._replace(span=span[:16])
+    if undos := reply.get("undos"):
+        outcome = outcome._replace(undos=undos)
     step: Step | None = job.state.get("steps", key)
     if not (
         step is not None
@@ -25,11 +29,16 @@ def on_reply(job: Job, reply: Message) -> None:
         and step["kind"] in ("task", "child")
         and step["retries"] == retries
     ):
-        _on_late_reply(job, attempt_id(metadata["gid"], key, retries), outcome)
+        _on_late_reply(job, attempt_id(metadata["gid"], key, retries), reply, outcome)
     elif reply.get("gone"):
         _start_anew(job, step)
     elif outcome.status != "pending":
         end_attempt(job, step, outcome)
+    elif metadata.get("state") == "overdue":
+        if "timeout_ms" in step:
+            _give_up(job, step, timeouts.overdue(step))
+    elif metadata.get("state"):
+        timeouts.on_state(job, step, reply)
     elif job.turn.first_time(reply["id"]):
         if "sees" in step and "redo" not in step:
             _settle_progress(job, step, outcome)
@@ -56,12 +65,17 @@ def _settle_progress(job: Job, step: Step, outcome: Outcome) -> None:
         abandon_attempt(job, step)
 
 
-def _on_late_reply(job: Job, identity: str, outcome: Outcome) -> None:
-    if outcome.status != "pending" and (late := job.state.pop("late", identity)):
-        job.note_outcome(late, outcome, late=True)
-        if outcome.error is None:
-            job.state.pop("children", key_of(late))
-            push_undo(job, late, outcome.data, late=late)
+def _on_late_reply(job: Job, identity: str, reply: Message, outcome: Outcome) -> None:
+    if outcome.status == "pending" or not (late := job.state.pop("late", identity)):
+        return
+    job.note_outcome(late, outcome, late=True)
+    if "failed_undos" in reply and "ending" in job.head:
+        failed = [{"job": late["child"][0]} | each for each in reply["failed_undos"]]
+        note_failed_undos(job, failed, reply["failed_undo_count"])
+    if outcome.error is None and late["activity"] in job.graph.undoable:
+        job.state.pop("children", key_of(late))
+        take_over(job, late, outcome.undos)
+        push_undo(job, late, outcome.data, late=late)
 
 
 def end_attempt(job: Job, step: Step, outcome: Outcome) -> None:
@@ -69,14 +83,20 @@ def end_attempt(job: Job, step: Step, outcome: Outcome) -> None:
     undo = None
     if outcome.error is None and "undo" not in step:
         job.state.pop("children", key_of(step))
-        if activity.undo is not None and "redo" not in step:
-            undo = push_undo(job, step, outcome.data)
-        schema = None if step.get("detached") else activity.output_schema
-        if schema is not None and (problem := schema.problem(outcome.data)):
+        if activity.is_undoable:
+            undo = remember_success(job, step, outcome)
+        schema = activity.code_schemas.get(outcome.code, activity.output_schema)
+        if schema and not step.get("detached") and (problem := schema.problem(outcome.data)):
             message = f"the output of {activity.id} does not fit its schema: {problem}"
             outcome = failure(422, message)
     if outcome.error is None or not retry_later(job, step, outcome):
         conclude(job, step, outcome, undo)
+
+
+def remember_success(job: Job, step: Step, outcome: Outcome) -> str | None:
+    """Put what would undo it on the stack. Gives the position of the step's own new entry."""
+    take_over(job, step, outcome.undos)
+    return None if "redo" in step else push_undo(job, step, outcome.data)
 
 
 def conclude(job: Job, step: Step, outcome: Outcome, undo: str | None = None) -> None:
@@ -92,8 +112,9 @@ def conclude(job: Job, step: Step, outcome: Outcome, undo: str | None = None) ->
         cell = settle(job, step, outcome)
         if job.verdict is None:
             job.state.pop("children", key_of(step))
-        if undo is not None and job.verdict is None:
-            job.state.put("undos", undo, {**job.state.get("undos", undo), "cell": cell})
+            # With `persist`, the entry may have gone to the parent already.
+            if undo is not None and (entry := job.state.get("undos", undo)):
+                job.state.put("undos", undo, {**entry, "cell": cell})
 
 
 def on_timer(job: Job, message: Message) -> None:
@@ -113,9 +134,12 @@ def on_timer(job: Job, message: Message) -> None:
         put_step(job, step)
         job.ready.append({"resume": key_of(step)})
     else:
-        abandon_attempt(job, step)
-        seconds = step["timeout_ms"] / 1000
-        end_attempt(job, step, failure(408, f"{step['topic']} gave no result in {seconds:g} s"))
+        _give_up(job, step, timeouts.timed_out(job, step))
+
+
+def _give_up(job: Job, step: Step, outcome: Outcome) -> None:
+    abandon_attempt(job, step)
+    end_attempt(job, step, outcome)
 
 
 def on_listed(job: Job, message: Message) -> None:
@@ -132,15 +156,12 @@ def on_offer(job: Job, offer: Message) -> None:
     if step is not None and hooks.is_too_late(step, offer["signal"]):
         hooks.wake_by_timer(job, step)
         step = None
-    if step is not None:
-        job.turn.first_time(identity)
+    answer = {"offer": offer["offer"], "member": offer["member"], "taken": False}
+    if step is not None and (problem := schema_problem(job.activity(step), offer["signal"])):
+        answer["problem"] = f"in job {job.head['id'][:200]}, {problem}"
+    elif step is not None:
+        answer["taken"] = job.turn.first_time(identity)
         if not hooks.is_spent(job, step, offer["signal"]):
             hooks.wake_by_signal(job, step, offer)
-    job.turn.send(
-        offer["mailbox"],
-        "answer",
-        offer=offer["offer"],
-        member=offer["member"],
-        taken=step is not None,
-        waits=step is not None and hooks.is_open(job, step),
-    )
+    waits = step is not None and hooks.is_open(job, step)
+    job.turn.send(offer["mailbox"], "answer", **answer, waits=waits)

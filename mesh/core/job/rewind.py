@@ -7,21 +7,25 @@ past is evaluated again, and what it would send is thrown away.
 
 from mesh.core.job import hooks, joins
 from mesh.core.job.activities import begin
+from mesh.core.job.data import revert
 from mesh.core.job.ending import freeze, leave_groups, unpark
 from mesh.core.job.fanout import continue_each
+from mesh.core.job.handover import prepare_redos
 from mesh.core.job.job import Job
+from mesh.core.job.recount import recount
 from mesh.core.job.redo import take_newer_results
 from mesh.core.job.repair import go_on, move_to, next_generation
-from mesh.core.job.results import conclude
+from mesh.core.job.results import conclude, remember_success
 from mesh.core.job.rows import FINISHED, Outcome, Step, key_of
+from mesh.core.job.scope import pick
 from mesh.core.job.transitions import settle
-from mesh.core.job.undo import push_undo
 from mesh.core.state import Tables
 from mesh.core.turn import Message, Turn
 from mesh.errors import WrongState
 from mesh.jsondata import Object
 
-_RESTORED = ("data", "parked", "cells", "joins")
+_RESTORED = ("data", "parked", "cells", "joins", "writes", "tracked")
+_TO_REDO = ("request", "sees", "cell", "each", "index", "item")
 _RESULTS = {"succeeded": "success", "progress": "pending", "failed": "error"}
 
 
@@ -44,6 +48,7 @@ def play_again(turn: Turn, events: list[tuple[int, Object]]) -> None:
         turn.now, job.head["events"], job.work = event["at"], number - 1, 0
         if event["type"] in ("job_retried", "job_rewound"):
             job.head["status"] = "running"
+            revert(job)
             move_to(job, event["version"])
         elif "activity" in event and job.verdict is None:
             _play(job, event)
@@ -75,11 +80,13 @@ def _play(job: Job, event: Object) -> None:
 def _play_result(job: Job, step: Step, event: Object) -> None:
     status = _RESULTS[event["type"]]
     outcome = Outcome(status, event["code"], event.get("output", {}), event.get("error"))
+    outcome = outcome._replace(undos=event.get("undos", ()))
     if step["kind"] == "hook":
         hooks.wake_by_timer(job, step)
     elif status != "pending":
-        is_new = status == "success" and "redo" not in step
-        conclude(job, step, outcome, push_undo(job, step, outcome.data) if is_new else None)
+        undo = remember_success(job, step, outcome) if status == "success" else None
+        conclude(job, step, outcome, undo)
+        recount(job)
     elif "sees" in step:
         settle(job, step, outcome)
 
@@ -112,19 +119,20 @@ def rewind(job: Job, command: Message) -> None:
     cells = dict(state.rows("cells"))
     for name in _RESTORED:
         state.clear(name)
-        for key, row in snapshot["tables"][name].items():
+        for key, row in snapshot["tables"].get(name, {}).items():
             state.put(name, key, row)
     head["serial"] = max(head["serial"], snapshot["serial"])
     head["data_bytes"] = snapshot["data_bytes"]
     _keep_cells_of_late(job, cells)
     _reconcile_undos(job, snapshot["tables"]["undos"])
-    for name in ("children", "replays", "results"):
+    for name in ("children", "replays", "results", "revert"):
         state.clear(name)
     for position, replay in enumerate(command["signals"]):
         state.put("replays", str(position), replay)
     version, head["version"] = head["version"], snapshot["version"]
     fields = {"to": command["to_event"], "signals": len(command["signals"])}
     job.note("job_rewound", **fields, version=version, generation=head["generation"])
+    prepare_redos(job, rewound=True)
     go_on(job, version)
 
 
@@ -147,12 +155,10 @@ def _reconcile_undos(job: Job, then: dict[str, Object]) -> None:
         if "stands" in entry:
             state.put("undos", str(state.count("undos")), entry)
     for position, entry in sorted(state.rows("undos").items(), key=_position):
-        task = {
-            name: entry[name]
-            for name in ("activity", "address", "at", "task", "error")
-            if name in entry
-        }
-        state.put("undos", position, before.pop((entry["activity"], entry["address"]), {}) | task)
+        # How to do it again belongs to the timeline, and how to undo it does not.
+        earlier = before.pop((entry["activity"], entry["address"]), {})
+        undo = {name: entry[name] for name in entry if name not in (*_TO_REDO, "stands")}
+        state.put("undos", position, pick(earlier, *_TO_REDO) | undo)
     state.clear("redos")
     job.head["redos"] = 0
     for entry in reversed(before.values()):

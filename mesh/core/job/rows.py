@@ -1,6 +1,6 @@
 """What a job stores, by table.
 
-start     `input`: the start data
+start     `input`: the start data; `after`: how the job ended whose event started this one
 data      job data, by top-level key
 steps     a `Step` per open activity run
 parked    branches that may not go on
@@ -9,15 +9,21 @@ joins     a `Join` per join and round that is still open
 items     the list of each running `each`
 results   the results of its items so far
 undos     successes to undo, by position in a stack
-late      abandoned attempts whose success needs undoing
+late      abandoned attempts whose success needs undoing, and stopped children that have not ended
 redos     undone steps, for a retry
 undone    steps that need a new idempotency key
 children  awaited children that a retry would adopt
 replays   signals that a rewind gives again
+writes    runs of job maps that a redo may change; see `writelog`
+tracked   the keys of job data that those touch
+revert    `last`: what the failed step's job maps replaced, for a retry to put back
+standing  results of a child's steps that were not undone, for the child that replaces it
+ending    `data`: of the error, while the job undoes its steps; `undos`: those given to the parent
 
 Like every machine, it also has `outbox` and `seen`, which `mesh.core.upkeep` prunes.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from mesh.jsondata import Json, Object
@@ -52,6 +58,11 @@ class Step(TypedDict, total=False):
     guid: str
     retries: int
     timeout_ms: int
+    queue_timeout_ms: int
+    queue_deadline: int
+    run: str
+    heard: int
+    """What is known of a timed task's handler; see `timeouts`."""
     child: list[str]
     """Its job id and life."""
     detached: bool
@@ -59,6 +70,9 @@ class Step(TypedDict, total=False):
     """What the worker adds to its span."""
     undo: int
     redo: int
+    retry: Object
+    priority: str
+    """Of a child's undo, which this job's graph does not describe."""
     # Hooks
     times_out: bool
     due: int
@@ -95,6 +109,8 @@ class Outcome(NamedTuple):
     error: Object | None = None
     span: str | None = None
     """The id of the span in which a worker traced the attempt."""
+    undos: Sequence[Object] = ()
+    """Those that a completed child hands over."""
 
 
 def key_of(step: Step) -> str:
@@ -112,7 +128,7 @@ def failure(code: int, message: str, **details: Json) -> Outcome:
 
 
 def outcome_of(status: str, code: int, data: Object, stack: str | None = None) -> Outcome:
-    """What a reply or signal means. An error keeps only its message, stack and `error` object."""
+    """What a reply or signal means. The other fields of an error are its `data`."""
     if status != "error":
         return Outcome(status, 202 if status == "pending" else code, data)
     code = 500 if code == 200 else code
@@ -122,4 +138,5 @@ def outcome_of(status: str, code: int, data: Object, stack: str | None = None) -
         message if isinstance(message, str) else f"error {code}",
         stack=stack[-MAX_ERROR_CHARACTERS:] if isinstance(stack, str) else None,
         error=data.get("error"),
+        data={name: data[name] for name in data if name not in ("message", "stack")},
     )

@@ -1,5 +1,6 @@
 """What a flow's values can see, and how their results are read as topics, times and flags."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import blake2b
 from itertools import chain
@@ -9,7 +10,7 @@ import orjson
 from mesh.core.job.job import BYTES_PER_WORK, Job
 from mesh.core.job.rows import FINISHED, Step
 from mesh.flow.durations import duration_ms, instant_ms
-from mesh.flow.model import Activity, Schema
+from mesh.flow.model import Activity, Graph, Schema, Undo
 from mesh.flow.values.base import (
     MISSING,
     Builtin,
@@ -28,7 +29,7 @@ from mesh.names import TOPIC_RULE, is_topic
 class StepScope:
     """The job as one branch sees it. `own` is the current activity's cell so far."""
 
-    __slots__ = ("_activity", "_item", "_job", "_sees", "now_ms", "own")
+    __slots__ = ("_activity", "_graph", "_item", "_job", "_sees", "now_ms", "own")
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class StepScope:
         item: tuple[int, Json] | None = None,
     ) -> None:
         self._job, self._activity, self._sees, self._item = job, activity, sees, item
-        self.own = own
+        self._graph, self.own = job.graph, own
         self.now_ms = job.turn.now
 
     @property
@@ -58,7 +59,9 @@ class StepScope:
         if name == "job.data":
             return dict(state.rows("data"))
         if name == "job.metadata":
-            return job_metadata(self._job.head, self._job.flow.app, self._job.graph.trigger)
+            metadata = job_metadata(self._job.head, self._job.flow.app, self._job.graph.trigger)
+            followed = state.get("start", "after")
+            return metadata if followed is None else metadata | {"after": followed}
         if name == "round":
             place = self._activity.place
             loop = self._activity.id if place.is_loop else place.loop
@@ -67,7 +70,7 @@ class StepScope:
 
     def activity(self, activity_id: str | None, part: Part) -> Json:
         name = activity_id or self._activity.id
-        is_trigger = name == self._job.graph.trigger
+        is_trigger = name == self._graph.trigger
         if part == "input.data":
             return self.builtin("input") if is_trigger else MISSING
         cell = self._cell(name)
@@ -81,9 +84,8 @@ class StepScope:
             return cell.get("hook", MISSING)
         error = cell.get("error")
         if part == "error":
-            return {"code": error["code"], "message": error["message"]} if error else MISSING
-        kind = self._job.graph.activities[name].type
-        metadata = {"aid": name, "atp": kind, "dad": cell["address"]}
+            return pick(error, "code", "message", "data") if error else MISSING
+        metadata = {"aid": name, "atp": self._graph.activities[name].type, "dad": cell["address"]}
         metadata["ac"] = compact_time(cell.get("began") or cell["at"])
         metadata["au"] = compact_time(cell["at"])
         if "topic" in cell:
@@ -102,6 +104,34 @@ class StepScope:
             return self.own
         number = self._sees.get(name)
         return None if number is None else self._job.state.get("cells", str(number))
+
+
+class RepeatableScope(StepScope):
+    """For job maps that may be worked out again: their time and their random bytes stay."""
+
+    __slots__ = ("_data", "_seed")
+
+    def __init__(
+        self,
+        job: Job,
+        graph: Graph,
+        activity: str,
+        sees: dict[str, int],
+        own: Object,
+        seed: int,
+        data: Object,
+        item: tuple[int, Json] | None = None,
+    ) -> None:
+        super().__init__(job, graph.activities[activity], sees, own, item)
+        self._graph, self._data, self.now_ms = graph, data, own["at"]
+        self._seed = f"{job.head['life']}/{seed}"
+
+    def builtin(self, name: Builtin) -> Json:
+        return dict(self._data) if name == "job.data" else super().builtin(name)
+
+    def random_bytes(self, count: int) -> bytes:
+        self._seed = chance(self._seed, 16).hex()
+        return chance(self._seed, count)
 
 
 class DataScope:
@@ -131,6 +161,11 @@ def scope_of(job: Job, step: Step) -> StepScope:
     return StepScope(job, job.activity(step), job.state.get("steps", parent)["sees"], own, item)
 
 
+def pick(row: Mapping[str, Json], *names: str) -> Object:
+    """Those of these fields that the row has."""
+    return {name: row[name] for name in names if name in row}
+
+
 def chance(seed: str, count: int) -> bytes:
     """Bytes that look random. Seeds hold the job's random id, so they differ between jobs."""
     return blake2b(seed.encode()).digest()[:count]
@@ -158,6 +193,7 @@ def job_metadata(head: Object, app: str, trigger: str) -> Object:
         metadata["err"] = orjson.dumps(head["error"]).decode()
     if parent := head.get("parent"):
         metadata.update(pj=parent["jid"], pg=parent["gid"], pd=parent["dad"], pa=parent["aid"])
+        metadata["await"] = parent["await"]
         if not parent["await"]:
             metadata["px"] = True
     if "trace" in head:
@@ -209,6 +245,12 @@ def read_timeout(value: Value | None, scope: Scope) -> int | None:
     """Only a missing value means no limit: a timeout of zero has run out."""
     timeout = read_time(value, scope)
     return None if timeout is None else max(timeout, 1)
+
+
+def read_timeouts(request: Activity | Undo, scope: Scope) -> Object:
+    """The fields of a step that hold its limits."""
+    limits = {"timeout_ms": request.timeout, "queue_timeout_ms": request.queue_timeout}
+    return {name: ms for name, value in limits.items() if (ms := read_timeout(value, scope))}
 
 
 def read_integer(value: Value | None, scope: Scope, default: int) -> int:

@@ -4,12 +4,13 @@ from contextlib import suppress
 
 from mesh.core.job import joins
 from mesh.core.job.admission import gives_way
+from mesh.core.job.data import merge_job_data
 from mesh.core.job.ending import park, unpark
 from mesh.core.job.events import answer_parent
+from mesh.core.job.handover import keep_standing
 from mesh.core.job.job import Job
 from mesh.core.job.scope import StepScope, compact_time, read_time, read_timeout
 from mesh.core.job.signalling import measure
-from mesh.core.job.transitions import merge_job_data
 from mesh.core.turn import Message, Turn
 from mesh.flow.values.base import ExpressionError
 
@@ -37,6 +38,7 @@ def create(turn: Turn, start: Message) -> Job | None:
         "version": start["version"],
         "status": "running",
         "created": start["at"],
+        "origin": start.get("origin", turn.carrier),
         "active": {},
         "events": 0,
         "effects": old.get("effects", 0),
@@ -50,6 +52,10 @@ def create(turn: Turn, start: Message) -> Job | None:
     if config := graph.config | start.get("config", {}):
         state.head["config"] = config
     state.put("start", "input", start["data"])
+    if "after" in start:
+        state.put("start", "after", start["after"])
+    for path, output in start.get("standing", ()):
+        keep_standing(state, path, output)
 
     job = Job(turn)
     job.note("job_started", topic=graph.topic, version=start["version"], input=start["data"])
@@ -78,6 +84,8 @@ def ask_admission(job: Job) -> None:
         job=job.turn.key,
         limit=concurrency.limit,
         ticket=job.turn.carrier,
+        rule=[job.graph.topic, concurrency.key_source],
+        lender=job.head.get("parent", {}).get("holds", {}).get(job.head["lane"]["to"]),
     )
 
 

@@ -7,7 +7,9 @@ from mesh.core.turn import SHORT_WAIT_MS
 from mesh.jsondata import Object
 
 _BRANCH_FIELDS = ("activity", "address", "sees", "fired", "again", "kept", "resume")
+_SEE_CELLS = ("steps", "parked", "joins", "undos", "late", "redos", "writes")
 _SWEEP_ALWAYS_BELOW = 32
+_ABOVE_EVERY_ORDER = 2**62
 
 
 def put_step(job: Job, step: Step) -> None:
@@ -23,7 +25,9 @@ def close_step(job: Job, step: Step) -> None:
         return
     stop_timer(job, step)
     for mailbox in step.get("mailboxes", ()):
-        job.turn.send(mailbox, "leave", member=waiter_id(job, step))
+        job.turn.send(
+            mailbox, "leave", member=waiter_id(job, step), origin=job.head.get("origin", 0)
+        )
     if job.state.pop("steps", key_of(step)) is not None and "parent" not in step:
         _count_active(job, step["activity"], -1)
 
@@ -60,12 +64,16 @@ def attempt_id(gid: str | None, key: str, retries: int) -> str:
 
 
 def abandon_attempt(job: Job, step: Step, *, descend: bool = True) -> None:
-    """Stop caring for the result of a running attempt, unless a success would need undoing."""
+    """Stop caring for the result of a running attempt, unless a success would need undoing.
+
+    A child that is stopped is remembered too, since it may have steps of its own to undo.
+    """
     if step.get("kind") not in ("task", "child") or "undo" in step:
         return
-    if "child" in step and descend and not step.get("detached"):
+    stops_child = "child" in step and descend and not step.get("detached")
+    if stops_child:
         _interrupt_child(job, *step["child"])
-    if job.activity(step).undo is not None:
+    if stops_child or job.activity(step).is_undoable:
         identity = attempt_id(job.head["gid"], key_of(step), step["retries"])
         late: Object = {**step, "gid": job.head["gid"]}
         if "parent" in step:
@@ -84,6 +92,7 @@ def _interrupt_child(job: Job, child_id: str, life: str) -> None:
         "life": life,
         "reason": f"its parent, job {job.head['id']}, no longer waits for it",
         "undo": (job.verdict or {}).get("undo", True),
+        "down_to": _ABOVE_EVERY_ORDER,
     }
     # An interrupt that overtook the child's start would find no job, so it follows the start.
     for effect in (*job.state.rows("outbox").values(), *job.turn.effects):
@@ -131,9 +140,7 @@ def sweep_cells(job: Job) -> None:
     if len(state.rows("cells")) <= len(job.graph.activities) and not job.turn.is_heavy:
         # No more than one pass through the graph may leave.
         return
-    holders = [
-        state.rows(table) for table in ("steps", "parked", "joins", "undos", "late", "redos")
-    ]
+    holders = [state.rows(table) for table in _SEE_CELLS]
     size = sum(map(len, holders))
     if size >= _SWEEP_ALWAYS_BELOW:
         if job.head["serial"] < job.head.get("swept", 0) + size:

@@ -1,8 +1,7 @@
 """What follows an activity's result: output maps, job maps, then conditions and new branches."""
 
-from collections.abc import Sequence
-
 from mesh.core.job import joins
+from mesh.core.job.data import keep_for_revert, run_job_maps, with_leaf
 from mesh.core.job.events import announce_early
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure
@@ -13,9 +12,6 @@ from mesh.flow.model import Activity, Transition
 from mesh.flow.readers import is_read_after
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
-from mesh.limits import MAX_VALUE_BYTES
-
-_MAPS_ITS_OUTPUT = frozenset({"hook", "signal", "interrupt"})
 
 
 def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
@@ -32,13 +28,18 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
     if outcome.span is not None:
         cell["span"] = outcome.span
     scope = StepScope(job, activity, step["sees"], cell)
+    number, replaced = job.state.count(), {}
     if outcome.error is None:
-        outcome = _run_maps(job, step, activity, outcome, scope)
-        pending = pending and outcome.error is None
+        try:
+            if activity.output is not None and "again" not in step:
+                outcome = _map_output(job, activity, activity.output, outcome, scope)
+            replaced = run_job_maps(job, step, scope, number, pending=pending)
+        except ExpressionError as error:
+            outcome, pending = failure(422, str(error)), False
     if outcome.error is not None:
         cell["error"] = outcome.error
     _note(job, step, activity, outcome, scope)
-    number = job.new_cell(cell)
+    job.state.put("cells", str(number), cell)
     if not pending:
         close_step(job, step)
 
@@ -48,6 +49,7 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
         persists = activity.persist is not None and read(activity.persist, scope) is True
     except ExpressionError as error:
         close_step(job, step)
+        keep_for_revert(job, number, replaced)
         job.fail_at(restartable(job, step), failure(422, str(error)))
         return number
     if outcome.error is not None and not chosen:
@@ -63,24 +65,17 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
     return number
 
 
-def _run_maps(
-    job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope
+def _map_output(
+    job: Job, activity: Activity, maps: Maps, outcome: Outcome, scope: StepScope
 ) -> Outcome:
     assert scope.own is not None
     pending = outcome.status == "pending"
-    try:
-        if activity.type in _MAPS_ITS_OUTPUT and "again" not in step:
-            if activity.output is not None:
-                data = outcome.data | _evaluate(activity.output, scope, pending)
-                require_limits(job, data, f"the output of {activity.id}")
-                scope.own["data"], outcome = data, outcome._replace(data=data)
-            if activity.output is not None and not pending:
-                require_fit(activity.output_schema, outcome.data, f"the output of {activity.id}")
-        if activity.job is not None:
-            merge_job_data(job, activity.job.leaves(scope, skip_missing=pending))
-    except ExpressionError as error:
-        return failure(422, str(error))
-    return outcome
+    data = outcome.data | _evaluate(maps, scope, pending)
+    require_limits(job, data, f"the output of {activity.id}")
+    scope.own["data"] = data
+    if not pending:
+        require_fit(activity.output_schema, data, f"the output of {activity.id}")
+    return outcome._replace(data=data)
 
 
 def _evaluate(maps: Maps, scope: StepScope, skip_missing: bool) -> Object:
@@ -88,29 +83,8 @@ def _evaluate(maps: Maps, scope: StepScope, skip_missing: bool) -> Object:
         return read_object(maps, scope)
     data: Object = {}
     for path, value in maps.leaves(scope, skip_missing=True):
-        data = _with_leaf(data, path, value)
+        data = with_leaf(data, path, value)
     return data
-
-
-def merge_job_data(job: Job, leaves: list[tuple[tuple[str, ...], Json]]) -> None:
-    old = job.state.rows("data")
-    new: Object = {}
-    for (key, *path), value in leaves:
-        new[key] = _with_leaf(new.get(key, old.get(key)), path, value) if path else value
-    # A running upper bound spares measuring all the data at every step.
-    size = job.head.get("data_bytes", 0) + require_limits(job, new, "the job's data")
-    if size > MAX_VALUE_BYTES:
-        size = require_limits(job, {**old, **new}, "the job's data")
-    job.head["data_bytes"] = size
-    for key, value in new.items():
-        job.state.put("data", key, value)
-
-
-def _with_leaf(tree: Json, path: Sequence[str], value: Json) -> Json:
-    if not path:
-        return value
-    old = tree if isinstance(tree, dict) else {}
-    return {**old, path[0]: _with_leaf(old.get(path[0]), path[1:], value)}
 
 
 def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope) -> None:

@@ -1,21 +1,53 @@
-"""`undo`: a stack of successes, worked off from the top when the job fails or is interrupted."""
+"""`undo`: a stack of successes, worked off from the top when the job fails or is interrupted.
 
+An entry has its step's `activity` and `address`, and:
+
+order     its place among the successes of the job, its parents and its children
+task      the request that undoes it, or the `error` that working this out gave. An entry with
+          neither has nothing to undo itself; see `handover`.
+request   what a retry needs to do the step again, with `sees`, and its `cell` once it has one
+"""
+
+from collections.abc import Iterator
+
+from mesh.core.job import writelog
 from mesh.core.job.attempts import attempt
 from mesh.core.job.job import Job
 from mesh.core.job.rows import UNDO_SUFFIX, Outcome, Step, key_of
-from mesh.core.job.scope import StepScope, read_object, read_timeout, read_topic
+from mesh.core.job.scope import StepScope, pick, read_object, read_timeouts, read_topic
 from mesh.core.job.steps import close_step
-from mesh.flow.values.base import ExpressionError
+from mesh.flow.model import Undo
+from mesh.flow.values.base import ExpressionError, Reference
 from mesh.jsondata import Json, Object
 
 _FAILED_UNDOS_SHOWN = 10
-_REQUEST = ("topic", "input", "timeout_ms", "detached")
+_REQUEST = ("topic", "input", "timeout_ms", "queue_timeout_ms", "detached")
+_ORDERS_PER_MS = 1000
+
+
+def order_of(entry: Object) -> int:
+    return int(entry.get("order", entry["at"] * _ORDERS_PER_MS))
+
+
+def _next_order(job: Job) -> int:
+    """The time, but above all that is known to have come before, whatever the routers' clocks."""
+    head = job.head
+    known = max(head.get("order", 0), head.get("parent", {}).get("order", 0))
+    head["order"] = order = max(job.turn.now * _ORDERS_PER_MS, known + 1)
+    return int(order)
+
+
+def push(job: Job, entry: Object) -> str:
+    """Put an entry on top. Gives its position."""
+    position = str(job.state.count("undos"))
+    job.state.put("undos", position, {**entry, "order": _next_order(job)})
+    return position
 
 
 def push_undo(job: Job, step: Step, output: Object, *, late: Object | None = None) -> str | None:
     """Work out now, while its data is at hand, the task that would undo this success."""
     activity = job.activity(step)
-    if activity.undo is None:
+    if not activity.is_undoable:
         return None
     entry: Object = {"activity": activity.id, "address": step["address"], "at": job.turn.now}
     item: tuple[int, Json] | None = None
@@ -25,30 +57,33 @@ def push_undo(job: Job, step: Step, output: Object, *, late: Object | None = Non
     else:
         holder = job.state.get("steps", step["parent"]) if "parent" in step else step
         sees = entry["sees"] = holder["sees"]
-        # What a retry of the job needs to do the step again, once it was undone.
-        entry["request"] = {name: value for name, value in step.items() if name in _REQUEST}
+        entry["request"] = pick(step, *_REQUEST)
         if "parent" in step:
             item = (step["index"], job.state.get("items", step["parent"])[step["index"]])
             entry.update(each=step["parent"], index=item[0], item=item[1])
+        writelog.log_undo(job, key_of(step), references_of(activity.undo))
     own = {"data": output, "address": step["address"], "at": job.turn.now}
-    return push_entry(job, entry, StepScope(job, activity, sees, own, item))
+    return push(job, with_task(job, entry, StepScope(job, activity, sees, own, item)))
 
 
-def push_entry(job: Job, entry: Object, scope: StepScope) -> str:
+def references_of(undo: Undo | None) -> Iterator[Reference]:
+    for value in (undo.topic, undo.input, undo.timeout, undo.queue_timeout) if undo else ():
+        yield from value.references if value else ()
+
+
+def with_task(job: Job, entry: Object, scope: StepScope) -> Object:
+    entry = {name: entry[name] for name in entry if name not in ("task", "error")}
     undo = job.graph.activities[entry["activity"]].undo
-    assert undo is not None
+    if undo is None:
+        return entry
+    if job.head.get("parent", {}).get("undo"):
+        entry["output"] = scope.activity(None, "output.data")
     try:
-        entry["task"] = {
-            "topic": read_topic(undo.topic, scope),
-            "input": read_object(undo.input, scope),
-        }
-        if timeout := read_timeout(undo.timeout, scope):
-            entry["task"]["timeout_ms"] = timeout
+        task = {"topic": read_topic(undo.topic, scope), "input": read_object(undo.input, scope)}
+        entry["task"] = task | read_timeouts(undo, scope)
     except ExpressionError as error:
         entry["error"] = {"code": 422, "message": str(error)}
-    position = str(job.state.count("undos"))
-    job.state.put("undos", position, entry)
-    return position
+    return entry
 
 
 def point_undos_at(job: Job, each: str, cell: int, since: int) -> None:
@@ -61,41 +96,62 @@ def point_undos_at(job: Job, each: str, cell: int, since: int) -> None:
             job.state.put("undos", str(position), {**entry, "cell": cell})
 
 
-def undo_next(job: Job) -> bool:
-    """Begin the newest undo that can run. False when none is left."""
-    while position := job.head.get("undos"):
-        entry = job.state.get("undos", str(position))
-        step: Step = {
-            "activity": entry["activity"] + UNDO_SUFFIX,
-            "address": f"{entry['address']},{position}",
-            "undo": position,
-            "retries": 0,
-        }
-        if "task" in entry:
-            step.update(entry["task"])
-            attempt(job, step)
-            return True
+def newest_undo(job: Job) -> Object | None:
+    """The top entry, once those above it that have nothing to undo are out of the way."""
+    while job.head.get("undos"):
+        entry: Object = job.state.get("undos", str(job.head["undos"]))
+        if "task" in entry or "error" in entry:
+            return entry
+        _pop(job)
+        if "request" in entry:
+            job.state.put("redos", str(job.state.count("redos")), entry)
+    return None
+
+
+def _pop(job: Job) -> Object:
+    entry: Object = job.state.pop("undos", str(job.head["undos"]))
+    job.head["undos"] -= 1
+    return entry
+
+
+def begin_undo(job: Job, entry: Object) -> None:
+    """Of the top entry."""
+    position = job.head["undos"]
+    step: Step = {
+        "activity": entry["activity"] + UNDO_SUFFIX,
+        "address": f"{entry['address']},{position}",
+        "undo": position,
+        "retries": 0,
+    }
+    if "task" in entry:
+        step.update(entry["task"])
+        attempt(job, step)
+        job.turn.events[-1].update(pick(entry, "of"))
+    else:
         record_undo(job, step, Outcome("error", 422, {}, entry["error"]))
-    return False
 
 
 def record_undo(job: Job, step: Step, outcome: Outcome) -> None:
     job.note_outcome(step, outcome)
     if key_of(step) in job.state.rows("steps"):
         close_step(job, step)
-    entry = job.state.pop("undos", str(step["undo"]))
-    job.head["undos"] -= 1
+    entry = _pop(job)
     if outcome.error is None:
-        job.state.put("undone", entry["activity"] + entry["address"], True)
+        job.state.put("undone", entry.get("await", entry["activity"] + entry["address"]), True)
         if "request" in entry:
             job.state.put("redos", str(job.state.count("redos")), entry)
         return
     # The success still stands: a retry does not repeat it, and may have to undo it later.
     job.state.put("redos", str(job.state.count("redos")), {**entry, "stands": True})
+    failed = pick(entry.get("of", entry), "job", "activity", "address")
+    failed |= {"code": outcome.code, "message": outcome.error["message"][:500]}
+    note_failed_undos(job, [failed], 1)
+
+
+def note_failed_undos(job: Job, failed: list[Object], count: int) -> None:
+    """For the job's error. `failed` may be only the first few of `count`."""
     ending = job.head["ending"]
-    failed = {"activity": entry["activity"], "address": entry["address"], "code": outcome.code}
-    failed["message"] = outcome.error["message"][:500]
     job.head["ending"] = ending | {
-        "failed_undos": [*ending.get("failed_undos", ()), failed][:_FAILED_UNDOS_SHOWN],
-        "failed_undo_count": ending.get("failed_undo_count", 0) + 1,
+        "failed_undos": [*ending.get("failed_undos", ()), *failed][:_FAILED_UNDOS_SHOWN],
+        "failed_undo_count": ending.get("failed_undo_count", 0) + count,
     }

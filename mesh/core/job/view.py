@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from mesh.core.job.rows import FINISHED, UNDO_SUFFIX, Step
+from mesh.core.job.scope import pick
 from mesh.core.state import State
 from mesh.jsondata import Object
 
@@ -19,6 +20,8 @@ class JobError:
     message: str
     activity: str | None = None
     stack: str | None = field(default=None, repr=False)
+    data: Object = field(default_factory=dict, repr=False, hash=False)
+    """The other fields of the reply or signal that caused it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +29,14 @@ class Wait:
     """One thing that a job waits for."""
 
     kind: str
-    """task, child, retry, timer, signal, items, late, concurrency, resume or router."""
+    """task, child, retry, timer, signal, items, late, parent, concurrency, resume or router."""
     text: str
     activity: str | None = None
     address: str | None = None
     topic: str | None = None
     until: datetime | None = None
     job_id: str | None = None
-    """Of a child."""
+    """Of a child or parent."""
     unserved: bool = False
 
     def __str__(self) -> str:
@@ -74,7 +77,7 @@ def error_of(head: Object) -> JobError | None:
     error = head.get("error")
     if error is None:
         return None
-    return JobError(error["code"], error["message"], error.get("activity"), error.get("stack"))
+    return JobError(**pick(error, "code", "message", "activity", "stack", "data"))
 
 
 def task_topics(state: State) -> set[str]:
@@ -121,8 +124,15 @@ def _waits(state: State, stalled: Mapping[str, str]) -> Iterator[Wait]:
     steps = state.rows("steps")
     for step in sorted(steps.values(), key=lambda step: ("parent" in step, step["began"])):
         yield from _step_waits(state, step, stalled)
+    if "asked" in head.get("ending", ()):
+        parent = head["parent"]["jid"]
+        yield Wait("parent", f"its parent, job {parent}, to undo newer steps first", job_id=parent)
     for late in state.rows("late").values() if "ending" in head else ():
         topic = late["topic"]
+        if "child" in late:
+            where, child = (late["activity"], late["address"]), late["child"][0]
+            yield Wait("child", f"job {child} of {topic} to end", *where, topic, job_id=child)
+            continue
         text = f"the answer of {topic}, to know whether {late['activity']} must be undone"
         if topic in stalled:
             text += f"; {topic} {stalled[topic]}"

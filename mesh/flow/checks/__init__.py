@@ -2,6 +2,7 @@
 
 from mesh.errors import Problem
 from mesh.flow.checks.activities import check_activities
+from mesh.flow.checks.children import check_children
 from mesh.flow.checks.references import check_references
 from mesh.flow.checks.schedules import check_schedule
 from mesh.flow.checks.schemas import check_schemas
@@ -13,6 +14,7 @@ from mesh.flow.node import Node
 def check_graphs(app: Node, graphs: list[Compiled], problems: list[Problem]) -> None:
     by_topic = {each.graph.topic: each for each in reversed(graphs)}
     problems.extend(check_topics(app, graphs))
+    problems.extend(check_children(graphs))
     for compiled in graphs:
         problems.extend(check_activities(compiled))
         problems.extend(check_schemas(compiled, by_topic))

@@ -55,6 +55,10 @@ def _lone_keys(activity: Activity, node: Node) -> Iterator[Problem]:
             yield Problem(key_position(found), f"'{key}' needs 'each'", fix)
     if activity.sleep and (until := get(node, "until")):
         yield Problem(key_position(until), "a hook takes 'sleep' or 'until', not both")
+    if any(rule.fresh and rule.queue for rule in activity.signals):
+        message = "a hook takes 'fresh' or 'queue', not both"
+        fix = "`fresh` ignores the signals that came before the wait; `queue` takes them all."
+        yield Problem(key_position(entries(node)["signal"]), message, fix)
     if (measures := get(node, "stats", "measures")) and not get(node, "stats", "key"):
         fix = "Add `key`, the group in which jobs are counted."
         yield Problem(key_position(measures), "'measures' needs 'key'", fix)

@@ -86,14 +86,20 @@ def _exactly(*names: str) -> Object:
 
 
 UNKNOWN = Fields([True])
-ERROR = Fields([_exactly("code", "message")])
+ERROR = Fields([_exactly("code", "message", "data")])
 JOB_METADATA = Fields(
     [
         _exactly(
             *("jid", "gid", "app", "vrs", "tpc", "aid", "jc", "ju", "js", "err", "key", "ts"),
-            *("pj", "pg", "pd", "pa", "px", "trc", "tick", "status"),
+            *("pj", "pg", "pd", "pa", "px", "await", "trc", "tick", "status"),
         )
     ]
+)
+_FOLLOWED = _closed(
+    {
+        **dict.fromkeys(("job_id", "topic", "status"), True),
+        "error": _exactly("code", "message", "activity", "data"),
+    }
 )
 ACTIVITY_METADATA = Fields([_exactly("aid", "atp", "stp", "dad", "ac", "au", "err", "$error")])
 _TIMER = _exactly("timestamp")
@@ -128,6 +134,8 @@ class Knowledge:
         self._compiled, self._graphs = compiled, graphs
         self.start = from_schema(compiled.graph.input_schema)
         self.job = _job_data(compiled)
+        followed = [_closed({"after": _FOLLOWED})] if "after" in entries(compiled.node) else []
+        self.job_metadata = Fields([*JOB_METADATA.schemas, *followed])
         self._rules_in_doubt = has_stray_rule(compiled)
         self.cycles: dict[str, list[Activity]] = {}
         for activity in compiled.graph.activities.values():
@@ -145,7 +153,7 @@ class Knowledge:
     def output(self, activity: Activity, *, one_item: bool = False) -> Fields:
         fields = self._first_output(activity)
         if activity.each and not one_item:
-            error = _exactly("index", "code", "message")
+            error = _exactly("index", "code", "message", "data")
             lists = {"results": {"items": {"anyOf": fields.schemas}}, "errors": {"items": error}}
             fields = replace(fields, schemas=[_closed(lists)])
         return fields.widened([self.input(cycle) for cycle in self.cycles.get(activity.id, ())])
@@ -164,7 +172,8 @@ class Knowledge:
         if activity.type == "worker":
             # The schema describes the final reply; progress reports may hold other fields.
             reports = any(transition.on_pending for transition in activity.transitions)
-            return UNKNOWN if reports else from_schema(activity.output_schema)
+            varies = reports or activity.code_schemas
+            return UNKNOWN if varies else from_schema(activity.output_schema)
         mapped = from_maps(source, "output")
         if activity.type == "hook":
             return self.payload(activity).widened([mapped])

@@ -9,7 +9,6 @@ from mesh.flow.checks.certainty import surely_before, takes_errors
 from mesh.flow.checks.fields import (
     ACTIVITY_METADATA,
     ERROR,
-    JOB_METADATA,
     UNKNOWN,
     Fields,
     Knowledge,
@@ -173,7 +172,7 @@ class _Checker:
         if part == "job.data":
             return known.job, "the job's data"
         if part == "job.metadata":
-            return JOB_METADATA, "the job's metadata"
+            return known.job_metadata, "the job's metadata"
         if part == "item":
             return self._item(site.reader), "`item`"
         if read is None or part is None:

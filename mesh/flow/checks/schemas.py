@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
-from mesh.flow.compiler import Compiled, payload_schema
+from mesh.flow.compiler import Compiled, code_schemas, payload_schema
 from mesh.flow.formats import FORMATS, NOTES
 from mesh.flow.model import Activity, Schema
 from mesh.flow.node import Node
@@ -30,6 +30,7 @@ _ALSO_KNOWN |= {"minContains", "maxContains", "unevaluatedItems", "$defs"}
 def check_schemas(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterator[Problem]:
     holders = [compiled.node, *entries(get(compiled.node, "activities")).values()]
     found = [get(holder, block, "schema") for holder in holders for block in ("input", "output")]
+    found += [node for holder in holders for node in code_schemas(holder).values()]
     sound = True
     for node in [*found, *map(payload_schema, holders)]:
         if node and holds_broken(node):

@@ -46,6 +46,7 @@ def _before_result(activity: Activity) -> Iterator[Site]:
         "topic": activity.topic,
         "input.maps": activity.input,
         "timeout": activity.timeout,
+        "queue_timeout": activity.queue_timeout,
         "await": activity.awaited,
     }
     yield from _each(request, activity, "before", per_item=True)
@@ -72,6 +73,7 @@ def _after_result(activity: Activity) -> Iterator[Site]:
     yield from _each({"telemetry": activity.telemetry}, activity, "after")
     if undo := activity.undo:
         task = {"undo.topic": undo.topic, "undo.input": undo.input, "undo.timeout": undo.timeout}
+        task["undo.queue_timeout"] = undo.queue_timeout
         yield from _each(task, activity, "after", per_item=True)
     for transition in activity.transitions:
         yield from _each({"when": transition.when}, activity, "after")

@@ -5,9 +5,10 @@ A value never changes the data that it reads, and its result may share structure
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum
-from typing import Final, Literal, Protocol
+from typing import Final, Literal, NamedTuple, Protocol
 
 from mesh.errors import MeshError, Position
 from mesh.jsondata import Json
@@ -84,14 +85,31 @@ class Constant(Value):
         return self.value
 
 
+Path = tuple[str, ...]
+
+
+class Leaf(NamedTuple):
+    """One value of a `maps` block. A block that is a single value has one, with an empty path."""
+
+    path: Path
+    references: tuple[Reference, ...]
+    is_plain_read: bool
+    """It is its one reference and nothing else."""
+
+
 class Maps(Value):
     """A `maps` block. It evaluates to an object that lacks the keys whose values are missing."""
 
     __slots__ = ()
 
+    outline: tuple[Leaf, ...]
+
     @abstractmethod
-    def leaves(self, scope: Scope, *, skip_missing: bool) -> list[tuple[tuple[str, ...], Json]]:
+    def leaves(
+        self, scope: Scope, *, skip_missing: bool, only: Container[Path] | None = None
+    ) -> list[tuple[Path, Json]]:
         """The path and value of each leaf that has one, for merging into job data.
 
-        With `skip_missing`, a leaf that raises `MissingValue` is left out as well.
+        With `skip_missing`, a leaf that raises `MissingValue` is left out as well. `only` chooses
+        leaves by their paths in `outline`.
         """

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from mesh.errors import Position
 from mesh.flow.node import Node
-from mesh.flow.values.base import MISSING, Constant, Maps, Reference, Value
+from mesh.flow.values.base import MISSING, Constant, Maps, Path, Reference, Value
 from mesh.flow.values.braces import compile_reference, is_braced, read_term
-from mesh.flow.values.compiled import Computed, ComputedMaps, Leaf
+from mesh.flow.values.compiled import Computed, ComputedMaps
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.pipes import compile_pipe
 from mesh.flow.values.run import Run, Step, constant, describe, expected
@@ -74,7 +74,7 @@ class _Tree:
         self.context, self.job = context, job
         self.is_literal = True
         self.refusal: Term | None = None
-        self.leaves: list[Leaf] = []
+        self.leaves: list[tuple[Path, Term]] = []
         self._reads: Counter[object] = Counter()
 
     def compile(self, node: Node, depth: int, path: tuple[str, ...] | None) -> Term:
@@ -91,7 +91,7 @@ class _Tree:
         else:
             term = self._leaf(node, depth)
         if path:
-            self.leaves.append((path, term.step))
+            self.leaves.append((path, term))
         return term
 
     def whole(self, term: Term) -> Term:
@@ -114,7 +114,7 @@ class _Tree:
                 self._refuse(position, f"side fields, as in '{key}', are not supported", fix)
             else:
                 term = terms[target[1]] = _first(self.compile(node, depth + 1, None), target[2])
-                self.leaves.append(((*path, target[1]), term.step))
+                self.leaves.append(((*path, target[1]), term))
         return _object_term(terms)
 
     def _leaf(self, node: Node, depth: int) -> Term:

@@ -1,14 +1,12 @@
 """The `Value` and `Maps` objects that compiling gives."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from mesh.errors import Position
-from mesh.flow.values.base import MISSING, Maps, MissingValue, Scope, Value
-from mesh.flow.values.run import MAX_COST, Run, Step
+from mesh.flow.values.base import MISSING, Leaf, Maps, MissingValue, Path, Scope, Value
+from mesh.flow.values.run import MAX_COST, Run
 from mesh.flow.values.source import Term
 from mesh.jsondata import Json
-
-Leaf = tuple[tuple[str, ...], Step]
 
 
 class Computed(Value):
@@ -27,17 +25,25 @@ class Computed(Value):
 
 
 class ComputedMaps(Computed, Maps):
-    __slots__ = ("_leaves",)
+    __slots__ = ("_steps", "outline")
 
-    def __init__(self, term: Term, position: Position, leaves: Sequence[Leaf] | None) -> None:
+    def __init__(
+        self, term: Term, position: Position, leaves: Sequence[tuple[Path, Term]] | None
+    ) -> None:
         """Without `leaves` the block is one value, and each key of its result is a leaf."""
         super().__init__(term, position)
-        self._leaves = leaves
+        terms = [((), term)] if leaves is None else leaves
+        self._steps = [(path, each.step) for path, each in terms]
+        self.outline = tuple(Leaf(path, each.references, each.plain_read) for path, each in terms)
 
-    def leaves(self, scope: Scope, *, skip_missing: bool) -> list[tuple[tuple[str, ...], Json]]:
+    def leaves(
+        self, scope: Scope, *, skip_missing: bool, only: Container[Path] | None = None
+    ) -> list[tuple[Path, Json]]:
         run, found = Run(scope), []
         try:
-            for path, step in [((), self._step)] if self._leaves is None else self._leaves:
+            for path, step in self._steps:
+                if only is not None and path not in only:
+                    continue
                 try:
                     value = step(run)
                 except MissingValue:

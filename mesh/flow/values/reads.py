@@ -26,7 +26,14 @@ def root_reader(reference: Reference) -> Step:
         return lambda run: run.scope.builtin(part)
     if part is None:
         return lambda run: _gather([(name, run.scope.activity(activity, name)) for name in PARTS])
+    if part == "error" and reference.path[:1] == ("data",):
+        return lambda run: _with_data(run.scope.activity(activity, part))
     return lambda run: run.scope.activity(activity, part)
+
+
+def _with_data(error: Json) -> Json:
+    """An error that came with no data has an empty object there."""
+    return error if error is MISSING else {"data": {}} | error
 
 
 def whole_job(run: Run) -> Json:

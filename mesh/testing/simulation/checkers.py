@@ -14,7 +14,8 @@ Checker = Callable[[Evidence], Iterator[str]]
 CHECKERS: list[Checker] = []
 
 _ENDINGS = tuple(f"job_{status}" for status in sorted(FINISHED))
-_GOOD_REASONS = ("Duplicate job", "the signal expired", "no job has the id")
+_CLOCK_ERROR_MS = 1
+_GOOD_REASONS = ("Duplicate job", "the signal expired", "the signal was left", "no job has the id")
 
 
 def checker(function: Checker) -> Checker:
@@ -166,6 +167,22 @@ def a_signal_is_consumed_once_and_in_order(evidence: Evidence) -> Iterator[str]:
 
 
 @checker
+def a_leftover_decides_no_later_job(evidence: Evidence) -> Iterator[str]:
+    takers = _takers(evidence)
+    taken = [(life, woke) for each in takers.values() for life, _, woke in each]
+    for token, each in takers.items():
+        for life, began, _ in each:
+            signals = (event["signal"] for event in life.noted("signalled"))
+            signal = next(one for one in signals if one["data"]["token"] == token)
+            if life.head["topic"] != "listen" or signal["number"] > life.head["origin"]:
+                continue
+            for other, woke in taken:
+                is_earlier = other.head["origin"] < signal["number"] and woke < began
+                if is_earlier and other.input["key"] == life.input["key"]:
+                    yield f"{life} took the signal {token}, which {other} left behind"
+
+
+@checker
 def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
     """Promise 3."""
     lives = {gid: life for life in evidence.lives.values() for gid in life.generations}
@@ -234,6 +251,8 @@ def jobs_end_as_their_flow_says(evidence: Evidence) -> Iterator[str]:
 @checker
 def each_success_is_undone_once(evidence: Evidence) -> Iterator[str]:
     for life in evidence.lives.values():
+        if life.head["topic"] == "trip":
+            continue
         standing: list[int] = []
         kept: list[int] = []
         """What a completed job let go of. A rewind makes some of it undoable again."""
@@ -256,6 +275,34 @@ def each_success_is_undone_once(evidence: Evidence) -> Iterator[str]:
 
 
 @checker
+def a_family_is_undone_as_one(evidence: Evidence) -> Iterator[str]:
+    """A trip and its descendants: newest first, each success once, and before the trip ends."""
+    families: dict[str, list[Life]] = defaultdict(list)
+    for life in evidence.lives.values():
+        if life.head["topic"] == "trip":
+            families[life.token.partition("/")[0]].append(life)
+    for token, family in families.items():
+        root = evidence.by_token[token][0]
+        events = [(event, life) for life in family for event in life.noted("succeeded", *_ENDINGS)]
+        standing: dict[int, int] = {}
+        """Run -> when it succeeded."""
+        for event, life in sorted(events, key=lambda each: each[0]["order"]):
+            if event["type"] in _ENDINGS:
+                if life is root and event["type"] != "job_completed" and standing:
+                    yield f"{root} ended without undoing the runs {list(standing)}"
+            elif event["activity"].endswith(UNDO_SUFFIX):
+                run = evidence.calls[event["output"]["run"]].data["undoes"]
+                if run not in standing:
+                    yield f"{life} undid the run {run} twice"
+                elif standing.pop(run) < max(standing.values(), default=0) - _CLOCK_ERROR_MS:
+                    yield f"{life} undid the run {run} before a newer one of {standing}"
+            elif event["activity"].startswith("book"):
+                standing[event["output"]["run"]] = event["at"]
+        if root.head["status"] == "completed" and sorted(root.data["runs"]) != sorted(standing):
+            yield f"{root} counted the runs {root.data['runs']}, but {list(standing)} stand"
+
+
+@checker
 def a_repair_sticks(evidence: Evidence) -> Iterator[str]:
     for life in evidence.lives.values():
         # A child that starts anew fails as the first did.
@@ -272,7 +319,7 @@ def a_repair_sticks(evidence: Evidence) -> Iterator[str]:
 @checker
 def the_concurrency_limit_holds(evidence: Evidence) -> Iterator[str]:
     changes = []
-    for life in evidence.lives.values():
+    for life in (each for each in evidence.lives.values() if each.head["topic"] == "lane"):
         for event, following in pairwise(
             [*life.noted("job_admitted", "job_rewound", *_ENDINGS), {}]
         ):

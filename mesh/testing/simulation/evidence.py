@@ -140,7 +140,12 @@ class Evidence:
             if event["type"] in REPAIRS:
                 gid = f"{head['life']}-g{event['generation']}"
             life.events.append({**event, "order": order, "gid": gid})
-        if head["status"] not in FINISHED and not view(journal.state).waiting:
+        # After an anomaly, the state may not hold together.
+        if (
+            not self.anomalies
+            and head["status"] not in FINISHED
+            and not view(journal.state).waiting
+        ):
             self.silent.append(f"{life} named no wait in record {stored.sequence}")
 
     def is_dead(self, token: str) -> bool:

@@ -122,19 +122,26 @@ app:
 
     - subscribes: listen
       expire: '{{ input.expire }}'
-      activities:
+      activities: &listening
         start: {type: trigger, job: {maps: {count: 0}}}
         top: {type: hook, cycle: true}
-        wait:
+        wait: &wait
           type: hook
           signal: {topic: poke, match: {key: '{{ input.key }}'}}
           timeout: '{{ input.seconds }}'
           job: {maps: {count: '{{ job.data.count + 1 }}'}}
         again: {type: cycle, ancestor: top}
-      transitions:
+      transitions: &rounds
         start: [{to: top}]
         top: [{to: wait}]
         wait: [{to: again, when: '{{ job.data.count < input.rounds }}'}]
+
+    - subscribes: consume
+      expire: '{{ input.expire }}'
+      activities:
+        <<: *listening
+        wait: {<<: *wait, signal: {topic: poke, match: {key: '{{ input.key }}'}, queue: true}}
+      transitions: *rounds
 
     - subscribes: tell
       expire: '{{ input.expire }}'
@@ -186,6 +193,37 @@ app:
           undo: *undo
         pay: {type: worker, topic: quick, input: {maps: {fails: '{{ input.fails | default(0) }}'}}}
       transitions: {start: [{to: book}], book: [{to: book_slowly}, {to: pay}]}
+
+    - subscribes: trip
+      expire: '{{ input.expire }}'
+      concurrency: {key: '{{ input.key }}', limit: 1}
+      activities:
+        start: {type: trigger, job: {maps: {runs: []}}}
+        book: &leg
+          type: worker
+          topic: slow
+          input: {maps: {seconds: '{{ input.seconds }}'}}
+          job: {maps: {runs: '{{ job.data.runs + [output.run] }}'}}
+          undo: *undo
+        book_too: *leg
+        child:
+          type: await
+          topic: trip
+          undo: true
+          input:
+            maps:
+              token: '{{ input.token }}/child'
+              key: '{{ input.key }}'
+              expire: 600
+              seconds: '{{ input.seconds }}'
+              depth: '{{ input.depth - 1 }}'
+          job: {maps: {runs: '{{ job.data.runs + output.runs }}'}}
+        pay: {type: worker, topic: quick, input: {maps: {fails: '{{ input.fails | default(0) }}'}}}
+      transitions:
+        start: [{to: book}]
+        book: [{to: book_too}, {to: child, when: '{{ input.depth > 0 }}'}]
+        book_too: [{to: pay}]
+        child: [{to: pay}]
 
     - subscribes: lane
       expire: '{{ input.expire }}'

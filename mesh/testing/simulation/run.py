@@ -146,7 +146,7 @@ class _Run:
         """Interrupt the jobs that rightly wait for a client who has gone."""
         evidence, stuck = self.evidence, []
         evidence.read(self._world.server.log)
-        for key, journal in evidence.journals.items():
+        for key, journal in () if evidence.anomalies else evidence.journals.items():
             state = journal.state
             if kind_of_key(key) == "mailbox" and state.rows("signals") and state.rows("waiters"):
                 evidence.silent.append(f"{key} keeps a signal from a job that waits for it")

@@ -116,7 +116,8 @@ async def pending_replies(client: Client) -> None:
 
 async def _listen(client: Client, seconds: float | None = None, rounds: int = 1) -> None:
     data = {"key": client.name, "seconds": seconds, "rounds": rounds}
-    await client.start("listen", data, ("completed", "failed") if seconds else STOPPED)
+    topic = client.random.choice(["listen", "consume"])
+    await client.start(topic, data, ("completed", "failed") if seconds else STOPPED)
 
 
 @operation
@@ -131,6 +132,15 @@ async def signal_racing_a_timer(client: Client) -> None:
     await _listen(client, seconds=0.5)
     await asyncio.sleep(client.random.uniform(0.45, 0.55))
     await client.signal()
+    await _listen(client, seconds=2)
+
+
+@operation
+async def double_click(client: Client) -> None:
+    await _listen(client)
+    for _ in range(2):
+        await client.signal()
+    await client.dawdle()
     await _listen(client, seconds=2)
 
 
@@ -152,6 +162,20 @@ async def child(client: Client) -> None:
 @operation
 async def undo(client: Client) -> None:
     await client.run("saga", {"fails": 1, "seconds": client.random.choice([0, 0.5])}, ("failed",))
+
+
+@operation
+async def undo_across_children(client: Client) -> None:
+    """Each level books two steps, and awaits the next level under the same concurrency key."""
+    data = {"key": client.name, "depth": 2, "expire": 600, "fails": client.random.randint(0, 1)}
+    data["seconds"] = client.random.choice([0, 0.1])
+    if job := await client.start("trip", data, (*STOPPED, "failed")):
+        if client.random.random() < 0.6:
+            await client.dawdle()
+            await client.command(job.interrupt)
+        await client.outlast(job)
+        if client.random.random() < 0.5:
+            await client.command(job.retry)
 
 
 @operation

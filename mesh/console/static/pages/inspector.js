@@ -12,8 +12,9 @@ const ITEMS = 20;
 export const saving = (name, path, query) => () =>
   download(name, path, query).catch((error) => tell(error.message, "bad"));
 
-export const errorBlocks = (error) => [
+export const errorBlocks = (error, save) => [
   notice("bad", `Error ${error.code}`, h("span.message", visible(error.message, "\n\t"))),
+  error.data && value("Error data", error.data, save),
   error.stack && block("Stack", visible(error.stack, "\n\t")),
 ];
 
@@ -41,7 +42,7 @@ export function inspector(frame, choose) {
 
   /** Of a failed step that the history no longer holds, only the job's error is left. */
   const prunedCard = ({ activity, error }) => card(visible(nameOf({ activity, index: null })), [badge("failed"), closeButton()],
-    h("div.body", errorBlocks(error), h("p.faint", "The history no longer holds this step's input.")));
+    h("div.body", errorBlocks(error, saving("job.json", path)), h("p.faint", "The history no longer holds this step's input.")));
 
   function attemptCard({ now, failed_step: failed }) {
     if (!shown) return null;
@@ -59,7 +60,7 @@ export function inspector(frame, choose) {
           attempt.child && ["Child job", jobLink(app, attempt.child)],
           new Date(attempt.retry_at) > now && ["Retry", ago(attempt.retry_at)]),
         error && attempt.state !== "failed" && h("p", "The job failed in a condition that follows this result."),
-        error && errorBlocks(error),
+        error && errorBlocks(error, save(attempt.last)),
         input && value("Input", input, save(attempt.number)),
         signal && value("Signal", signal, save(attempt.signalled)),
         output && value(attempt.ended ? "Output" : "Latest report", output, save(attempt.last))));
