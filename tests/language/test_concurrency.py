@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from mesh.flow.load import load_flow
 from tests.language.stage import failure_of, graph, virtually
-from tests.support.flows import until, until_waiting
+from tests.support.flows import flow, until, until_waiting
 
 FOLDER = """
 below:
@@ -67,14 +68,26 @@ async def test_the_limit_holds_when_a_lender_is_stopped_and_retried(stage, desce
     assert descend or scan.most == 1
 
 
-def gated(version, limit, key="{{ input.key }}"):
+@pytest.mark.parametrize(
+    ("key", "more", "warns"),
+    [
+        ("{{ input.wide }}", {}, True),
+        ("{{ input.wide }}", {"timeout": "1h"}, False),
+        ("{{ input.wide }}", {"await": False}, False),
+        (None, {}, False),
+    ],
+)
+def test_check_warns_where_two_jobs_could_wait_for_each_others_keys(key, more, warns):
+    built = folders(via="relay") | {"concurrency": {"key": key, "limit": 1}}
+    built["activities"]["below"] |= more
+    warnings = load_flow(flow("shop", built, graph(RELAY, "start > relay", topic="relay"))).warnings
+    assert ["concurrency key" in each.message for each in warnings] == [True] * warns
+
+
+def gated(limit, key="{{ input.key }}"):
     wait = "wait: {type: hook, signal: {topic: open, match: {id: '{{ job.metadata.jid }}'}}}"
     keys = {"concurrency": {"key": key, "limit": limit}} if limit else {}
-    return {"graphs": [graph(wait, "start > wait", **keys)], "version": version}
-
-
-async def deploy(stage, flow):
-    await stage.deploy(*flow["graphs"], version=flow["version"])
+    return graph(wait, "start > wait", **keys)
 
 
 async def admitted(jobs):
@@ -83,11 +96,11 @@ async def admitted(jobs):
 
 @pytest.mark.parametrize(("limit", "count"), [(3, 3), (None, 4)])
 async def test_a_raised_limit_moves_the_queue_at_once(live, limit, count):
-    await deploy(live, gated("1", 1))
+    await live.deploy(gated(1))
     jobs = [await live.start({"key": 1}) for _ in range(4)]
     await until_waiting(jobs[0], "signal open")
     await until_waiting(jobs[3], "concurrency")
-    await deploy(live, gated("2", limit))
+    await live.deploy(gated(limit), version="2")
     for job in jobs[:count]:
         await until_waiting(job, "signal open")
     assert sum(await admitted(jobs)) == count
@@ -95,11 +108,11 @@ async def test_a_raised_limit_moves_the_queue_at_once(live, limit, count):
 
 @virtually
 async def test_a_limit_raised_while_no_router_ran_applies_and_so_does_a_rollback(stage):
-    await stage.deploy(*gated("1", 1)["graphs"], serve=False)
+    await stage.deploy(gated(1), serve=False)
     async with stage.app.serve():
         jobs = [await stage.start({"key": 1}) for _ in range(4)]
         await stage.settle()
-    await stage.deploy(*gated("2", 2)["graphs"], version="2", serve=False)
+    await stage.deploy(gated(2), version="2", serve=False)
     async with stage.app.serve():
         await stage.settle()
         assert await admitted(jobs) == [True, True, False, False]
@@ -112,8 +125,8 @@ async def test_a_limit_raised_while_no_router_ran_applies_and_so_does_a_rollback
 
 @virtually
 async def test_the_limit_of_another_key_does_not_apply(stage):
-    await deploy(stage, gated("1", 1))
+    await stage.deploy(gated(1))
     jobs = [await stage.start({"key": 1}) for _ in range(2)]
-    await deploy(stage, gated("2", 100, key="{{ input.tenant }}"))
+    await stage.deploy(gated(100, key="{{ input.tenant }}"), version="2")
     await stage.settle()
     assert await admitted(jobs) == [True, False]

@@ -1,5 +1,6 @@
 """Signals that must not decide a job: those that do not fit, and those left by an earlier job."""
 
+import asyncio
 import json
 
 import pytest
@@ -151,9 +152,7 @@ async def test_a_signal_sent_after_the_awaiting_ancestors_start_is_the_childs(
     await (await started(stage, KEY | {"id": "earlier"}, topic="child")).interrupt()
     await stage.start()
     await stage.app.signal("news", KEY)
-    await stage.advance(20)
-    await stage.settle()
-    await until(lambda: stage.elapsed > 30)
+    await asyncio.sleep(20)
     assert (await stage.app.job("child").state()).status == status
 
 

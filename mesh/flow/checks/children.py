@@ -1,14 +1,21 @@
-"""Whether an await says what becomes of its child's undos."""
+"""What an await means for its child's undos, and for concurrency keys."""
 
 from collections.abc import Iterator
 
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
 from mesh.flow.compiler import Compiled
+from mesh.flow.model import Activity, Graph
 from mesh.flow.tree import entries, get, holds_broken, key_position, literal
+from mesh.flow.values.base import Constant
 
 
 def check_children(graphs: list[Compiled]) -> Iterator[Problem]:
+    yield from _unstated_undos(graphs)
+    yield from _circles_of_keys({each.graph.topic: each.graph for each in graphs})
+
+
+def _unstated_undos(graphs: list[Compiled]) -> Iterator[Problem]:
     with_undos = {each.graph.topic for each in graphs if each.graph.undoable}
     for compiled in graphs:
         for activity in compiled.graph.activities.values():
@@ -30,3 +37,36 @@ def check_children(graphs: list[Compiled]) -> Iterator[Problem]:
                     "Add `undo: true` to run them, or `undo: false` to leave the child final.",
                     "warning",
                 )
+
+
+def _circles_of_keys(graphs: dict[str, Graph]) -> Iterator[Problem]:
+    """A job lends its own key to its child, but not one that another job holds."""
+    for graph in graphs.values():
+        for activity, topic in _endless_awaits(graph) if graph.concurrency else ():
+            reached = _awaited_from(topic, graphs)
+            limits = [graphs[each].concurrency for each in reached if graphs[each].concurrency]
+            if graph.topic in reached and (len(limits) > 1 or any(x and x.key for x in limits)):
+                yield Problem(
+                    activity.position,
+                    f"'{activity.id}' leads back to '{graph.topic}', so two jobs could each hold "
+                    "the concurrency key that the other's child waits for",
+                    "Give it a `timeout`. A child that has its parent's own key always runs.",
+                    "warning",
+                )
+
+
+def _endless_awaits(graph: Graph) -> Iterator[tuple[Activity, str]]:
+    for activity in graph.activities.values():
+        is_detached = isinstance(activity.awaited, Constant) and activity.awaited.value is False
+        is_limited = is_detached or activity.timeout or graph.timeout
+        if activity.type == "await" and not is_limited and (topic := fixed_topic(activity)):
+            yield activity, topic
+
+
+def _awaited_from(topic: str, graphs: dict[str, Graph]) -> set[str]:
+    reached, pending = set(), [topic]
+    while pending:
+        if (each := pending.pop()) in graphs and each not in reached:
+            reached.add(each)
+            pending += (child for _, child in _endless_awaits(graphs[each]))
+    return reached
