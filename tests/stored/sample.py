@@ -13,6 +13,7 @@ from pathlib import Path
 from mesh.transport.port import ConsumerSpec, StreamSpec
 
 SAMPLE = Path(__file__).with_name("format-1.jsonl")
+WHOLE_SAMPLE = SAMPLE.with_name("format-1-whole.jsonl")
 APP = "stored"
 MADE_MS = 1_704_067_200_000
 _TIME = re.compile(r"\b170[45]\d{9}\b")
@@ -42,9 +43,9 @@ def _body(message):
         return {"text": message.data.decode()}
 
 
-def read(made_ms):
+def read(made_ms, path=SAMPLE):
     """With all its times moved, as though it had been made then."""
-    text = _TIME.sub(lambda at: str(int(at[0]) - MADE_MS + made_ms), SAMPLE.read_text())
+    text = _TIME.sub(lambda at: str(int(at[0]) - MADE_MS + made_ms), path.read_text())
     text = re.sub(r"<x\*(\d+)>", lambda run: "x" * int(run[1]), text)
     return [json.loads(line) for line in text.splitlines()]
 
@@ -59,22 +60,25 @@ def _raw(line):
 async def load(transport, lines):
     """Records name each other by sequence, so every message gets the one that it had."""
     streams = []
+    consumers = [ConsumerSpec(**line["consumer"]) for line in lines if "consumer" in line]
     for line in lines:
         if "stream" in line:
             streams.append((StreamSpec(**line["stream"]), line["last"], messages := {}))
         elif "sequence" in line and "target" not in line:
             messages[line["sequence"]] = line
-    await asyncio.gather(*(_fill(transport, *each) for each in streams))
+    await asyncio.gather(*(_fill(transport, *each, consumers) for each in streams))
     # Timers come last, since one that is due would take a sequence by firing. Nothing names theirs.
     for line in lines:
-        if "consumer" in line:
-            await transport.create_consumer(ConsumerSpec(**line["consumer"]))
-        elif "target" in line:
+        if "target" in line:
             await transport.schedule(line["subject"], line["at"], line["target"], _raw(line))
 
 
-async def _fill(transport, spec, last, messages):
+async def _fill(transport, spec, last, messages, consumers):
     await transport.create_stream(spec)
+    # Before the messages, so that an event group has them all to read.
+    for consumer in consumers:
+        if consumer.stream == spec.name:
+            await transport.create_consumer(consumer)
     gap = spec.subjects[0].replace(">", "gap")
     for sequence in range(1, last + 1):
         line = messages.get(sequence, {"subject": gap, "text": ""})

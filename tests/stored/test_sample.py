@@ -2,18 +2,13 @@
 
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
 
 import pytest
 
 import mesh
-from mesh.client.connect import open_transport
 from mesh.errors import NewerFormat
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
-from tests.stored.sample import APP, load, read
+from tests.stored.sample import APP, read
 from tests.support.flows import chain, flow, until, until_waiting
-from tests.support.servers import Server
 
 DAY_MS = 86_400_000
 N = {"n": 2**63 + 1}
@@ -44,22 +39,6 @@ RESULTS = {
     "finished": {"a": N},
     "offloaded": {},
 }
-
-
-@pytest.fixture(params=["memory", "nats"])
-def loaded(request, tmp_path):
-    @asynccontextmanager
-    async def load_into_new_server(lines):
-        if request.param == "memory":
-            await load(transport := MemoryTransport(MemoryServer()), lines)
-            yield transport
-            return
-        with Server(tmp_path / "nats") as server:
-            async with open_transport(server.url) as transport:
-                await load(transport, lines)
-                yield transport
-
-    return load_into_new_server
 
 
 def sample(days_old):
