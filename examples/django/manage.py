@@ -5,6 +5,11 @@ Run these from this folder, the last two side by side:
     python manage.py migrate --run-syncdb
     mesh serve --flow flow.yaml --workers shop/workers.py
     python manage.py runserver
+
+Then place an order, and look at it:
+
+    curl -d cents=990 localhost:8000/orders
+    curl localhost:8000/orders/1
 """
 
 import os

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time
 from typing import NamedTuple
 from uuid import UUID
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from mesh.jsondata import Path, kind_of, too_deep, too_large
 from mesh.limits import MAX_DATA_DEPTH, MAX_VALUE_BYTES
@@ -21,6 +21,7 @@ IS_SECRET = (
 )
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_SECRETS = (Secret, SecretStr, SecretBytes)
 _SHORTEST_DATE_BYTES = 10
 _REMEMBERED_BYTES = 1024
 
@@ -77,6 +78,21 @@ def require_small(model: object, what: str) -> None:
         return size
 
     least_bytes(model, (), MAX_VALUE_BYTES)
+
+
+def bare_values(value: object) -> object:
+    """The value with each model as a dict of all its fields, which no serializer has touched.
+
+    Raises `ValueError` at a secret or a private attribute, which JSON would not hold.
+    """
+    if isinstance(value, _SECRETS) or (isinstance(value, BaseModel) and value.__pydantic_private__):
+        raise ValueError("it has a hidden value")
+    if isinstance(value, RootModel):
+        return bare_values(value.root)
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [bare_values(item) for item in value]
+    fields = value if isinstance(value, Mapping) else fields_of(value)
+    return value if fields is None else {key: bare_values(each) for key, each in fields.items()}
 
 
 class Difference(NamedTuple):
@@ -146,13 +162,15 @@ def _is_same(sent: object, read: object) -> bool:
 
 
 def _cause(sent: object, read: object) -> str:
-    if isinstance(sent, Secret | SecretStr | SecretBytes):
+    if isinstance(sent, _SECRETS):
         return IS_SECRET
     if isinstance(sent, float) and not math.isfinite(sent):
         return f"is {json.dumps(sent)}, which is not JSON"
-    if type(sent) is not type(read) and read is not None:
-        kind = type(sent).__name__
-        return f"is a Python {kind} and would arrive as {kind_of(read)}; declare its type"
+    if type(sent) is not type(read) and sent is not None and read is not None:
+        return (
+            f"is a Python {type(sent).__name__} and would arrive as {kind_of(read)}; "
+            "convert it, or declare the type that it has"
+        )
     return (
         "would arrive with another value: it is excluded, or a serializer or validator changes it"
     )

@@ -1,6 +1,7 @@
 """Users' pydantic models and dataclasses, to and from JSON.
 
-A model is sent only if its own class reads the JSON back as equal. No message quotes a value.
+A model is sent if its own class reads the JSON back as equal. Where a validator cannot run on that
+JSON, it is sent if the JSON holds each field as it is. No message quotes a value.
 """
 
 import re
@@ -12,12 +13,19 @@ from typing import Any
 
 import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from mesh.errors import InvalidData
 from mesh.jsondata import Json, Object, copy_object, shown_path
 from mesh.runtime.aliases import Aliases
-from mesh.runtime.model_parts import IS_SECRET, differences, fields_of, is_model, require_small
+from mesh.runtime.model_parts import (
+    IS_SECRET,
+    bare_values,
+    differences,
+    fields_of,
+    is_model,
+    require_small,
+)
 
 _ERRORS_SHOWN = 5
 _MAX_MESSAGE_CHARACTERS = 1000
@@ -50,9 +58,9 @@ class Model:
                 return self._adapter.validate_json(orjson.dumps(data))
             raise
 
-    def write(self, model: object, **options: Any) -> Json:
+    def write(self, model: object, *, by_alias: bool = True, **options: Any) -> Json:
         # Pydantic's warnings quote values. What they warn of is refused, if it matters.
-        options |= {"mode": "json", "by_alias": True, "warnings": False}
+        options |= {"mode": "json", "by_alias": by_alias, "warnings": False}
         if isinstance(model, BaseModel):
             return model.model_dump(**options)
         return self._adapter.dump_python(model, **options)
@@ -110,11 +118,30 @@ def _loss(sent: object, data: Object) -> str | None:
         for each in error.errors():
             if each["input"] == _STARS:
                 return f"{shown_path(each['loc'])} {IS_SECRET}"
+        if all(map(_is_from_validator, error.errors())) and _is_written_whole(sent):
+            return None
         return f"{type(sent).__name__} refuses its own JSON: {describe(error, sent)}"
     except Exception as error:
+        if _is_written_whole(sent):
+            return None
         cause = without_values(f"{type(error).__name__}: {error}", sent)
         return f"{type(sent).__name__} cannot read its own JSON: {cause}"
     return None
+
+
+def _is_written_whole(sent: object) -> bool:
+    """For a model whose validator cannot run here, as one that parses another system's format or
+    queries a database. Flows and other classes can still read its JSON."""
+    try:
+        written = _model_of(type(sent)).write(sent, by_alias=False, round_trip=True)
+        return bool(written == to_jsonable_python(bare_values(sent)))
+    except Exception:
+        return False
+
+
+def _is_from_validator(error: ErrorDetails) -> bool:
+    # Only pydantic's own kinds of error have a URL.
+    return isinstance(error.get("ctx", {}).get("error"), Exception) or "url" not in error
 
 
 def describe(error: ValidationError, data: object = None) -> str:
@@ -132,8 +159,7 @@ def _rule(error: ErrorDetails, data: object) -> str:
     for name in _QUOTING:
         if isinstance(part := context.get(name), str | int) and part != "":
             message = re.sub(rf"(?<!\w){re.escape(str(part))}(?!\w)", _HIDDEN, message, count=1)
-    # Only pydantic's own kinds of error have a URL.
-    if isinstance(inner, Exception) or "url" not in error:
+    if _is_from_validator(error):
         message = without_values(message, [error["input"], data])
     return message.removesuffix(f", {_HIDDEN}")[:_MAX_MESSAGE_CHARACTERS]
 

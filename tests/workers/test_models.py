@@ -1,7 +1,7 @@
 import dataclasses
 import threading
 from collections import deque
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -14,6 +14,7 @@ from pydantic import (
     AliasPath,
     Base64Bytes,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PrivateAttr,
@@ -135,6 +136,35 @@ class Sloppy:
     password: SecretStr = None
 
 
+class Imported(BaseModel):
+    """It reads another system's format, and so cannot read its own JSON."""
+
+    due: Annotated[date, BeforeValidator(lambda text: datetime.strptime(text, "%d/%m/%Y"))] = Field(
+        alias="Due"
+    )
+    price: Rounded | None = None
+    pets: list[Pet] = []
+    password: SecretStr | None = None
+    state: Stateful | None = None
+
+    @computed_field
+    def year(self) -> int:
+        return self.due.year
+
+
+class Contact(BaseModel):
+    email: str | None = None
+
+    @field_validator("email")
+    @classmethod
+    def normalise(cls, email):
+        return email.lower()
+
+
+def imported(**fields):
+    return Imported(Due="01/02/2026", **fields)
+
+
 ARRIVING = [
     holding(tuple[UUID, Decimal, timedelta, Colour], (uuid4(), "1.10", 90, 1)),
     holding(dict[int, set[frozenset[int]]], {1: [[2]]}),
@@ -182,6 +212,10 @@ REFUSED = [
     (Rounded(price=1.25), "price would arrive with another value"),
     (Cents(amount=5), "amount would arrive with another value"),
     (Stateful().with_token(), "_token is private"),
+    (imported(password=WORD), "refuses its own JSON: due"),
+    (imported(price=Rounded(price=1.25)), "refuses its own JSON: due"),
+    (imported(pets=[Dog(name="Rex", breed=WORD)]), "refuses its own JSON: due"),
+    (imported(state=Stateful().with_token()), "refuses its own JSON: due"),
     (Pet.model_construct(name=[WORD]), "name: Input should be a valid string"),
     ({"user": holding(SecretStr, WORD)}, "a Python Holder, which is not JSON, at user"),
     ({"users": [Login("ann")]}, r"a Python Login, which is not JSON, at users\.0"),
@@ -218,8 +252,37 @@ async def test_what_loses_nothing_is_sent_as_the_model_writes_it(app):
             (holding(datetime, autumn), {"it": "2026-11-01T01:30:00-05:00"}),
             (Sloppy(), {"name": None, "password": None}),
             (Stateful(), {"n": 1}),
+            (Contact(), {"email": None}),
+            (
+                imported(pets=[Pet(name="Rex")]),
+                {"Due": "2026-02-01", "year": 2026, "pets": [{"name": "Rex"}]}
+                | dict.fromkeys(["price", "password", "state"]),
+            ),
         ]:
             assert await app.call("work", sent) == data
+
+
+async def test_a_validator_that_cannot_run_on_the_event_loop_does_not_refuse_a_model(app):
+    loop_thread, seen = threading.get_ident(), []
+
+    class Customer(BaseModel):
+        id: int
+
+        @field_validator("id")
+        @classmethod
+        def exists(cls, id):
+            if threading.get_ident() == loop_thread:
+                raise RuntimeError("no queries from an async context")
+            return id
+
+    def handler(data: Customer):
+        seen.append(data)
+        return data
+
+    sent = Customer.model_construct(id=7)
+    async with app.serve(workers_of(handler)):
+        assert await app.call("work", sent) == {"id": 7}
+    assert seen == [sent]
 
 
 @pytest.mark.parametrize(("sent", "cause"), REFUSED)
