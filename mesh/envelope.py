@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Status = Literal["success", "error", "pending"]
+TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue"]
 
 
 class _Wire(BaseModel):
@@ -31,10 +32,8 @@ class Metadata(_Wire):
         description="When the attempt times out, in epoch ms. The worker adds it, by its own "
         "clock, as it starts the handler.",
     )
-    queue_deadline: int | None = Field(
-        None, description="When the attempt fails if no handler has started, in epoch ms."
-    )
-    state: Literal["delivered", "waiting", "returned", "started", "overdue"] | None = Field(
+    queue_timeout_ms: int | None = Field(None, description="How long it may wait to start.")
+    state: TaskState | None = Field(
         None, description="In a pending reply that is not progress: where a timed task stands."
     )
     telemetry: dict[str, Any] | None = Field(None, description="Attributes for the attempt's span.")

@@ -70,7 +70,7 @@ def schema_problem(hook: Activity, signal: Object) -> str | None:
     """Why the hook cannot take this signal. An error signal need not fit."""
     if hook.hook_schema is None or signal["status"] == "error":
         return None
-    problem = hook.hook_schema.problem(signal["data"])
+    problem = hook.hook_schema.problem({k: v for k, v in signal["data"].items() if k != "$expire"})
     return problem and f"the signal does not fit the schema of {hook.id}: {problem}"
 
 
@@ -192,20 +192,22 @@ def _on_answer(turn: Turn, message: Message) -> None:
     if state.rows("offered"):
         return
     del state.head["offer"]
-    if "problem" in offer and (signal := _use_up(turn, offer["signal"])):
+    if "problem" in offer and (signal := state.get("signals", offer["signal"])):
         # Its sender may correct it, and send it again under the same id.
         state.pop("ids", signal.get("id", ""))
-        _make_dead_letter(turn, signal, offer["problem"])
+        _set_aside(turn, offer["signal"], offer["problem"])
 
 
-def _use_up(turn: Turn, position: str) -> Object | None:
-    """Remove a signal and spend its twins. Gives it, unless it was gone or spent already."""
-    signal: Object | None = turn.state.pop("signals", position)
-    if signal is None or "spent" in signal:
-        return None
-    for twin in signal["twins"]:
-        turn.send(twin, "spent", number=signal["number"])
-    return signal
+def _use_up(turn: Turn, position: str) -> None:
+    if (signal := turn.state.pop("signals", position)) and "spent" not in signal:
+        for twin in signal["twins"]:
+            turn.send(twin, "spent", number=signal["number"])
+
+
+def _set_aside(turn: Turn, position: str, reason: str) -> None:
+    """Its twins stay: other hooks may take those."""
+    if "spent" not in (signal := turn.state.pop("signals", position)):
+        _make_dead_letter(turn, signal, reason)
 
 
 def _on_timer(turn: Turn, message: Message) -> None:
@@ -253,9 +255,9 @@ def _offer(turn: Turn) -> None:
             is_wanted = signal["at"] >= since and any(_wants(each, signal) for each in waiters)
             if is_wanted and _offer_to_all(turn, str(number), signal):
                 return
-            if is_wanted and _use_up(turn, str(number)):
-                _make_dead_letter(turn, signal, _LEFT_OVER)
-            elif not is_wanted and ("spent" in signal or signal["expires"] <= turn.now):
+            if is_wanted:
+                _set_aside(turn, str(number), _LEFT_OVER)
+            elif "spent" in signal or signal["expires"] <= turn.now:
                 _expire(turn, str(number))
         if head.get("front", 0) == number - 1 and str(number) not in state.rows("signals"):
             head["front"] = number

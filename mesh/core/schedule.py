@@ -60,7 +60,8 @@ def _tick(turn: Turn) -> None:
     tick = head["last"] = max(head["next"], _latest_tick(schedule, turn.now))
     if tick > head["next"]:
         missed = _ticks_between(schedule, head["next"], tick)
-        _note_skipped(turn, missed[-1], len(missed), "no router was running")
+        more = ", and earlier ticks were not counted" * (len(missed) == _MAX_TICKS_COUNTED)
+        _note_skipped(turn, missed[-1], len(missed), f"no router was running{more}")
     if "running" in head and not schedule.allow_overlap:
         _note_skipped(turn, tick, 1, f"{head.get('job', 'the last job')} was still running")
     else:

@@ -2,17 +2,18 @@
 
 Effects are plain objects, because they are stored in the outbox. Each has a `kind`:
 
-task    run the current attempt of a step
-start   start a job
-send    a message to a machine, through the queue
-timer   the same, at a time
-cancel  withdraw a timer
-signal  a signal, as a service would send it
-event   publish on a `publishes` topic
-done    tell whoever waits for the result
-dead    keep something as a dead letter
-trim    remove the records below a sequence, or move them to object storage
-expire  purge this machine, once that is safe
+task      run the current attempt of a step
+withdraw  take a task that has timed out from its queue
+start     start a job
+send      a message to a machine, through the queue
+timer     the same, at a time
+cancel    withdraw a timer
+signal    a signal, as a service would send it
+event     publish on a `publishes` topic
+done      tell whoever waits for the result
+dead      keep something as a dead letter
+trim      remove the records below a sequence, or move them to object storage
+expire    purge this machine, once that is safe
 """
 
 from collections.abc import Mapping

@@ -13,6 +13,7 @@ from mesh.core.job.machine import apply
 from mesh.core.turn import Effect, Message, Turn
 from mesh.runtime.actors import Actor, Input
 from mesh.runtime.pool import Pool
+from mesh.runtime.timed_tasks import is_timed
 
 _RUN_SECONDS = 0.05
 
@@ -74,7 +75,7 @@ async def run_ahead(
             return
         metadata = task[1]["metadata"]
         activity, topic = activities.get(metadata["aid"]), metadata["topic"]
-        if activity is None or activity.is_undoable or "timeout_ms" in metadata:
+        if activity is None or activity.is_undoable or is_timed(metadata):
             return
         if not pool.claim(topic):
             return

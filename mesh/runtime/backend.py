@@ -59,5 +59,5 @@ class Backend:
 
     def send_reply(self, reply: Object) -> Awaitable[int]:
         owner = self.layout.values(job_key(reply["metadata"].get("jid") or "-"))
-        headers = {GUID: reply["id"]} if "id" in reply else None
+        headers = {GUID: reply["id"]} if reply.get("id") else None
         return parts.send(self.transport, self.layout.reply, orjson.dumps(reply), owner, headers)

@@ -1,16 +1,22 @@
 """Finding the timed tasks that workers have taken, so that a worker which hangs still times out.
 
 A worker need not say that it has started a task. But its consumer shows how far it has delivered,
-and a task below that mark which is still in the stream is unfinished.
+a task below that mark which is still in the stream is unfinished, and the server announces each
+task that is handed back.
 """
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+
+import orjson
 
 from mesh.flow.model import Flow
 from mesh.runtime.backend import Backend
 from mesh.runtime.timed_tasks import stored_state_reply
-from mesh.transport.port import ConsumerInfo
+from mesh.transport.port import ConsumerInfo, NoListener, Notice
 
 _WATCH_SECONDS = 0.25
 _SELDOM_SECONDS = 5.0
@@ -29,8 +35,8 @@ class _Marks:
 
 
 class Deliveries:
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self._loop = backend, asyncio.get_running_loop()
+    def __init__(self, backend: Backend, spawn: Callable[..., object]) -> None:
+        self._backend, self._spawn, self._loop = backend, spawn, asyncio.get_running_loop()
         self._marks: dict[str, _Marks] = {}
         self._timed: dict[str, bool] = {}
         self._reviewed_at = self._loop.time()
@@ -38,13 +44,32 @@ class Deliveries:
         self._listing_seconds = 0.0
 
     async def watch(self) -> None:
-        looked = self._loop.time()
-        while True:
-            await asyncio.sleep(max(_WATCH_SECONDS, self._listing_seconds * _IDLE_SHARE))
-            # A version that this router has not loaded may have timed tasks too.
-            if self._knows_timed_tasks() or self._loop.time() >= looked + _SELDOM_SECONDS:
-                await self._backend.retries.forever("watch the timed tasks", self._look)
-                looked = self._loop.time()
+        backend, looked = self._backend, self._loop.time()
+        stop_listening: Callable[[], None] | None = None
+        try:
+            while True:
+                is_timed = self._knows_timed_tasks()
+                if is_timed and stop_listening is None:
+                    subject = backend.layout.returned_tasks
+                    stop_listening = await backend.transport.listen(subject, self._hear, "routers")
+                # A version that this router has not loaded may have timed tasks too.
+                if is_timed or self._loop.time() >= looked + _SELDOM_SECONDS:
+                    await backend.retries.forever("watch the timed tasks", self._look)
+                    looked = self._loop.time()
+                await asyncio.sleep(max(_WATCH_SECONDS, self._listing_seconds * _IDLE_SHARE))
+        finally:
+            if stop_listening is not None:
+                stop_listening()
+
+    def _hear(self, advisory: Notice) -> None:
+        facts = orjson.loads(advisory.data)
+        tell = partial(self._report_return, facts["stream_seq"], facts["deliveries"])
+        self._spawn(self._backend.retries.forever("watch the timed tasks", tell))
+
+    async def _report_return(self, sequence: int, delivery: int) -> None:
+        task = await self._backend.transport.get(self._backend.layout.tasks, sequence)
+        if task and (reply := stored_state_reply(task, "returned", delivery=delivery)):
+            await self._backend.send_reply(reply)
 
     def _knows_timed_tasks(self) -> bool:
         flows = self._backend.catalog.flows
@@ -62,7 +87,7 @@ class Deliveries:
         for consumer in consumers:
             marks = self._marks.setdefault(consumer.name, _Marks())
             if consumer.held:
-                await self._report(consumer, marks.checked + 1, marks.delivered, since=0)
+                await self._report(consumer, marks.checked + 1, marks.delivered)
             marks.checked, marks.delivered = marks.delivered, consumer.delivered
         if is_review:
             await self._review(consumers)
@@ -71,31 +96,50 @@ class Deliveries:
         """A task that one worker handed back may have gone to another that says nothing.
 
         The server delivers such tasks first. So if a consumer has since delivered a new task, or
-        has a pull that it cannot fill, all that were handed back before are with a worker.
+        has a pull that it cannot fill, all that were handed back before are with a worker. So are
+        those of a worker that held them unstarted, and has died.
         """
         transport, layout = self._backend.transport, self._backend.layout
         since = self._queued_at_review
         for consumer in consumers:
             marks = self._marks[consumer.name]
             is_drained = consumer.pulls or consumer.delivered > marks.delivered_at_review
-            if since and consumer.redelivered and is_drained and not consumer.paused:
-                await self._report(consumer, 1, marks.checked, since)
+            facts = {
+                "since": since if is_drained and not consumer.paused else 0,
+                "redelivered": int(consumer.redelivered >= consumer.held),
+            }
+            if consumer.redelivered and any(facts.values()):
+                await self._report(consumer, 1, marks.checked, **facts)
         # In this order, so that whatever is delivered later came after the last message counted.
         self._queued_at_review = (await transport.stream_info(layout.queue)).last_sequence
         for consumer in await transport.consumers(layout.tasks):
             self._marks.setdefault(consumer.name, _Marks()).delivered_at_review = consumer.delivered
         self._reviewed_at = self._loop.time()
 
-    async def _report(self, consumer: ConsumerInfo, first: int, last: int, since: int) -> None:
+    async def _report(self, consumer: ConsumerInfo, first: int, last: int, **facts: int) -> None:
         backend, replies = self._backend, []
         while first <= last:
             task = await backend.transport.first(backend.layout.tasks, consumer.subject, first)
             if task is None or task.sequence > last:
                 break
-            if reply := stored_state_reply(task, "delivered", f"{task.sequence}", since=since):
+            if reply := stored_state_reply(task, "delivered", **facts):
                 replies.append(reply)
             first = task.sequence + 1
+        if replies and not await self._has_python_worker(consumer):
+            for reply in replies:
+                reply["data"]["no_python"] = 1
         await asyncio.gather(*map(backend.send_reply, replies))
+
+    async def _has_python_worker(self, consumer: ConsumerInfo) -> bool:
+        """Those listen for calls, which the server knows even of one that is too busy to answer."""
+        layout = self._backend.layout
+        calls = layout.call(layout.parse_task(consumer.subject)[1])
+        try:
+            with suppress(TimeoutError):
+                await self._backend.transport.ask(calls, b"", _WATCH_SECONDS)
+        except NoListener:
+            return False
+        return True
 
 
 def _has_timed_tasks(flow: Flow) -> bool:

@@ -15,7 +15,7 @@ from mesh.runtime.dead import bury
 from mesh.runtime.expiry import Expiry
 from mesh.runtime.segments import trim
 from mesh.runtime.slots import claim
-from mesh.runtime.timed_tasks import timed_headers
+from mesh.runtime.timed_tasks import state_reply, timed_headers, withdraw
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID
 
@@ -43,7 +43,18 @@ class Effects:
             headers[RESUMED] = "1"
         subject = self._layout.task(priority, envelope["metadata"]["topic"])
         raw, owner = orjson.dumps(envelope), self._layout.values(key)
-        return partial(parts.send, self._transport, subject, raw, owner, headers)
+        send = partial(parts.send, self._transport, subject, raw, owner, headers)
+        if "queue_timeout_ms" not in envelope["metadata"]:
+            return send
+
+        async def send_and_tell() -> None:
+            queued = state_reply(envelope["metadata"], "queued", "", sequence=await send())
+            await self._backend.send_reply(queued)
+
+        return send_and_tell
+
+    def _withdraw(self, key: str, state: State, effect: Effect) -> Write:
+        return partial(withdraw, self._backend, effect)
 
     def _send(self, key: str, state: State, effect: Effect) -> Write:
         return partial(self._backend.send, effect["message"])

@@ -11,7 +11,7 @@ from functools import partial
 from mesh.errors import ServerError
 from mesh.runtime.backend import Backend
 from mesh.runtime.lanes import Books, Lane, Work
-from mesh.runtime.timed_tasks import SAY_WAITING_SECONDS, TIMED, say_not_started
+from mesh.runtime.timed_tasks import TIMED, say_not_started
 from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
 
 _PULL_SECONDS = 5.0
@@ -129,15 +129,7 @@ class Feeder:
             lane.pulling -= 1
             self._books.grant(lane.topic, -1)
         work = self._held[delivery.sequence] = Work(lane, self._loop.time(), delivery)
-        if TIMED in delivery.headers:
-            self._loop.call_later(SAY_WAITING_SECONDS, self._say_if_waiting, delivery.sequence)
         self._admit(work, granted)
-
-    def _say_if_waiting(self, sequence: int) -> None:
-        work = self._held.get(sequence)
-        if work is not None and work.delivery is not None and not (work.began or work.replying):
-            work.said_waiting = True
-            say_not_started(self._backend, work.delivery, "waiting")
 
     async def keep_alive(self) -> None:
         while True:
@@ -146,3 +138,6 @@ class Feeder:
             for work in self._held.values():
                 if work.arrived < recent and work.delivery is not None:
                     self._transport.keep_alive(work.delivery)
+                    if TIMED in work.delivery.headers and not (work.began or work.replying):
+                        work.said_waiting = True
+                        say_not_started(self._backend, work.delivery, "waiting")

@@ -25,7 +25,7 @@ logger = logging.getLogger("mesh")
 
 ENVELOPE_BYTES = 64 * 1024
 _STATUSES = ("success", "pending", "error")
-_TIMES = ("deadline", "timeout_ms", "queue_deadline")
+_TIMES = ("deadline", "timeout_ms", "queue_timeout_ms")
 _FIELDS: dict[str, dict[str, type]] = {
     "start": {"id": str, "life": str, "topic": str, "version": str, "data": dict, "at": int},
     "response": {"metadata": dict},
@@ -105,6 +105,8 @@ def read_reply(stored: Stored, raw: bytes) -> Message:
         reply = StreamData.model_validate(decode_object(raw, "the reply", allowance=ENVELOPE_BYTES))
     except ValidationError as error:
         raise InvalidData(f"the reply is not a StreamData: {describe(error)}") from None
+    if reply.metadata.state and not all(isinstance(each, int) for each in reply.data.values()):
+        raise InvalidData("the data of a reply with a state may hold only whole numbers")
     identity = stored.headers.get(GUID) or f"queue-{stored.sequence}"
     fields = {"status": reply.status, "code": reply.code, "data": reply.data, "stack": reply.stack}
     return _addressed(reply.metadata) | fields | {"id": identity[:100], "stored_at": stored.time_ms}

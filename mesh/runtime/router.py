@@ -50,7 +50,8 @@ class Router:
         self.background.keep("the router", self._pull)
         self.background.keep("the router's keep-alive", self.carriers.keep_alive)
         self.background.keep("the router's upkeep", self._upkeep)
-        self.background.keep("the watch for taken tasks", Deliveries(self._backend).watch)
+        deliveries = Deliveries(self._backend, self.background.spawn)
+        self.background.keep("the watch for taken tasks", deliveries.watch)
         self._backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
 

@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from mesh.core.job.attempts import has_given_up, wants_task
+from mesh.core.job.attempts import wants_task
 from mesh.core.job.rows import POISONED
+from mesh.core.job.timeouts import has_given_up
 from mesh.core.keys import job_key
 from mesh.core.turn import Message
 from mesh.errors import InvalidData, MeshError
@@ -66,8 +67,6 @@ class Runner:
         except InvalidData as error:
             result = error_reply(422, str(error))
         else:
-            if "queue_deadline" in metadata:
-                answer(state_reply(metadata, "started", self._transport.new_id()))
             result = await self._attempt(work, {**envelope, "data": data}, report)
         answer({"type": "response", "metadata": metadata, **result})
 
@@ -143,9 +142,11 @@ class Runner:
         if TIMED not in delivery.headers:
             return True
         is_again = delivery.count > 1 or RESUMED in delivery.headers
-        if not (is_again or work.said_waiting or "queue_deadline" in metadata):
+        if not (is_again or work.said_waiting or "queue_timeout_ms" in metadata):
             return True
-        await send(state_reply(metadata, "started", self._transport.new_id()))
+        await send(
+            state_reply(metadata, "started", self._transport.new_id(), delivery=delivery.count)
+        )
         try:
             return not has_given_up(await self._head_for(metadata), metadata)
         except MeshError:

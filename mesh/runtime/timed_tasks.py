@@ -7,22 +7,24 @@ from urllib.parse import quote, unquote
 
 import orjson
 
-from mesh.core.turn import Message
+from mesh.core.turn import Effect, Message
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.task import Task
-from mesh.transport.port import Headers, Stored
+from mesh.transport.port import Delivery, Headers, Stored
 
 TIMED = "Mesh-Timed"
 """On a timed task: what a reply needs of its metadata, so that its body need not be read."""
-SAY_WAITING_SECONDS = 0.1
-"""Sooner than a router would take the task for started."""
 
 Send = Callable[[Message], Awaitable[None]]
 
 
+def is_timed(metadata: Object) -> bool:
+    return "timeout_ms" in metadata or "queue_timeout_ms" in metadata
+
+
 def timed_headers(metadata: Object) -> Headers:
-    if "timeout_ms" not in metadata and "queue_deadline" not in metadata:
+    if not is_timed(metadata):
         return {}
     step = {name: metadata[name] for name in ("guid", "jid", "gid", "aid", "dad", "try")}
     return {TIMED: quote(orjson.dumps(step))}
@@ -33,17 +35,37 @@ def state_reply(metadata: Object, state: str, identity: str, **data: int) -> Mes
     return reply | {"metadata": metadata | {"state": state}}
 
 
-def stored_state_reply(task: Stored, state: str, identity: str, **data: int) -> Message | None:
-    """None if the task is not a timed one."""
+def stored_state_reply(task: Stored, state: str, **data: int) -> Message | None:
+    """None if the task is not a timed one. Its place in the queue will identify the reply."""
     with suppress(KeyError, ValueError, TypeError):
-        return state_reply(orjson.loads(unquote(task.headers[TIMED])), state, identity, **data)
+        metadata = orjson.loads(unquote(task.headers[TIMED]))
+        return state_reply(metadata, state, "", sequence=task.sequence, **data)
     return None
 
 
-def say_not_started(backend: Backend, task: Stored, state: str) -> None:
+def say_not_started(backend: Backend, task: Delivery, state: str) -> None:
     """Unconfirmed, since a task is handed back where nothing can wait for the server."""
-    if TIMED in task.headers and (reply := stored_state_reply(task, state, "")):
+    if TIMED in task.headers and (reply := stored_state_reply(task, state, delivery=task.count)):
         backend.transport.notify(backend.layout.reply, orjson.dumps(reply))
+
+
+async def withdraw(backend: Backend, effect: Effect) -> None:
+    """Remove a task that has timed out, and answer for it if no worker ever had it.
+
+    Where a success would need undoing, the task stays unless no worker could be taking it now.
+    """
+    transport, sequence = backend.transport, effect["sequence"]
+    spec = backend.layout.task_consumer(effect["priority"], effect["topic"])
+    consumer = await transport.consumer(spec.stream, spec.name)
+    is_untouched = consumer is None or consumer.delivered < sequence
+    is_idle = consumer is None or consumer.paused or not (consumer.held or consumer.pulls)
+    if effect["needs_answer"] and not (is_untouched and is_idle):
+        return
+    await transport.delete(spec.stream, sequence)
+    if is_untouched:
+        data = {"message": f"{effect['topic']} was not started in time"}
+        reply = {"metadata": effect["metadata"], "status": "error", "code": 408, "data": data}
+        await backend.send_reply(reply)
 
 
 class Stopwatch:

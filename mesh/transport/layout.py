@@ -2,7 +2,7 @@
 
 from zlib import crc32
 
-from mesh.transport.port import ConsumerSpec, StreamSpec
+from mesh.transport.port import RETURNED, ConsumerSpec, StreamSpec
 
 DEFAULT_SHARDS = 4
 EVENT_SECONDS = 7 * 86_400
@@ -26,6 +26,7 @@ class Layout:
         self.catalog, self.horizon = f"{root}.meta.catalog", f"{root}.meta.horizon"
         self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
+        self.returned_tasks = f"{RETURNED}.{self.tasks}.*"
         self.router = ConsumerSpec(self.queue, "router", f"{root}.>")
 
     def streams(self, replicas: int | None = None) -> list[StreamSpec]:

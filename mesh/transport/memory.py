@@ -122,7 +122,7 @@ class MemoryTransport:
         await self.request("purge", lambda: self.server.purge(stream, pattern, below))
 
     async def delete(self, stream: str, sequence: int) -> None:
-        await self.request("purge", lambda: self.server.stream(stream).remove(sequence))
+        await self.request("purge", lambda: self.server.delete(stream, sequence))
 
     async def create_consumer(self, spec: ConsumerSpec) -> None:
         await self.request("create", lambda: self.server.create_consumer(spec))
@@ -164,7 +164,7 @@ class MemoryTransport:
         self.post("acknowledge", lambda: self.server.answer(delivery, None))
 
     def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
-        self.post("release", lambda: self.server.answer(delivery, delay_seconds))
+        self.post("release", lambda: self.server.release(delivery, delay_seconds))
 
     def keep_alive(self, delivery: Delivery) -> None:
         self.post("keep_alive", lambda: self.server.answer(delivery, ACK_WAIT_SECONDS))

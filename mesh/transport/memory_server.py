@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import orjson
+
 from mesh.errors import ServerError, Unavailable
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     MESSAGE_ID,
+    RETURNED,
     Conflict,
     ConsumerSpec,
     Delivery,
@@ -59,6 +62,14 @@ class Consumer:
     pulls: list[Pull] = field(default_factory=list)
     paused: bool = False
     delivered: int = 0
+
+    def forget(self, sequence: int) -> None:
+        self.counts.pop(sequence, None)
+        if sequence in self.held:
+            self.held.pop(sequence).cancel()
+        elif sequence in self.waiting:
+            self.waiting.remove(sequence)
+            heapq.heapify(self.waiting)
 
 
 @dataclass
@@ -189,6 +200,12 @@ class MemoryServer:
             if not below or message.sequence < below:
                 stream.remove(message.sequence)
 
+    def delete(self, name: str, sequence: int) -> None:
+        stream = self.stream(name)
+        stream.remove(sequence)
+        for consumer in stream.consumers.values():
+            consumer.forget(sequence)
+
     def create_consumer(self, spec: ConsumerSpec) -> None:
         stream = self.stream(spec.stream)
         if spec.name not in stream.consumers:
@@ -235,14 +252,15 @@ class MemoryServer:
             if sequence in consumer.held:
                 self.hold(stream, consumer, sequence, hold_seconds)
             return
-        del consumer.counts[sequence]
-        if sequence in consumer.held:
-            consumer.held.pop(sequence).cancel()
-        elif sequence in consumer.waiting:
-            consumer.waiting.remove(sequence)
-            heapq.heapify(consumer.waiting)
+        consumer.forget(sequence)
         if stream.spec.work_queue:
             stream.remove(sequence)
+
+    def release(self, delivery: Delivery, delay_seconds: float) -> None:
+        subject = ".".join([RETURNED, *delivery.receipt.split()])
+        facts = {"stream_seq": delivery.sequence, "deliveries": delivery.count}
+        self.notify(Notice(subject, orjson.dumps(facts)))
+        self.answer(delivery, delay_seconds)
 
     def notify(self, notice: Notice) -> bool:
         # A stream stores whatever is published on its subjects, asked for an answer or not.

@@ -13,6 +13,9 @@ from mesh.errors import ServerError, Unavailable
 Headers = dict[str, str]
 
 MESSAGE_ID = "Nats-Msg-Id"
+RETURNED = "$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED"
+"""With a stream and a consumer appended: notices with the `stream_seq` and `deliveries` of each
+message that is handed back."""
 ACK_WAIT_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 2.0
 

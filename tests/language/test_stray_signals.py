@@ -79,6 +79,24 @@ async def test_a_bad_signal_that_fits_two_rows_is_one_dead_letter(stage):
     assert len(await stage.dead_letters()) == 1 and (await job.state()).status == "running"
 
 
+@virtually
+async def test_a_signal_that_one_hook_turns_down_still_reaches_a_hook_with_another_rule(stage):
+    audit = waiting(PLANS, hooks={"news": [rule("wait", "user")]}, topic="audit")
+    await stage.deploy(waiting(), audit)
+    await started(stage, {"user": 2}, topic="audit")
+    await stage.app.signal("news", KEY | {"user": 2, "plan": "gold"})
+    await stage.settle()
+    assert (await stage.run(KEY))["plan"] == "gold"
+
+
+@virtually
+async def test_expire_is_no_field_of_the_payloads_schema(stage):
+    schema = "hook: {properties: {key: {}}, additionalProperties: false}"
+    await stage.deploy(waiting(f"{ON_KEY}, {schema}"))
+    await stage.app.signal("news", KEY | {"$expire": "1h"})
+    assert (await stage.run(KEY))["key"] == 1
+
+
 async def test_a_double_click_does_not_approve_the_next_job_with_that_id(live):
     await live.deploy(waiting())
     first = await started(live, KEY, id="A-1")

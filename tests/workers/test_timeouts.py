@@ -125,8 +125,9 @@ async def test_a_worker_in_another_language_that_hangs_times_out(live):  # noqa:
         assert (await queued.state()).status == "running"
 
 
+@pytest.mark.parametrize("asks_for_more", [True, False])
 @virtually
-async def test_so_does_one_that_takes_what_a_python_worker_handed_back(stage):
+async def test_so_does_one_that_takes_what_a_python_worker_handed_back(stage, asks_for_more):
     await stage.deploy(timed(), serve=False, work=takes(60))
     take = await foreign_worker(stage)
     async with stage.app.serve():
@@ -136,12 +137,89 @@ async def test_so_does_one_that_takes_what_a_python_worker_handed_back(stage):
         await asyncio.sleep(60)
         assert (await job.state()).status == "running"
         task = await take()
-        # It works on several tasks at once, so it asks for the next.
-        stage.stack.callback(asyncio.create_task(take()).cancel)
+        if asks_for_more:
+            stage.stack.callback(asyncio.create_task(take()).cancel)
         for _ in range(10):
             await asyncio.sleep(2)
             stage.app.backend.transport.keep_alive(task)
         assert (await job.state()).error.code == 408
+
+
+async def test_a_task_that_such_a_worker_hands_back_waits_on(live):  # noqa: F811
+    await live.deploy(timed("timeout: 500ms"), serve=False)
+    take, transport = await foreign_worker(live), live.app.backend.transport
+    async with live.app.serve():
+        returned = await live.start()
+        task = await take()
+        hung = await live.start()
+        await take()
+        await until(lambda: has_timer(returned))
+        transport.release(task)
+        await failure_of(hung)
+        await until(lambda: has_timer(returned, False))
+        async with serving(live, router=False):
+            await returned.result(30)
+
+
+async def has_timer(job, wanted=True):
+    return ((await job.state()).waits[0].until is not None) == wanted
+
+
+@virtually
+async def test_a_frozen_workers_task_goes_to_another_before_it_times_out(stage):
+    await stage.deploy(timed(), serve=False)
+    take = await foreign_worker(stage)
+    async with stage.app.serve():
+        job = await stage.start()
+        await take()
+        async with serving(stage, router=False):
+            await job.result(60)
+
+
+@pytest.mark.parametrize("undo", ["", ", undo: {topic: undo}"])
+@virtually
+async def test_a_task_that_timed_out_does_not_run_when_it_is_delivered_again(stage, undo):
+    flow = timed(f"timeout: 2s{undo}", "work > wait | on: timeout")
+    flow["activities"]["wait"] = {"type": "hook", "sleep": 100}
+    await stage.deploy(flow, serve=False)
+    take = await foreign_worker(stage)
+    async with stage.app.serve():
+        job = await stage.start()
+        await take()
+        await asyncio.sleep(5)
+        async with serving(stage, router=False):
+            await job.result(200)
+    assert not stage.calls
+
+
+@virtually
+async def test_a_queue_timeout_ends_a_job_whose_step_has_an_undo(stage):
+    await stage.deploy(timed("queue_timeout: 5s, undo: {topic: undo}"), serve=False)
+    async with stage.app.serve():
+        assert (await failure_of(await stage.start())).code == 408
+        assert not (await stage.app.status()).unserved
+
+
+@virtually
+async def test_a_queue_timeout_spares_a_sibling_that_had_started(stage):
+    keys = "queue_timeout: 5s, each: '{{ [1, 2] }}', tolerate: 1, job: {maps: '{{ output }}'}"
+    await stage.deploy(timed(keys), serve=False, work=takes(10))
+    async with stage.app.serve():
+        async with serving(stage, router=False, max_concurrent_tasks=1, drain_timeout=0):
+            job = await stage.start()
+            await asyncio.sleep(8)
+        async with serving(stage, router=False):
+            assert (await job.result(60))["results"] == [{}, None]
+
+
+@virtually
+async def test_a_queue_timeout_counts_once_the_shortcut_hands_a_task_back(stage):
+    await stage.deploy(timed("queue_timeout: 5s"), serve=False, work=takes(60))
+    async with serving(stage, drain_timeout=0):
+        job = await stage.start()
+        await until(lambda: stage.calls)
+    async with stage.app.serve():
+        assert "no worker" in (await failure_of(job)).message
 
 
 @virtually

@@ -19,7 +19,6 @@ from mesh.core.job.scope import (
     scope_of,
 )
 from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
-from mesh.core.job.timeouts import is_timed, start_waiting
 from mesh.core.job.tracing import span_details
 from mesh.core.keys import digest
 from mesh.core.state import State
@@ -29,7 +28,7 @@ from mesh.flow.routing import retry_from_json
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 
-_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error", "queue_deadline", "run", "heard")
+_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error", "run")
 
 
 def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None:
@@ -82,9 +81,7 @@ def attempt(job: Job, step: Step) -> Outcome | None:
         step["kind"] = "task"
         job.turn.effect("task", step=key, gid=gid, retries=step["retries"])
     job.note("started", step, **fields)
-    if step["kind"] == "task":
-        start_waiting(job, step)
-    elif "timeout_ms" in step:
+    if step["kind"] == "child" and "timeout_ms" in step:
         start_timer(job, step, job.turn.now + step["timeout_ms"])
     put_step(job, step)
     return None
@@ -154,8 +151,8 @@ def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | N
         "wfn": head["topic"],
         "try": step["retries"],
     }
-    if is_timed(step):
-        metadata |= pick(step, "timeout_ms", "queue_deadline")
+    if "timeout_ms" in step or "queue_timeout_ms" in step:
+        metadata |= pick(step, "timeout_ms", "queue_timeout_ms")
     if "parent" in head and not head["parent"]["await"]:
         metadata["await"] = False
     if "trace" in head:
@@ -173,10 +170,3 @@ def wants_task(head: Object, metadata: Object) -> bool:
     if head.get("gid") != metadata.get("gid") or head["status"] in FINISHED:
         return False
     return "ending" not in head or metadata["aid"].endswith(UNDO_SUFFIX)
-
-
-def has_given_up(head: Object, metadata: Object) -> bool:
-    """Whether a timed task is past its `queue_timeout`, or its job is over."""
-    if not head or head["status"] in FINISHED:
-        return True
-    return "queue_deadline" in metadata and metadata["queue_deadline"] <= head.get("withdrawn", 0)

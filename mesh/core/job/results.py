@@ -66,7 +66,10 @@ def _settle_progress(job: Job, step: Step, outcome: Outcome) -> None:
 
 
 def _on_late_reply(job: Job, identity: str, reply: Message, outcome: Outcome) -> None:
-    if outcome.status == "pending" or not (late := job.state.pop("late", identity)):
+    if outcome.status == "pending":
+        return
+    timeouts.note_answer(job, reply["metadata"])
+    if not (late := job.state.pop("late", identity)):
         return
     job.note_outcome(late, outcome, late=True)
     if "failed_undos" in reply and "ending" in job.head:
@@ -134,10 +137,12 @@ def on_timer(job: Job, message: Message) -> None:
         put_step(job, step)
         job.ready.append({"resume": key_of(step)})
     else:
-        _give_up(job, step, timeouts.timed_out(job, step))
+        _give_up(job, step, timeouts.timed_out(step))
 
 
 def _give_up(job: Job, step: Step, outcome: Outcome) -> None:
+    if step["kind"] == "task":
+        timeouts.withdraw(job, step)
     abandon_attempt(job, step)
     end_attempt(job, step, outcome)
 

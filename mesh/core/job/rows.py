@@ -59,9 +59,7 @@ class Step(TypedDict, total=False):
     retries: int
     timeout_ms: int
     queue_timeout_ms: int
-    queue_deadline: int
-    run: str
-    heard: int
+    run: Object
     """What is known of a timed task's handler; see `timeouts`."""
     child: list[str]
     """Its job id and life."""

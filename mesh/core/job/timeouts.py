@@ -1,71 +1,124 @@
 """A task's `timeout`, which counts from its handler's start, and its `queue_timeout`.
 
-A Python worker times its handlers itself, and says when one is `overdue`. The job's own timer is
-for workers that cannot: those in other languages, and those that hang or die. It is set once the
-task is known to run, by the server's clock alone. Pending replies with a `state` tell the job:
+A Python worker times its handlers itself. The job's own timer is for workers that cannot: those in
+other languages, and those that hang or die. It goes by the server's clock alone, from pending
+replies that have a `state`:
 
+queued     from a router: a task with a `queue_timeout` has entered the queue
 delivered  from a router: some worker has had the task for a moment, so presumably it runs
-waiting    the worker has it, and has not started it
-returned   the worker has handed it back
-started    its handler has started, if that was in doubt or a `queue_timeout` needs to know
+waiting    a worker has it, and has not started it; this is repeated while it is so
+returned   a worker has handed it back
+started    its handler starts, where that was in doubt or a `queue_timeout` needs to know
 overdue    its handler has outlasted the timeout
 
-A step keeps the latest of these in `run`, and the queue sequence of its message in `heard`.
+A step keeps the latest in `run`: the `state`, the queue sequence at which it was `heard`, the count
+of the `delivery` that it is about, and the task's `sequence` in its stream.
 """
 
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Outcome, Step, failure
+from mesh.core.job.rows import FINISHED, Outcome, Step, failure, key_of
+from mesh.core.job.scope import pick
 from mesh.core.job.steps import put_step, start_timer, stop_timer
+from mesh.core.keys import digest
 from mesh.core.turn import Message
+from mesh.jsondata import Object
 
-
-def is_timed(step: Step) -> bool:
-    return "timeout_ms" in step or "queue_timeout_ms" in step
-
-
-def start_waiting(job: Job, step: Step) -> None:
-    """The task enters the queue. `step` must be the caller's own copy."""
-    if "queue_timeout_ms" in step:
-        start_timer(job, step, job.turn.now + step["queue_timeout_ms"])
-        step.setdefault("queue_deadline", step["wakes"])
+GRACE_MS = 10_000
+"""Added where the worker may time the handler itself. In this time the server hands on the tasks of
+a worker that has died, and a busy worker can say that it has not started."""
+_MAX_GIVEN_UP = 1000
 
 
 def on_state(job: Job, step: Step, notice: Message) -> None:
-    state, was, heard = notice["metadata"]["state"], step.get("run"), step.get("heard", 0)
-    if state == "delivered":
-        if was == "returned":
-            is_news = heard <= notice["data"].get("since", 0)
-        else:
-            is_news = was is None or (was == "started" and "timer" not in step)
-        if not is_news:
+    state, facts, run = notice["metadata"]["state"], notice["data"], step.get("run", {})
+    was = run.get("state")
+    if state == "queued":
+        news: Object = {"state": was or state}
+    elif state == "delivered":
+        if not _has_been_taken(run, facts):
             return
-        state = "started"
-    elif job.turn.carrier < heard or not job.turn.first_time(notice["id"]):
-        return
+        news = {"state": "started"}
     else:
-        heard = job.turn.carrier
-    step = {**step, "run": state, "heard": heard}
-    if "started" in (was, state):
-        stop_timer(job, step)
-        step.pop("timer", None)
-        if state != "started":
-            start_waiting(job, step)
-        elif "timeout_ms" in step and "stored_at" in notice:
-            # A notice from this process's own workers was not stored, and needs no second timer.
-            start_timer(job, step, notice["stored_at"] + step["timeout_ms"])
-            job.turn.effects[-1]["by_server"] = True
+        is_old = job.turn.carrier < run.get("heard", 0) or (
+            state == "returned" and facts.get("delivery", 1) < run.get("delivery", 1)
+        )
+        if is_old or not job.turn.first_time(notice["id"]):
+            return
+        news = {"state": state, "heard": job.turn.carrier, **pick(facts, "delivery")}
+    step = {**step, "run": run | news | pick(facts, "sequence")}
+    if state in ("started", "delivered"):
+        grace = 0 if facts.get("no_python") else GRACE_MS
+        _set_timer(job, step, notice, step["timeout_ms"] + grace if "timeout_ms" in step else 0)
+    elif news["state"] != "started" and (was == "started" or "timer" not in step):
+        _set_timer(job, step, notice, step.get("queue_timeout_ms", 0))
     put_step(job, step)
 
 
-def timed_out(job: Job, step: Step) -> Outcome:
+def _has_been_taken(run: Object, facts: Object) -> bool:
+    """Whether a router's `delivered` is about a delivery that the job has not heard of.
+
+    It may say that whatever was handed back before the queue sequence `since` is with a worker
+    again, or that every unfinished task of the topic has been `redelivered`.
+    """
+    if run.get("state") in (None, "queued"):
+        return True
+    if run["state"] == "started":
+        return False
+    is_first = run.get("delivery") == 1
+    return bool(run["heard"] <= facts.get("since", 0) or (is_first and facts.get("redelivered")))
+
+
+def _set_timer(job: Job, step: Step, notice: Message, after_ms: int) -> None:
+    stop_timer(job, step)
+    step.pop("timer", None)
+    if after_ms:
+        start_timer(job, step, notice["stored_at"] + after_ms)
+        job.turn.effects[-1]["by_server"] = True
+
+
+def timed_out(step: Step) -> Outcome:
     """The step's timer has run out."""
-    if "queue_timeout_ms" not in step or step.get("run") == "started":
+    if "queue_timeout_ms" not in step or step["run"]["state"] == "started":
         return overdue(step)
-    # A worker that comes to the task later reads this, and leaves it.
-    job.head["withdrawn"] = max(job.head.get("withdrawn", 0), step["queue_deadline"])
     seconds = step["queue_timeout_ms"] / 1000
     return failure(408, f"no worker of {step['topic']} started the task in {seconds:g} s")
 
 
 def overdue(step: Step) -> Outcome:
     return failure(408, f"{step['topic']} gave no result in {step['timeout_ms'] / 1000:g} s")
+
+
+def withdraw(job: Job, step: Step) -> None:
+    """Keep a task that has timed out from starting, or from starting again after a crash.
+
+    It leaves the queue where that is safe. Until it is answered, the head lists it for workers.
+    """
+    mark = _mark(job.head["gid"], key_of(step), step["retries"])
+    job.head["given_up"] = [*job.head.get("given_up", ()), mark][-_MAX_GIVEN_UP:]
+    if sequence := step.get("run", {}).get("sequence"):
+        needs_answer = job.activity(step).is_undoable and "undo" not in step
+        metadata = {"jid": job.head["id"], "gid": job.head["gid"], "guid": step["guid"]}
+        metadata |= {"aid": step["activity"], "dad": step["address"], "try": step["retries"]}
+        fields = {"priority": job.activity(step).priority or job.graph.priority}
+        fields |= pick(step, "topic", "priority")
+        job.turn.effect(
+            "withdraw", sequence=sequence, metadata=metadata, needs_answer=needs_answer, **fields
+        )
+
+
+def note_answer(job: Job, metadata: Object) -> None:
+    if "given_up" in job.head and (mark := _mark_of(metadata)) in job.head["given_up"]:
+        job.head["given_up"] = [each for each in job.head["given_up"] if each != mark]
+
+
+def has_given_up(head: Object, metadata: Object) -> bool:
+    """Whether a timed task has timed out, or its job is over."""
+    return not head or head["status"] in FINISHED or _mark_of(metadata) in head.get("given_up", ())
+
+
+def _mark_of(metadata: Object) -> str:
+    return _mark(metadata["gid"], metadata["aid"] + metadata["dad"], metadata.get("try", 0))
+
+
+def _mark(gid: str, key: str, retries: int) -> str:
+    return digest(gid, key, retries)[:12]

@@ -63,6 +63,7 @@ app:
           type: worker
           topic: slow
           timeout: 1s
+          queue_timeout: '{{ input.patience | default(null) }}'
           input: {maps: {version: 'VERSION', seconds: '{{ input.seconds }}'}}
           undo: &undo {topic: quick, input: {maps: {undoes: '{{ output.run }}'}}}
       transitions: {start: [{to: book}]}

@@ -89,7 +89,8 @@ async def timer(client: Client) -> None:
 @operation
 async def timeout(client: Client) -> None:
     seconds = client.random.choice([0.1, 0.99, 1.5])
-    await client.run("deadline", {"seconds": seconds}, ("completed", "failed"))
+    data = {"seconds": seconds, "patience": client.random.choice([None, 0.3, 5])}
+    await client.run("deadline", data, ("completed", "failed"))
 
 
 @operation
