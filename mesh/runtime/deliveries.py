@@ -45,23 +45,21 @@ class Deliveries:
 
     async def watch(self) -> None:
         backend, looked = self._backend, self._loop.time()
-        stop_listening: Callable[[], None] | None = None
+        returned = backend.layout.returned_tasks
+        stop_listening = await backend.transport.listen(returned, self._hear, "routers")
         try:
             while True:
-                is_timed = self._knows_timed_tasks()
-                if is_timed and stop_listening is None:
-                    subject = backend.layout.returned_tasks
-                    stop_listening = await backend.transport.listen(subject, self._hear, "routers")
                 # A version that this router has not loaded may have timed tasks too.
-                if is_timed or self._loop.time() >= looked + _SELDOM_SECONDS:
+                if self._knows_timed_tasks() or self._loop.time() >= looked + _SELDOM_SECONDS:
                     await backend.retries.forever("watch the timed tasks", self._look)
                     looked = self._loop.time()
                 await asyncio.sleep(max(_WATCH_SECONDS, self._listing_seconds * _IDLE_SHARE))
         finally:
-            if stop_listening is not None:
-                stop_listening()
+            stop_listening()
 
     def _hear(self, advisory: Notice) -> None:
+        if not self._knows_timed_tasks():
+            return
         facts = orjson.loads(advisory.data)
         tell = partial(self._report_return, facts["stream_seq"], facts["deliveries"])
         self._spawn(self._backend.retries.forever("watch the timed tasks", tell))

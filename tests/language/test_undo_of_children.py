@@ -6,66 +6,14 @@ import pytest
 
 import mesh
 from mesh.flow.load import load_flow
+from tests.language.agency import WAIT, Agency, awaiting, bookings, hotel, trip
 from tests.language.stage import failure_of, graph, virtually
 from tests.support.flows import flow, until, until_waiting
-
-WAIT = "wait: {type: hook, signal: {topic: open}}"
-
-
-def bookings(*names, **delays):
-    """Steps that book their own name, the keyword ones after so many seconds."""
-    return "".join(
-        f"{name}: {{topic: book, input: {{maps: {{what: {name}, after: {delays.get(name, 0)}}}}}, "
-        "undo: {topic: cancel, retry: {attempts: 2}, input: {maps: '{{ output }}'}}}\n"
-        for name in (*names, *delays)
-    )
-
-
-def awaiting(topic, more="undo: true"):
-    return f"{topic}: {{type: await, topic: {topic}, {more}}}\n"
-
-
-class Agency:
-    def __init__(self):
-        self.log, self.stuck, self.declines = [], set(), 1
-
-    async def book(self, data):
-        await asyncio.sleep(data["after"])
-        self.log.append("+" + data["what"])
-        return {"what": data["what"]}
-
-    async def cancel(self, data):
-        await asyncio.sleep(0.01)
-        if data["what"] in self.stuck:
-            raise mesh.TaskError(503, "down")
-        self.log.append("-" + data["what"])
-
-    def pay(self):
-        self.declines -= 1
-        if self.declines >= 0:
-            raise mesh.TaskError(402, "declined")
-
-    @property
-    def handlers(self):
-        return {"book": self.book, "cancel": self.cancel, "pay": self.pay}
-
-    @property
-    def story(self):
-        return " ".join(self.log)
 
 
 @pytest.fixture
 def agency():
     return Agency()
-
-
-def trip(more="undo: true"):
-    return graph(bookings("flight") + awaiting("hotel", more), "start > flight > hotel > pay")
-
-
-def hotel(*rest, **keys):
-    activities = bookings("room", "spa") + "start: {stats: {id: the hotel}}\n" + WAIT * len(rest)
-    return graph(activities, " > ".join(["start > room > spa", *rest]), topic="hotel", **keys)
 
 
 @pytest.mark.parametrize("undo", ["true", "false"])
@@ -284,3 +232,82 @@ def test_check_asks_what_becomes_of_a_childs_undos(more, warns):
 def test_check_refuses_an_undo_that_cannot_work(more, message):
     with pytest.raises(mesh.FlowError, match=message):
         load_flow(flow("shop", trip(more), hotel()))
+
+
+@virtually
+async def test_a_child_that_was_mended_alone_still_hands_over_its_undos(stage, agency):
+    agency.full = {"spa"}
+    await stage.deploy(trip(), hotel(), **agency.handlers)
+    job = await stage.start()
+    await failure_of(job)
+    agency.full.clear()
+    child = stage.app.job("the hotel")
+    await child.retry()
+    await child.result()
+    await job.retry()
+    await failure_of(job)
+    assert agency.booked == {}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("declines", [0, 1])
+@virtually
+async def test_a_child_answers_before_its_loser_and_hands_that_undo_over_too(
+    stage, agency, nested, declines
+):
+    agency.declines = declines
+    race = bookings("inn", lodge=60) + "first: {type: hook, join: any}"
+    edges = ("start > inn > first", "start > lodge > first")
+    graphs = [graph(race, *edges, topic="inner" if nested else "hotel")]
+    if nested:
+        graphs.append(graph(awaiting("inner"), "start > inner", topic="hotel"))
+    await stage.deploy(trip(), *graphs, **agency.handlers)
+    job = await stage.start()
+    await asyncio.sleep(30)
+    assert len(stage.called("pay")) == 1
+    if declines:
+        await failure_of(job)
+        assert agency.story == "+flight +inn +lodge -lodge -inn -flight"
+    else:
+        assert (await job.state()).status == "completed"
+
+
+@virtually
+async def test_a_child_that_is_rewound_leaves_its_undos_with_its_parent(stage, agency):
+    parent = graph(awaiting("hotel") + WAIT, "start > hotel > wait")
+    await stage.deploy(parent, hotel(), **agency.handlers)
+    job = await stage.start()
+    await until_waiting(job, "open")
+    agency.full = {"spa"}
+    child = stage.app.job("the hotel")
+    await child.rewind(to="spa")
+    await failure_of(child)
+    await job.interrupt()
+    await failure_of(job)
+    assert agency.story == "+room +spa -spa -room"
+
+
+@virtually
+async def test_the_error_names_the_failed_undo_of_a_child_that_timed_out_earlier(stage, agency):
+    agency.stuck = {"room"}
+    steps = awaiting("hotel", "undo: true, timeout: 5s") + "nap: {type: hook, sleep: 5m}"
+    parent = graph(steps, "start > hotel", "hotel > nap | on: 408", "nap > pay")
+    await stage.deploy(parent, hotel("wait"), **agency.handlers)
+    error = await failure_of(await stage.start())
+    assert error.message == "declined; undo of room in job the hotel failed with code 503: down"
+
+
+@virtually
+async def test_an_await_that_tries_again_waits_for_its_fixed_id(stage, agency):
+    async def cancel(data):
+        await asyncio.sleep(5)
+        await agency.cancel(data)
+
+    again = awaiting("hotel", "undo: true, timeout: 60s, retry: {attempts: 2}")
+    handlers = agency.handlers | {"cancel": cancel}
+    await stage.deploy(graph(again, "start > hotel"), hotel("wait"), **handlers)
+    job = await stage.start()
+    await asyncio.sleep(100)
+    await stage.app.signal("open", {})
+    await job.result()
+    assert agency.story == "+room +spa -spa -room +room +spa"

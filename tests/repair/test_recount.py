@@ -235,3 +235,55 @@ def test_generated_loops_end_with_the_data_of_a_clean_run(seed):
         assert await retried(job) == clean
 
     on_stage(play)
+
+
+@virtually
+async def test_what_output_maps_made_of_an_output_is_worked_out_again(stage):
+    activities = f"""
+    buy: {{{UNDO}}}
+    shape:
+      type: hook
+      output: {{maps: {{price: '{{{{ buy.output.data.n * 10 }}}}', ref: '{{{{ uuid() }}}}'}}}}
+      job: {{maps: {{price: '{{{{ output.price }}}}'}}}}
+    pay: {{input: {{maps: '{{{{ shape.output.data }}}}'}}}}
+    """
+    flow = graph(activities, "start > buy > shape > pay")
+    await stage.deploy(flow, buy=numbers(), pay=fails_first())
+    assert await retried(await stage.start()) == {"price": 20}
+    first, second = stage.called("pay")
+    assert second == {"price": 20, "ref": first["ref"]}
+
+
+@pytest.mark.parametrize("times", [1, 2])
+@virtually
+async def test_a_total_that_a_cycle_carries_counts_the_new_outputs(stage, times):
+    activities = f"""
+    loop: {{type: hook, output: {{maps: {{total: 0, seen: []}}}}}}
+    buy: {{{UNDO}}}
+    again:
+      type: cycle
+      ancestor: loop
+      input:
+        maps:
+          total: '{{{{ loop.output.data.total + buy.output.data.n }}}}'
+          seen: '{{{{ loop.output.data.seen + [round] }}}}'
+    keep: {{type: hook, job: {{maps: '{{{{ loop.output.data }}}}'}}}}
+    """
+    edges = ("loop > buy | when: '{{ round < 30 }}'", "loop > keep | else: true", "keep > pay")
+    flow = graph(activities, "start > loop", "buy > again", *edges)
+    await stage.deploy(flow, buy=numbers(), pay=fails_first(times))
+    total = sum(range(30 * times + 1, 30 * times + 31))
+    assert await retried(await stage.start(), times) == {"total": total, "seen": list(range(30))}
+
+
+def test_a_sum_over_large_replies_does_not_keep_them():
+    activities = f"""
+    open: {{{UNDO}, job: {{maps: {{total: '{{{{ output.n }}}}'}}}}}}
+    loop: {{type: hook}}
+    bill: {{{ADD}}}
+    again: {{type: cycle, ancestor: loop}}
+    """
+    job = BareJob(load_flow(flow("shop", graph(activities, "start > open > loop > bill > again"))))
+    for _ in range(300):
+        job.reply(job.tasks.pop(), {"n": 7, "text": "x" * 50_000})
+    assert job.stored_bytes < 10 * 50_000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mesh.core.job import joins
 from mesh.core.job.attempts import begin_attempts
-from mesh.core.job.data import keep_for_revert, run_job_maps
+from mesh.core.job.data import keep_for_revert, mark_derived, run_job_maps
 from mesh.core.job.fanout import begin_each
 from mesh.core.job.hooks import begin_hook
 from mesh.core.job.job import Job
@@ -20,6 +20,7 @@ from mesh.core.job.scope import (
     scope_of,
 )
 from mesh.core.job.signalling import begin_signal
+from mesh.core.job.sources import Sources
 from mesh.core.job.transitions import settle
 from mesh.core.keys import job_key
 from mesh.flow.model import Activity
@@ -68,10 +69,14 @@ def _begin_request(job: Job, branch: Step, activity: Activity) -> None:
 def _begin_cycle(job: Job, branch: Step, activity: Activity) -> None:
     assert activity.ancestor is not None
     loop = job.graph.activities[activity.ancestor]
-    data = read_object(activity.input, scope_of(job, branch))
+    scope = scope_of(job, branch)
+    assert scope.own is not None
+    sources = Sources(job, activity, branch["sees"], scope.own)
+    cell = mark_derived(sources, {"data": read_object(activity.input, scope)})
+    data = cell.pop("data")
     require_limits(job, data, f"the input of {activity.id}")
     last = job.state.get("cells", str(branch["sees"][loop.id]))
-    cell = {"round": last.get("round", 0) + 1}
+    cell["round"] = last.get("round", 0) + 1
     if "hook" in last:
         cell["hook"] = last["hook"]
     # The new round sees nothing of the old one.

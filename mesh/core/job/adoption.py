@@ -8,6 +8,7 @@ the interrupt with which the parent gives up again, so that interrupt leaves a m
 from mesh.core.job.activities import interrupt
 from mesh.core.job.admission import is_expired
 from mesh.core.job.events import answer_success, result_for
+from mesh.core.job.handover import lose_standing
 from mesh.core.job.job import Job
 from mesh.core.job.repair import misfit, retry
 from mesh.core.job.rows import FINISHED
@@ -80,6 +81,10 @@ def adopt(job: Job, command: Message) -> None:
     if "ending" in head:
         head["adoption"] = command
         return
+    if lose_standing(job, command.get("standing", ())) and not has_stopped:
+        # It was mended, and has gone on with a result that has been undone since.
+        say_gone(job.turn, command)
+        return
     head["parent"] = parent
     head.pop("answered", None)
     if head["status"] == "completed":
@@ -93,23 +98,29 @@ def adopt(job: Job, command: Message) -> None:
 
 def _may_replace(turn: Turn, command: Message, is_gone: bool) -> bool:
     head, start = turn.state.head, command["start"]
-    old, new = head.get("parent"), start["parent"]
+    new = start["parent"]
     if mark_of(new["gid"], start["life"]) in turn.state.rows("seen"):
         _decline(turn, start)
     elif is_gone:
         _start(turn, command)
-    elif old is not None and _is_successor(new, old):
+    elif "parent" in head and _is_successor(new, head):
         return True
     elif head["life"] != start["life"]:
         turn.effect("send", message=command["refused"])
     return False
 
 
-def _is_successor(new: Object, old: Object) -> bool:
-    """Whether the same await has run again, in a later generation of the parent or an ancestor."""
+def _is_successor(new: Object, head: Object) -> bool:
+    """Whether the same await has run again: in a later generation of the parent or an ancestor,
+    or in a later attempt, unless this one has completed after all."""
+    old = head["parent"]
     if all(old[name] == new[name] for name in ("life", "aid", "dad")):
+        if old["generation"] == new["generation"]:
+            return bool(
+                old["try"] < new["try"] and head.get("ending", head)["status"] != "completed"
+            )
         return bool(old["generation"] < new["generation"])
-    return "place" in old and old["place"] == new["place"] and old.get("since", 0) < new["since"]
+    return bool(old.get("place") == new["place"] and old.get("since", 0) < new.get("since", 0))
 
 
 def _start(turn: Turn, command: Message) -> None:

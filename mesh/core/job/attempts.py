@@ -64,10 +64,12 @@ def attempt(job: Job, step: Step) -> Outcome | None:
         fields["delayed_since"] = step["began"]
     step["began"] = job.turn.now
     # Under its old key, a step that was undone would be taken for a repeat, and have no effect.
-    if job.state.pop("undone", key) or "guid" not in step:
-        step["guid"] = digest(gid, key)
-    if "standing" in job.state.tables and (output := standing_result(job, key)) is not None:
-        step["kind"], fields["standing"] = "task", True
+    if (guid := job.state.get("undone", key)) is True:
+        job.state.put("undone", key, guid := digest(gid, key))
+    step["guid"] = guid or step.get("guid") or digest(gid, key)
+    if "inherited" in job.state.tables and (output := standing_result(job, step)) is not None:
+        step["kind"] = "task"
+        step["standing"] = fields["standing"] = True
         own = {"jid": job.head["id"], "gid": gid, "aid": step["activity"], "dad": step["address"]}
         job.turn.effect("send", message=result_for(own, "success", 200, output))
     elif job.activity(step).type == "await" and "undo" not in step:

@@ -7,7 +7,7 @@ and makes the same request, it adopts that child, which then goes on from its ow
 
 from mesh.core.job.admission import admit
 from mesh.core.job.events import result_for
-from mesh.core.job.handover import pass_standing_on
+from mesh.core.job.handover import standing_for_child
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.keys import digest, job_key
@@ -48,6 +48,7 @@ def start_child(job: Job, step: Step) -> Outcome | None:
         child_id, life = step["child"] = earlier["child"]
         identity = f"{head['gid']}/adopt"
         fields = {"life": life, "parent": parent, "version": head["version"]}
+        fields["standing"] = standing_for_child(job, step)
         turn.send(job_key(child_id), "adopt", id=identity, **fields)
     else:
         try:
@@ -61,7 +62,7 @@ def start_child(job: Job, step: Step) -> Outcome | None:
                 depth=depth,
                 origin=head.get("origin", 1) if awaited else None,
                 config=head.get("config", {}) | job.activity(step).child_config,
-                standing=pass_standing_on(job, key),
+                standing=standing_for_child(job, step),
                 trace=head.get("trace"),
             )
         except UnknownTopic as error:
@@ -70,8 +71,8 @@ def start_child(job: Job, step: Step) -> Outcome | None:
             return failure(422, str(error))
         step["child"] = [start["id"], start["life"]]
         refused = result_for(parent, "error", 409, {"message": f"Duplicate job: {start['id']}"})
-        if awaited and "since" in parent and start["id"] != start["life"]:
-            # The id may be held by this step's own child, from before a rewind or an undo.
+        if awaited and ("since" in parent or step["retries"]) and start["id"] != start["life"]:
+            # This step's own child may hold the id, from before a timeout, a rewind or an undo.
             fields = {"id": f"{start['life']}/replace", "start": start, "refused": refused}
             refused = {"type": "replace", "to": start["to"], **fields}
         turn.effect("start", start=start, refused=refused)

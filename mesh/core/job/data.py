@@ -6,6 +6,7 @@ from mesh.core.job import writelog
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step
 from mesh.core.job.scope import RepeatableScope, StepScope, require_limits
+from mesh.core.job.sources import Sources
 from mesh.flow.model import Activity
 from mesh.flow.values.base import MISSING, Leaf, Maps, Path, Reference
 from mesh.flow.values.expressions.operators import member
@@ -33,7 +34,7 @@ def run_job_maps(
 
 
 def _supplied_by_progress(activity: Activity, maps: Maps, scope: StepScope) -> Leaves:
-    """Progress is not success: it writes no constant, default or sum, only what it reports."""
+    """Progress is not success: it writes only leaves that read what it reports, and no more."""
     reply = scope.activity(None, "output.data")
 
     def is_supplied(leaf: Leaf, reference: Reference) -> bool:
@@ -64,27 +65,61 @@ def _run_logged(
 ) -> Object:
     activity, sees = job.activity(step), step["sees"]
     assert scope.own is not None
-    redoable = activity.is_undoable and "again" not in step
-    dependent = [
-        leaf for leaf in maps.outline if redoable or writelog.is_dependent(job, activity, leaf)
-    ]
-    paths = {leaf.path for leaf in dependent}
-    rest = {leaf.path for leaf in maps.outline} - paths
-    data = job.state.rows("data")
-    repeatable = RepeatableScope(job, job.graph, activity.id, sees, scope.own, cell, data)
-    computed = maps.leaves(repeatable, skip_missing=pending, only=paths)
-    others = maps.leaves(scope, skip_missing=pending, only=rest)
-
-    row: Object = {"activity": activity.id, "cell": cell}
-    if redoable:
-        row |= {"redoable": True, "sees": sees}
+    sources = Sources(job, activity, sees, scope.own)
+    dependent = [leaf for leaf in maps.outline if sources.is_dependent(leaf)]
+    rest = {leaf.path for leaf in maps.outline} - {leaf.path for leaf in dependent}
+    if sources.is_redoable(activity.id):
+        # All its leaves run again, since the job may have moved to a version with other maps.
+        row = {"activity": activity.id, "cell": cell, "redoable": True, "sees": sees}
+        again, steady, rest = list(maps.outline), rest, set()
     else:
-        read = {each.activity for leaf in dependent for each in leaf.references}
-        row["sees"] = {name: sees[name] for name in sees if name in (*read, activity.place.loop)}
-        row |= {"version": job.head["version"], "pending": pending}
+        row = sources.as_row(dependent) | {"pending": pending} if dependent else {}
+        again, steady = dependent, set()
+    computed = _repeatably(sources, maps, again, cell, pending)
+    others = maps.leaves(scope, skip_missing=pending, only=rest)
     changed = _changed_keys(job, [*computed, *others])
-    writelog.log_maps(job, cell, row, dependent, computed, others)
+    writelog.log_maps(job, cell, row, again, computed, others, steady)
     return _put(job, changed)
+
+
+def _repeatably(
+    sources: Sources, maps: Maps, leaves: Sequence[Leaf], seed: int, pending: bool
+) -> Leaves:
+    job, name = sources.job, sources.activity.id
+    data = job.state.rows("data")
+    scope = RepeatableScope(job, job.graph, name, sources.sees, sources.own, seed, data)
+    return maps.leaves(scope, skip_missing=pending, only={leaf.path for leaf in leaves})
+
+
+def mark_derived(sources: Sources, cell: Object, *, pending: bool = False) -> Object:
+    """Log the keys of this cell's data that a redo may change, and give the cell with its mark.
+
+    The data has just come from a hook's output maps or a cycle's input.
+    """
+    job, maps = sources.job, deriving_maps(sources.activity)
+    if maps is None or not job.graph.undoable:
+        return cell
+    tops = {leaf.path[:1] for leaf in maps.outline if sources.is_dependent(leaf)}
+    if not tops:
+        return cell
+    again, number = [leaf for leaf in maps.outline if leaf.path[:1] in tops], job.state.count()
+    values = as_object(_repeatably(sources, maps, again, number, pending))
+    row = sources.as_row(again) | {"derives": True, "pending": pending}
+    writelog.log_derivation(job, number, row, again)
+    keys = sorted({key for top in tops for key in top} | values.keys())
+    derived = {"by": number, "keys": keys, "whole": () in tops}
+    return cell | {"data": cell["data"] | values, "derived": derived}
+
+
+def deriving_maps(activity: Activity) -> Maps | None:
+    return activity.input if activity.type == "cycle" else activity.output
+
+
+def as_object(leaves: Leaves) -> Object:
+    data: Object = {}
+    for path, value in leaves:
+        data = with_leaf(data, path, value)
+    return data
 
 
 def merge_job_data(job: Job, leaves: Leaves) -> Object:

@@ -1,6 +1,12 @@
 """How a job ends: it lets go of all that is open, undoes what it must, then says so once."""
 
-from mesh.core.job.events import answer_error, answer_success, publish_event
+from mesh.core.job.events import (
+    answer_before_late_replies,
+    answer_error,
+    answer_success,
+    publish_event,
+)
+from mesh.core.job.handover import has_more_to_hand_over
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step
 from mesh.core.job.scope import pick
@@ -21,6 +27,9 @@ _RUNNING_TABLES = (
     "writes",
     "tracked",
     "standing",
+    "inherited",
+    "repeats",
+    "undone_elsewhere",
 )
 
 
@@ -65,7 +74,9 @@ def carry_out(job: Job, verdict: Object) -> None:
         # It may be large, and the head is written with every undo.
         job.state.put("ending", "data", error["data"])
         verdict = {**verdict, "error": {name: error[name] for name in error if name != "data"}}
-    job.head["ending"] = verdict
+    if verdict["status"] == "completed" and has_more_to_hand_over(job):
+        answer_before_late_replies(job)
+    job.head["ending"] = job.head.pop("for_ending", {}) | verdict
     continue_ending(job)
 
 
@@ -73,7 +84,7 @@ def continue_ending(job: Job) -> None:
     ending = job.head["ending"]
     if not ending.get("undo", True):
         call_off_children(job)
-    elif ending["status"] != "completed" and continue_undoing(job):
+    elif has_more_to_hand_over(job) if ending["status"] == "completed" else continue_undoing(job):
         return
     _finish(job)
 
@@ -124,7 +135,7 @@ def leave_groups(job: Job) -> None:
 
 def _with_failed_undos(ending: Object) -> Object | None:
     error: Object | None = ending["error"]
-    if "failed_undos" not in ending:
+    if "failed_undos" not in ending or ending["status"] == "completed":
         return error
     error = error or {"code": 410, "message": "the job was interrupted"}
     undos, count = ending["failed_undos"], ending["failed_undo_count"]

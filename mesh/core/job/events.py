@@ -47,11 +47,20 @@ def _outcome(head: Object) -> Object:
 def answer_success(job: Job) -> None:
     """With the undos, if the parent takes them over."""
     head, fields = job.head, {}
-    if "parent" not in head or head.get("answered"):
+    if "parent" not in head:
         return
-    if head["parent"].get("undo") and head["status"] != "interrupted":
+    # A job that was mended has answered already, but its parent's retry will ask again.
+    is_due = head["status"] == "completed" or not head.get("answered")
+    if head["parent"].get("undo") and head["status"] != "interrupted" and is_due:
         fields["undos"] = hand_over(job)
     answer_parent(job, "success", 200, dict(job.state.rows("data")), **fields)
+
+
+def answer_before_late_replies(job: Job) -> None:
+    """The parent can go on now. `answer_success` follows, with the undos of late successes."""
+    if not job.head.get("answered"):
+        result = result_for(job.head["parent"], "success", 200, dict(job.state.rows("data")))
+        job.turn.effect("send", message=result | {"undos": hand_over(job), "more_undos": True})
 
 
 def answer_error(job: Job, error: Object, **fields: Json) -> None:

@@ -3,7 +3,7 @@
 from mesh.core.job.attempts import begin_attempts
 from mesh.core.job.job import WORK_PER_STEP, Job
 from mesh.core.job.rows import Outcome, Step, key_of, success
-from mesh.core.job.scope import pick, refusal, scope_of
+from mesh.core.job.scope import as_text, pick, refusal, scope_of
 from mesh.core.job.steps import close_step, put_step, take_items
 from mesh.core.job.transitions import settle
 from mesh.core.job.undo import point_undos_at
@@ -57,6 +57,8 @@ def continue_each(job: Job, key: str) -> None:
         if state.get("results", f"{key}#{index}") is None:
             job.work += WORK_PER_STEP
             item = _item(step, key, index)
+            if activity.is_undoable:
+                item["item_digest"] = "#" + digest(as_text(state.get("items", key)[index]))[:12]
             step["running"] += 1
             state.put("steps", key, step)
             if refused := begin_attempts(job, item, activity):

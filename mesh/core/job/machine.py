@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import islice
 
-from mesh.core.job import adoption, commands, results, undo_order
+from mesh.core.job import adoption, commands, results, undo_order, writelog
 from mesh.core.job.activities import begin
 from mesh.core.job.attempts import attempt, next_attempt
 from mesh.core.job.ending import carry_out, continue_ending, park, unpark
@@ -103,6 +103,7 @@ def drive(job: Job) -> None:
     elif not state.rows("steps") and not state.rows("parked") and not head.get("redos"):
         carry_out(job, {"status": "completed", "error": None})
     sweep_cells(job)
+    writelog.prune(job)
 
 
 def _continue_redoing(job: Job) -> None:

@@ -1,33 +1,43 @@
 """Working job data out again from the write log, once steps that were undone have new outputs."""
 
+from collections import deque
+
 from mesh.core.job import writelog
-from mesh.core.job.data import Leaves, merge_job_data, with_leaf
+from mesh.core.job.data import Leaves, as_object, deriving_maps, merge_job_data, with_leaf
 from mesh.core.job.job import Job
-from mesh.core.job.rows import key_of
+from mesh.core.job.rows import Step, key_of
 from mesh.core.job.scope import RepeatableScope
+from mesh.core.job.sources import with_derived
 from mesh.core.job.undo import with_task
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 
 
 def recount(job: Job) -> None:
-    """If a job map cannot use a new output, this fails the job and leaves its data alone."""
+    """If some maps cannot use a new output, this fails the job and leaves its data alone."""
     state = job.state
-    if not job.head.pop("recount", None):
+    if "recount" not in job.head:
         return
     data = dict(state.rows("data"))
     for key, kept in state.rows("tracked").items():
         data.pop(key, None)
         data |= {key: kept["value"]} if "value" in kept else {}
     redone = {key_of(entry): at for at, entry in state.rows("undos").items() if "redone" in entry}
+    derived = _Derived(job)
     row: Object = {}
     try:
-        for number in sorted(state.rows("writes"), key=int):
-            row = state.get("writes", number)
-            if "undo" not in row:
-                _write_again(job, row, data)
+        for number in sorted(map(int, state.rows("writes"))):
+            row = state.get("writes", str(number))
+            if "derives" in row:
+                derived.put(number, as_object(_dependent_leaves(job, number, data, derived)))
+            elif "undo" not in row:
+                leaves = _dependent_leaves(job, number, data, derived)
+                # A newer version's maps, or a block that is one value, may write other keys.
+                writelog.track(job, [path for path, _ in leaves])
+                for (key, *path), value in (*leaves, *row["values"]):
+                    data[key] = with_leaf(data.get(key), path, value)
             elif row["undo"] in redone:
-                _plan_undo_again(job, redone.pop(row["undo"]), int(number), data)
+                _plan_undo_again(job, redone.pop(row["undo"]), number, data)
         tracked = state.rows("tracked")
         merge_job_data(job, [((key,), data[key]) for key in tracked if key in data])
     except ExpressionError as error:
@@ -36,27 +46,60 @@ def recount(job: Job) -> None:
         return
     for key in tracked.keys() - data.keys():
         state.pop("data", key)
+    for key, branch in list(state.rows("parked").items()):
+        if "again" in branch:
+            state.put("parked", key, derived.branch(branch))
+    job.ready = deque(derived.branch(each) if "again" in each else each for each in job.ready)
+    del job.head["recount"]
 
 
-def _write_again(job: Job, row: Object, data: Object) -> None:
-    leaves = _dependent_leaves(job, row, data) if "again" in row else []
-    # A newer version's maps, or a block that is one value, may write other keys than before.
-    writelog.track(job, [path for path, _ in leaves])
-    for (key, *path), value in (*leaves, *row["values"]):
-        data[key] = with_leaf(data.get(key), path, value)
+class _Derived:
+    """The new values of outputs that maps gave, by the number of their row."""
+
+    def __init__(self, job: Job) -> None:
+        self._state = job.state
+        self._values: dict[int, Object] = {}
+        self._cells = {
+            cell["derived"]["by"]: key
+            for key, cell in job.state.rows("cells").items()
+            if "derived" in cell
+        }
+
+    def put(self, number: int, values: Object) -> None:
+        self._values[number] = values
+        if key := self._cells.get(number):
+            self._state.put("cells", key, self.cell(self._state.get("cells", key)))
+
+    def cell(self, cell: Object) -> Object:
+        values = self._values.get(cell["derived"]["by"]) if "derived" in cell else None
+        return cell if values is None else with_derived(cell, values)
+
+    def branch(self, branch: Step) -> Step:
+        """One that is on its way back to a loop."""
+        again = branch["again"]
+        data = self.cell(again["cell"] | {"data": again["data"]})["data"]
+        return {**branch, "again": again | {"data": data}}
 
 
-def _dependent_leaves(job: Job, row: Object, data: Object) -> Leaves:
+def _dependent_leaves(job: Job, number: int, data: Object, derived: _Derived) -> Leaves:
     """A step that can be done again has the maps of the job's version; any other keeps its own."""
+    row = job.state.get("writes", str(number))
+    if "again" not in row:
+        return []
     version = row.get("version", job.head["version"])
     graph = job.turn.flow(version).graphs[job.head["topic"]]
     activity = graph.activities.get(row["activity"])
-    if activity is None or activity.job is None:
+    if activity is None:
         return []
-    cell = job.state.get("cells", str(row["cell"]))
-    scope = RepeatableScope(job, graph, activity.id, row["sees"], cell, row["cell"], data)
+    maps = deriving_maps(activity) if "derives" in row else activity.job
+    if maps is None:
+        return []
+    copies = {name: derived.cell(cell) for name, cell in row.get("copies", {}).items()}
+    own = copies.get(row["activity"]) or job.state.get("cells", str(row["cell"]))
+    scope = RepeatableScope(job, graph, row["activity"], row["sees"], own, number, data)
+    scope.copies = copies
     only = None if row.get("redoable") else set(map(tuple, row["again"]))
-    return activity.job.leaves(scope, skip_missing=row.get("pending", False), only=only)
+    return maps.leaves(scope, skip_missing=row.get("pending", False), only=only)
 
 
 def _plan_undo_again(job: Job, position: str, seed: int, data: Object) -> None:

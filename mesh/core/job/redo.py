@@ -15,8 +15,8 @@ from mesh.core.job.recount import recount
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.job.scope import StepScope
 from mesh.core.job.steps import close_step
-from mesh.core.job.undo import push, references_of, with_task
-from mesh.core.job.writelog import data_read, log_maps, overlap
+from mesh.core.job.undo import push, references_of, sort_undos, with_task
+from mesh.core.job.writelog import data_read, log_maps
 from mesh.flow.model import Activity
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
@@ -25,7 +25,7 @@ from mesh.jsondata import Object
 def redo_next(job: Job) -> bool:
     """Begin the next step to do again. False when none is left."""
     while position := job.head.get("redos"):
-        if job.head["status"] == "paused":
+        if job.head["status"] == "paused" or job.verdict is not None:
             return True
         entry = job.state.get("redos", str(position))
         if "cell" in entry and "stands" not in entry:
@@ -44,7 +44,7 @@ def redo_next(job: Job) -> bool:
         _pop_redo(job)
         if "stands" in entry:
             # Its undo failed, so it is not done again, and may yet be undone.
-            _push_as_it_is(job, entry)
+            _keep_result(job, entry)
         else:
             # Its activity had not settled, so it begins again anyway, but without this result.
             _forget_item(job, entry)
@@ -57,10 +57,6 @@ def _pop_redo(job: Job) -> Object:
     return entry
 
 
-def _push_as_it_is(job: Job, entry: Object) -> None:
-    push(job, {name: entry[name] for name in entry if name != "stands"})
-
-
 def take_newer_results(job: Job, newer: dict[str, Object]) -> None:
     """Give a past state the results of the redos since: its own were undone.
 
@@ -68,16 +64,18 @@ def take_newer_results(job: Job, newer: dict[str, Object]) -> None:
     Afterwards the undo stack holds all its successes, including those that awaited their redo.
     """
     state = job.state
+    sort_undos(job)
+    renewed = {(key, *undo["path"]) for key in newer for undo in newer[key].get("undos", ())}
     for position in range(job.head.get("undos", 0), 0, -1):
         state.put("redos", str(state.count("redos")), state.pop("undos", str(position)))
     job.head["undos"] = 0
     while job.head.get("redos"):
         entry = _pop_redo(job)
         event = newer.get(entry["activity"] + entry["address"])
-        if entry.get("await") in newer:
+        if "await" in entry and (entry["await"], *entry["path"][1:]) in renewed:
             continue
         if event is None or "cell" not in entry:
-            _push_as_it_is(job, entry)
+            _keep_result(job, entry)
             continue
         take_over(job, cast(Step, entry), event.get("undos", ()))
         # Job maps that fail now failed then, and the result stood all the same.
@@ -97,6 +95,8 @@ def record_redo(job: Job, step: Step, outcome: Outcome) -> None:
     close_step(job, step)
     if outcome.error is None:
         entry = _pop_redo(job)
+        if job.activity(step).type == "worker":
+            entry = entry | {"guid": step["guid"]}
         try:
             _replace_result(job, entry, outcome.data)
         except ExpressionError as error:
@@ -113,40 +113,54 @@ def _replace_result(job: Job, entry: Object, data: Object) -> None:
     cell = {**cell, "at": job.turn.now}
     own = {"data": data, "address": entry["address"], "at": job.turn.now}
     entry = with_task(job, entry, StepScope(job, activity, entry["sees"], {**cell, **own}, item))
-    entry.pop("stands", None)
     push(job, entry | ({"redone": own} if data_read(references_of(activity.undo)) else {}))
     job.head["recount"] = True
-    if item is not None:
+    if item is None:
+        _put_cell(job, entry, {**cell, "data": data})
+    else:
         # Results gather beside the cell until the last item is back, to copy the list only once.
         state.put("results", f"{entry['each']}#{entry['index']}", {"data": data})
-        following = state.get("redos", str(job.head["redos"]))
-        if (
-            following is not None
-            and following.get("cell") == entry["cell"]
-            and "stands" not in following
-        ):
-            return
-        results = [
-            (state.pop("results", f"{entry['each']}#{index}") or {"data": old})["data"]
-            for index, old in enumerate(cell["data"]["results"])
-        ]
+        _take_item_results(job, entry)
+
+
+def _take_item_results(job: Job, entry: Object) -> None:
+    """If this is the last of a row of entries from one `each`."""
+    state = job.state
+    following = state.get("redos", str(job.head["redos"])) or {}
+    if "each" not in entry or following.get("cell") == entry.get("cell") or "cell" not in entry:
+        return
+    cell = state.get("cells", str(entry["cell"]))
+    old = cell["data"]["results"]
+    new = [state.pop("results", f"{entry['each']}#{index}") for index in range(len(old))]
+    if any(new):
+        results = [row["data"] if row else was for row, was in zip(new, old, strict=True)]
         data = {**cell["data"], "results": results}
-    cell = {**cell, "data": data}
-    state.put("cells", str(entry["cell"]), cell)
-    if "error" not in cell and str(entry["cell"]) not in state.rows("writes"):
+        _put_cell(job, entry, {**cell, "at": job.turn.now, "data": data})
+
+
+def _put_cell(job: Job, entry: Object, cell: Object) -> None:
+    activity = job.graph.activities[entry["activity"]]
+    job.head["recount"] = True
+    job.state.put("cells", str(entry["cell"]), cell)
+    if "error" not in cell and str(entry["cell"]) not in job.state.rows("writes"):
         _run_unlogged_maps(job, activity, StepScope(job, activity, entry["sees"], cell))
+
+
+def _keep_result(job: Job, entry: Object) -> None:
+    push(job, entry)
+    # Job maps that cannot use the other items' new results fail the job, as in `record_redo`.
+    try:
+        _take_item_results(job, entry)
+    except ExpressionError as error:
+        job.stop("failed", {"code": 422, "message": str(error), "activity": entry["activity"]})
 
 
 def _run_unlogged_maps(job: Job, activity: Activity, scope: StepScope) -> None:
     """The step's first run is not in the write log: it had no job maps then, or an earlier release
-    ran it. A leaf that adds to its own value is left out, so that the step counts once."""
+    ran it. A leaf that reads job data is left out, since that has counted the step already."""
     if activity.job is None:
         return
-    safe = {
-        leaf.path
-        for leaf in activity.job.outline
-        if not any(overlap(leaf.path, path) for path in data_read(leaf.references))
-    }
+    safe = {leaf.path for leaf in activity.job.outline if not data_read(leaf.references)}
     leaves = activity.job.leaves(scope, skip_missing=False, only=safe)
     log_maps(job, job.state.count(), {}, (), (), leaves)
     merge_job_data(job, leaves)

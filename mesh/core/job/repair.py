@@ -21,7 +21,7 @@ def next_generation(job: Job) -> None:
     head["status"], head["restarted"] = "running", max(job.turn.now, head.get("restarted", 0) + 1)
     for name in ("error", "ended", "redoing"):
         head.pop(name, None)
-    job.state.clear("ending")
+    job.state.clear("repeats")
     job.turn.retire(None)
 
 
@@ -38,7 +38,7 @@ def go_on(job: Job, version: str) -> None:
     """Let the parked branches run again, after the steps that were undone."""
     unpark(job)
     move_to(job, version)
-    if job.head.get("redos"):
+    if job.head.get("redos") or "recount" in job.head:
         job.head["redoing"] = True
     ask_admission(job)
 

@@ -7,7 +7,8 @@ from mesh.core.job.handover import take_over
 from mesh.core.job.job import Job
 from mesh.core.job.redo import record_redo
 from mesh.core.job.rows import Outcome, Step, failure, key_of, outcome_of
-from mesh.core.job.steps import abandon_attempt, attempt_id, put_step, stop_timer
+from mesh.core.job.scope import pick
+from mesh.core.job.steps import abandon_attempt, attempt_id, expect_late_reply, put_step, stop_timer
 from mesh.core.job.transitions import settle
 from mesh.core.job.undo import note_failed_undos, push_undo, record_undo
 from mesh.core.mailbox import schema_problem
@@ -20,8 +21,8 @@ def on_reply(job: Job, reply: Message) -> None:
     outcome = outcome_of(reply["status"], reply["code"], reply["data"], reply.get("stack"))
     if span := reply.get("span"):
         outcome = outcome._replace(span=span[:16])
-    if undos := reply.get("undos"):
-        outcome = outcome._replace(undos=undos)
+    if "undos" in reply:
+        outcome = outcome._replace(undos=reply["undos"], more_undos="more_undos" in reply)
     step: Step | None = job.state.get("steps", key)
     if not (
         step is not None
@@ -71,8 +72,14 @@ def _on_late_reply(job: Job, identity: str, reply: Message, outcome: Outcome) ->
     timeouts.note_answer(job, reply["metadata"])
     if not (late := job.state.pop("late", identity)):
         return
+    if outcome.more_undos:
+        job.state.put("late", identity, {"undos_taken": len(outcome.undos)} | late)
+    if "undos_taken" in late:
+        if not outcome.more_undos:
+            take_over(job, late, outcome.undos[late["undos_taken"] :])
+        return
     job.note_outcome(late, outcome, late=True)
-    if "failed_undos" in reply and "ending" in job.head:
+    if "failed_undos" in reply:
         failed = [{"job": late["child"][0]} | each for each in reply["failed_undos"]]
         note_failed_undos(job, failed, reply["failed_undo_count"])
     if outcome.error is None and late["activity"] in job.graph.undoable:
@@ -86,12 +93,20 @@ def end_attempt(job: Job, step: Step, outcome: Outcome) -> None:
     undo = None
     if outcome.error is None and "undo" not in step:
         job.state.pop("children", key_of(step))
+        if outcome.more_undos:
+            expect_late_reply(job, step, undos_taken=len(outcome.undos))
         if activity.is_undoable:
             undo = remember_success(job, step, outcome)
         schema = activity.code_schemas.get(outcome.code, activity.output_schema)
         if schema and not step.get("detached") and (problem := schema.problem(outcome.data)):
+            if "redo" in step:
+                # It will not take the old result's place, but has had its effect.
+                entry = job.state.get("redos", str(step["redo"]))
+                push_undo(job, entry | pick(step, "guid"), outcome.data, late=entry)
             message = f"the output of {activity.id} does not fit its schema: {problem}"
             outcome = failure(422, message)
+        else:
+            job.state.pop("undone_elsewhere", key_of(step))
     if outcome.error is None or not retry_later(job, step, outcome):
         conclude(job, step, outcome, undo)
 

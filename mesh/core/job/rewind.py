@@ -50,7 +50,7 @@ def play_again(turn: Turn, events: list[tuple[int, Object]]) -> None:
             job.head["status"] = "running"
             revert(job)
             move_to(job, event["version"])
-        elif "activity" in event and job.verdict is None:
+        elif "activity" in event and job.verdict is None and "ending" not in job.head:
             _play(job, event)
     if job.verdict is not None or "ending" in job.head or job.head["status"] in FINISHED:
         raise WrongState("the job had already stopped by then; retry it, or rewind further")
@@ -107,9 +107,11 @@ def snapshot_of(turn: Turn, afresh: str | None, redone: dict[str, Object]) -> Ob
 
 def rewind(job: Job, command: Message) -> None:
     head, state, snapshot = job.head, job.state, command["snapshot"]
+    is_handed_over = head["status"] == "completed" and head.get("parent", {}).get("undo")
+    undos_then = {} if is_handed_over else snapshot["tables"]["undos"]
     if head["status"] == "completed":
         # It let go of its undos without running them.
-        for position, entry in snapshot["tables"]["undos"].items():
+        for position, entry in undos_then.items():
             state.put("undos", position, entry)
         head["undos"] = len(state.rows("undos"))
     elif head["status"] not in FINISHED:
@@ -124,7 +126,9 @@ def rewind(job: Job, command: Message) -> None:
     head["serial"] = max(head["serial"], snapshot["serial"])
     head["data_bytes"] = snapshot["data_bytes"]
     _keep_cells_of_late(job, cells)
-    _reconcile_undos(job, snapshot["tables"]["undos"])
+    _reconcile_undos(job, undos_then)
+    for key in list(state.rows("undone")):
+        state.put("undone", key, True)
     for name in ("children", "replays", "results", "revert"):
         state.clear(name)
     for position, replay in enumerate(command["signals"]):
@@ -150,13 +154,15 @@ def _reconcile_undos(job: Job, then: dict[str, Object]) -> None:
     """Every success that still stands can be undone later, on whichever timeline it happened.
     One from before the target that has been undone since must be done again."""
     state = job.state
-    before = {(e["activity"], e["address"]): e for _, e in sorted(then.items(), key=_position)}
+    taken = [entry for _, entry in sorted(then.items(), key=_position) if "late" not in entry]
+    before = {(entry["activity"], entry["address"]): entry for entry in taken}
     for _, entry in sorted(state.rows("redos").items(), key=_position, reverse=True):
         if "stands" in entry:
             state.put("undos", str(state.count("undos")), entry)
     for position, entry in sorted(state.rows("undos").items(), key=_position):
         # How to do it again belongs to the timeline, and how to undo it does not.
-        earlier = before.pop((entry["activity"], entry["address"]), {})
+        # A late success is never the one whose result the past state holds.
+        earlier = {} if "late" in entry else before.pop((entry["activity"], entry["address"]), {})
         undo = {name: entry[name] for name in entry if name not in (*_TO_REDO, "stands")}
         state.put("undos", position, pick(earlier, *_TO_REDO) | undo)
     state.clear("redos")

@@ -9,15 +9,19 @@ joins     a `Join` per join and round that is still open
 items     the list of each running `each`
 results   the results of its items so far
 undos     successes to undo, by position in a stack
+repeats   where each effect is in that stack, once the job has been retried
 late      abandoned attempts whose success needs undoing, and stopped children that have not ended
 redos     undone steps, for a retry
-undone    steps that need a new idempotency key
+undone    the new idempotency key of each step that was undone; `true` until it needs one
 children  awaited children that a retry would adopt
 replays   signals that a rewind gives again
 writes    runs of job maps that a redo may change; see `writelog`
 tracked   the keys of job data that those touch
 revert    `last`: what the failed step's job maps replaced, for a retry to put back
 standing  results of a child's steps that were not undone, for the child that replaces it
+inherited those that this job was given, as such a child
+undone_elsewhere  steps to do again, though they had no undo here: an await whose child was partly
+          undone, or one whose inherited result was
 ending    `data`: of the error, while the job undoes its steps; `undos`: those given to the parent
 
 Like every machine, it also has `outbox` and `seen`, which `mesh.core.upkeep` prunes.
@@ -66,6 +70,8 @@ class Step(TypedDict, total=False):
     detached: bool
     traced: Object
     """What the worker adds to its span."""
+    standing: bool
+    """It takes a result from the child that this job replaces; see `handover`."""
     undo: int
     redo: int
     retry: Object
@@ -87,6 +93,7 @@ class Step(TypedDict, total=False):
     """It began with results that were kept."""
     parent: str
     index: int
+    item_digest: str
 
 
 class Join(TypedDict, total=False):
@@ -109,6 +116,8 @@ class Outcome(NamedTuple):
     """The id of the span in which a worker traced the attempt."""
     undos: Sequence[Object] = ()
     """Those that a completed child hands over."""
+    more_undos: bool = False
+    """It will give its result once more, when no undo can be added."""
 
 
 def key_of(step: Step) -> str:

@@ -107,9 +107,9 @@ class StepScope:
 
 
 class RepeatableScope(StepScope):
-    """For job maps that may be worked out again: their time and their random bytes stay."""
+    """For maps that may be worked out again: their time and their random bytes stay."""
 
-    __slots__ = ("_data", "_seed")
+    __slots__ = ("_data", "_seed", "copies")
 
     def __init__(
         self,
@@ -125,6 +125,11 @@ class RepeatableScope(StepScope):
         super().__init__(job, graph.activities[activity], sees, own, item)
         self._graph, self._data, self.now_ms = graph, data, own["at"]
         self._seed = f"{job.head['life']}/{seed}"
+        self.copies: dict[str, Object] = {}
+        """Cells, by activity, that the write log holds itself."""
+
+    def _cell(self, name: str) -> Object | None:
+        return self.copies.get(name) or super()._cell(name)
 
     def builtin(self, name: Builtin) -> Json:
         return dict(self._data) if name == "job.data" else super().builtin(name)

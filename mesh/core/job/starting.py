@@ -54,8 +54,8 @@ def create(turn: Turn, start: Message) -> Job | None:
     state.put("start", "input", start["data"])
     if "after" in start:
         state.put("start", "after", start["after"])
-    for path, output in start.get("standing", ()):
-        keep_standing(state, path, output)
+    if "standing" in start:
+        keep_standing(state, "inherited", start["standing"])
 
     job = Job(turn)
     job.note("job_started", topic=graph.topic, version=start["version"], input=start["data"])

@@ -2,12 +2,15 @@
 
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Step, key_of
+from mesh.core.job.scope import pick
 from mesh.core.keys import job_key
 from mesh.core.turn import SHORT_WAIT_MS
-from mesh.jsondata import Object
+from mesh.jsondata import Json, Object
 
 _BRANCH_FIELDS = ("activity", "address", "sees", "fired", "again", "kept", "resume")
-_SEE_CELLS = ("steps", "parked", "joins", "undos", "late", "redos", "writes")
+_SEE_CELLS = ("steps", "parked", "joins", "undos", "late", "redos")
+_WRITES_PER_BRANCH = 32
+"""Rows of the write log are quick to look through, and a long loop may leave thousands."""
 _SWEEP_ALWAYS_BELOW = 32
 _ABOVE_EVERY_ORDER = 2**62
 
@@ -74,13 +77,19 @@ def abandon_attempt(job: Job, step: Step, *, descend: bool = True) -> None:
     if stops_child:
         _interrupt_child(job, *step["child"])
     if stops_child or job.activity(step).is_undoable:
-        identity = attempt_id(job.head["gid"], key_of(step), step["retries"])
-        late: Object = {**step, "gid": job.head["gid"]}
-        if "parent" in step:
-            parent = late.pop("parent")
-            late["sees"] = job.state.get("steps", parent)["sees"]
-            late["item"] = job.state.get("items", parent)[step["index"]]
-        job.state.put("late", identity, late)
+        expect_late_reply(job, step)
+
+
+def expect_late_reply(job: Job, step: Step, **fields: Json) -> None:
+    identity = attempt_id(job.head["gid"], key_of(step), step["retries"])
+    late: Object = {**step, "gid": job.head["gid"], **fields}
+    if "parent" in step:
+        parent = late.pop("parent")
+        late["sees"] = job.state.get("steps", parent)["sees"]
+        late["item"] = job.state.get("items", parent)[step["index"]]
+    if "redo" in step:
+        late |= pick(job.state.get("redos", str(step["redo"])), "index", "item")
+    job.state.put("late", identity, late)
 
 
 def _interrupt_child(job: Job, child_id: str, life: str) -> None:
@@ -141,7 +150,8 @@ def sweep_cells(job: Job) -> None:
         # No more than one pass through the graph may leave.
         return
     holders = [state.rows(table) for table in _SEE_CELLS]
-    size = sum(map(len, holders))
+    holders.append(state.rows("writes"))
+    size = sum(map(len, holders[:-1])) + len(holders[-1]) // _WRITES_PER_BRANCH
     if size >= _SWEEP_ALWAYS_BELOW:
         if job.head["serial"] < job.head.get("swept", 0) + size:
             return

@@ -1,11 +1,12 @@
 """What follows an activity's result: output maps, job maps, then conditions and new branches."""
 
 from mesh.core.job import joins
-from mesh.core.job.data import keep_for_revert, run_job_maps, with_leaf
+from mesh.core.job.data import as_object, keep_for_revert, mark_derived, run_job_maps
 from mesh.core.job.events import announce_early
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure
 from mesh.core.job.scope import StepScope, read, read_object, require_fit, require_limits
+from mesh.core.job.sources import Sources
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.core.job.tracing import span_details
 from mesh.flow.model import Activity, Transition
@@ -28,14 +29,16 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
     if outcome.span is not None:
         cell["span"] = outcome.span
     scope = StepScope(job, activity, step["sees"], cell)
-    number, replaced = job.state.count(), {}
+    number, replaced = 0, {}
     if outcome.error is None:
         try:
             if activity.output is not None and "again" not in step:
-                outcome = _map_output(job, activity, activity.output, outcome, scope)
+                outcome = _map_output(job, step, activity.output, outcome, scope)
+            number = job.state.count()
             replaced = run_job_maps(job, step, scope, number, pending=pending)
         except ExpressionError as error:
             outcome, pending = failure(422, str(error)), False
+    number = number or job.state.count()
     if outcome.error is not None:
         cell["error"] = outcome.error
     _note(job, step, activity, outcome, scope)
@@ -65,26 +68,20 @@ def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
     return number
 
 
-def _map_output(
-    job: Job, activity: Activity, maps: Maps, outcome: Outcome, scope: StepScope
-) -> Outcome:
+def _map_output(job: Job, step: Step, maps: Maps, outcome: Outcome, scope: StepScope) -> Outcome:
     assert scope.own is not None
-    pending = outcome.status == "pending"
-    data = outcome.data | _evaluate(maps, scope, pending)
+    activity, pending = job.activity(step), outcome.status == "pending"
+    given = (
+        as_object(maps.leaves(scope, skip_missing=True)) if pending else read_object(maps, scope)
+    )
+    sources = Sources(job, activity, step["sees"], scope.own)
+    mapped = mark_derived(sources, {"data": outcome.data | given}, pending=pending)
+    data = mapped["data"]
     require_limits(job, data, f"the output of {activity.id}")
-    scope.own["data"] = data
+    scope.own.update(mapped)
     if not pending:
         require_fit(activity.output_schema, data, f"the output of {activity.id}")
     return outcome._replace(data=data)
-
-
-def _evaluate(maps: Maps, scope: StepScope, skip_missing: bool) -> Object:
-    if not skip_missing:
-        return read_object(maps, scope)
-    data: Object = {}
-    for path, value in maps.leaves(scope, skip_missing=True):
-        data = with_leaf(data, path, value)
-    return data
 
 
 def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope) -> None:

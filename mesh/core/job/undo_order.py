@@ -84,7 +84,7 @@ def on_undo_wanted(job: Job, asked: Message) -> None:
     step = asked["metadata"]
     identity = attempt_id(step["gid"], step["aid"] + step["dad"], step["try"])
     late = job.state.get("late", identity)
-    if late is None or "ending" not in job.head:
+    if late is None or "ending" not in job.head or job.head["ending"]["status"] == "completed":
         allow_all(job.turn, asked)
     else:
         job.state.put("late", identity, {**late, "newest": asked["newest"]})
