@@ -49,7 +49,11 @@ async def serving(
 
     service.failure.add_done_callback(end_block)
     async with following:
-        with _on_sigterm(lambda: service.fail(_Terminated())), containing_exits(host.get_loop()):
+        with (
+            _on_sigterm(lambda: service.fail(_Terminated())),
+            containing_exits(host.get_loop()),
+            process_signals.while_serving(),
+        ):
             try:
                 await service.start()
                 yield service

@@ -12,7 +12,8 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from mesh.telemetry.logs import current_task
@@ -26,6 +27,22 @@ _DEFAULTS: dict[int, SignalHandler | int] = {
 _replaced: dict[int, tuple[SignalHandler, SignalHandler | int | None]] = {}
 """By signal: mesh's handler, and the one before it."""
 _forking = threading.local()
+_services: list[object] = []
+
+
+@contextmanager
+def while_serving() -> Iterator[None]:
+    _services.append(service := object())
+    try:
+        yield
+    finally:
+        _services.remove(service)
+
+
+def _may_be_for_a_task() -> bool:
+    """A handler's own threads have no task: a `Pool` forks its later workers from one."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return current_task.get(None) is not None or (bool(_services) and not is_main)
 
 
 def install(number: int, handler: SignalHandler) -> None:
@@ -58,7 +75,8 @@ def came_from_signal(error: BaseException) -> bool:
 
 def _before_fork() -> None:
     # Held until the child has its own handlers, or one that is sent at once would be lost.
-    concerned = _replaced or current_task.get(None) is not None
+    _forking.is_for_task = _may_be_for_a_task()
+    concerned = _replaced or _forking.is_for_task
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _DEFAULTS) if concerned else None
 
 
@@ -73,7 +91,7 @@ def _in_child() -> None:
     signal.set_wakeup_fd(-1)
     for number, default in _DEFAULTS.items():
         uninstall(number)
-        if current_task.get(None) is not None and callable(signal.getsignal(number)):
+        if _forking.is_for_task and callable(signal.getsignal(number)):
             signal.signal(number, default)
     _after_fork()
 

@@ -6,6 +6,7 @@ from mesh.core.turn import Turn
 from mesh.runtime import committer
 from mesh.runtime.horizon import Horizon
 from mesh.runtime.outbox import owned_by
+from mesh.testing.simulation import run, workload
 from mesh.testing.simulation.run import simulate
 from mesh.testing.simulation.wire import Connection
 
@@ -77,6 +78,7 @@ def test_without_passing_leftovers_over(monkeypatch):
 
 def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
     monkeypatch.setattr(steps, "_ABOVE_EVERY_ORDER", 0)
+    monkeypatch.setattr(run, "OPERATIONS", [workload.undo_across_children] * 4)
     assert_caught("a_family_is_undone_as_one")
 
 

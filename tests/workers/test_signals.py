@@ -29,8 +29,10 @@ def ended_at_once():
 
 @workers.on("plain")
 def plain():
-    with fork.Pool(1) as pool:
+    # The second task goes to a worker that one of the pool's own threads has forked.
+    with fork.Pool(1, maxtasksperchild=1) as pool:
         found = pool.apply(inherited)
+        assert pool.apply(inherited) == found
         pool.apply_async(time.sleep, [600])
     return {"inherited": found, "ended": sorted({ended_at_once() for _ in range(5)})}
 

@@ -200,13 +200,19 @@ app:
       concurrency: {key: '{{ input.key }}', limit: 1}
       activities:
         start: {type: trigger, job: {maps: {runs: []}}}
-        book: &leg
+        book:
           type: worker
           topic: slow
           input: {maps: {seconds: '{{ input.seconds }}'}}
           job: {maps: {runs: '{{ job.data.runs + [output.run] }}'}}
           undo: *undo
-        book_too: *leg
+        book_too:
+          type: worker
+          topic: slow
+          # It succeeds between the child's two steps, so their undos must take turns.
+          input: {maps: {seconds: '{{ input.seconds * 2 }}'}}
+          job: {maps: {runs: '{{ job.data.runs + [output.run] }}'}}
+          undo: *undo
         child:
           type: await
           topic: trip

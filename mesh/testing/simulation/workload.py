@@ -169,10 +169,10 @@ async def undo(client: Client) -> None:
 async def undo_across_children(client: Client) -> None:
     """Each level books two steps, and awaits the next level under the same concurrency key."""
     data = {"key": client.name, "depth": 2, "expire": 600, "fails": client.random.randint(0, 1)}
-    data["seconds"] = client.random.choice([0, 0.1])
+    data["seconds"] = seconds = client.random.choice([0, 0.1, 0.3])
     if job := await client.start("trip", data, (*STOPPED, "failed")):
         if client.random.random() < 0.6:
-            await client.dawdle()
+            await asyncio.sleep(client.random.random() * (4 * seconds + 0.05))
             await client.command(job.interrupt)
         await client.outlast(job)
         if client.random.random() < 0.5:
