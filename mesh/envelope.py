@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Status = Literal["success", "error", "pending"]
-TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue"]
+TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue", "closed"]
 
 
 class _Wire(BaseModel):

@@ -7,7 +7,6 @@ task that is handed back.
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,8 +14,8 @@ import orjson
 
 from mesh.flow.model import Flow
 from mesh.runtime.backend import Backend
-from mesh.runtime.timed_tasks import stored_state_reply
-from mesh.transport.port import ConsumerInfo, NoListener, Notice
+from mesh.runtime.timed_tasks import has_python_worker, stored_state_reply
+from mesh.transport.port import ConsumerInfo, Notice
 
 _WATCH_SECONDS = 0.25
 _SELDOM_SECONDS = 5.0
@@ -123,21 +122,11 @@ class Deliveries:
             if reply := stored_state_reply(task, "delivered", **facts):
                 replies.append(reply)
             first = task.sequence + 1
-        if replies and not await self._has_python_worker(consumer):
+        topic = backend.layout.parse_task(consumer.subject)[1]
+        if replies and not await has_python_worker(backend, topic):
             for reply in replies:
                 reply["data"]["no_python"] = 1
         await asyncio.gather(*map(backend.send_reply, replies))
-
-    async def _has_python_worker(self, consumer: ConsumerInfo) -> bool:
-        """Those listen for calls, which the server knows even of one that is too busy to answer."""
-        layout = self._backend.layout
-        calls = layout.call(layout.parse_task(consumer.subject)[1])
-        try:
-            with suppress(TimeoutError):
-                await self._backend.transport.ask(calls, b"", _WATCH_SECONDS)
-        except NoListener:
-            return False
-        return True
 
 
 def _has_timed_tasks(flow: Flow) -> bool:

@@ -11,10 +11,13 @@ from mesh.core.turn import Effect, Message
 from mesh.jsondata import Object
 from mesh.runtime.backend import Backend
 from mesh.runtime.task import Task
-from mesh.transport.port import Delivery, Headers, Stored
+from mesh.transport.port import Delivery, Headers, NoListener, Stored
 
 TIMED = "Mesh-Timed"
 """On a timed task: what a reply needs of its metadata, so that its body need not be read."""
+
+_ASK_SECONDS = 0.25
+_STARTED_SECONDS = 1.0
 
 Send = Callable[[Message], Awaitable[None]]
 
@@ -49,10 +52,21 @@ def say_not_started(backend: Backend, task: Delivery, state: str) -> None:
         backend.transport.notify(backend.layout.reply, orjson.dumps(reply))
 
 
+async def has_python_worker(backend: Backend, topic: str) -> bool:
+    """Those listen for calls, which the server knows even of one that is too busy to answer."""
+    try:
+        with suppress(TimeoutError):
+            await backend.transport.ask(backend.layout.call(topic), b"", _ASK_SECONDS)
+    except NoListener:
+        return False
+    return True
+
+
 async def withdraw(backend: Backend, effect: Effect) -> None:
     """Remove a task that has timed out, and answer for it if no worker ever had it.
 
-    Where a success would need undoing, the task stays unless no worker could be taking it now.
+    Where a success would need undoing, the task stays if a worker could be taking it now. A Python
+    worker says that it starts before it asks whether it may, so with those the job can tell.
     """
     transport, sequence = backend.transport, effect["sequence"]
     spec = backend.layout.task_consumer(effect["priority"], effect["topic"])
@@ -60,6 +74,10 @@ async def withdraw(backend: Backend, effect: Effect) -> None:
     is_untouched = consumer is None or consumer.delivered < sequence
     is_idle = consumer is None or consumer.paused or not (consumer.held or consumer.pulls)
     if effect["needs_answer"] and not (is_untouched and is_idle):
+        if await has_python_worker(backend, effect["topic"]):
+            # Time for a `started` that another router holds to reach the job.
+            await asyncio.sleep(_STARTED_SECONDS)
+            await backend.send_reply(state_reply(effect["metadata"], "closed", ""))
         return
     await transport.delete(spec.stream, sequence)
     if is_untouched:

@@ -1,5 +1,6 @@
 """After fail, undo and retry, job data is what one run with the new outputs would have made."""
 
+import asyncio
 import random
 from itertools import count
 
@@ -287,3 +288,105 @@ def test_a_sum_over_large_replies_does_not_keep_them():
     for _ in range(300):
         job.reply(job.tasks.pop(), {"n": 7, "text": "x" * 50_000})
     assert job.stored_bytes < 10 * 50_000
+
+
+def hook(name, maps, block="job"):
+    return f"{name}: {{type: hook, {block}: {{maps: {maps}}}}}\n"
+
+
+def buying(maps):
+    return f"buy: {{{UNDO}, job: {{maps: {maps}}}}}\n"
+
+
+N = "{n: '{{ output.n }}'}"
+AS_A_CLEAN_RUN = {
+    "a later write of a new key": buying("'{{ output }}'") + hook("a", "{status: shipped}"),
+    "a read of a new key": buying("'{{ output }}'")
+    + hook("a", "{due: '{{ 100 - (job.data.discount | default(0)) }}'}"),
+    "a read of all job data": buying(N)
+    + hook("a", "{all: '{{ job.data }}'}")
+    + hook("b", "{z: 1}"),
+    "a computed key": buying(N)
+    + hook("a", "{v: '{{ (job.data[input.key] | default(0)) + job.data.n }}'}")
+    + hook("b", "{z: 100}"),
+    "a block that was empty": buying(N)
+    + hook("a", "\"{{ {'big': true} if buy.output.data.n > 1 else {} }}\""),
+    "a leaf that goes missing": buying("{c: '{$self.output.data.c}'}")
+    + hook("a", "{c: default}")
+    + hook("b", "{c: '{buy.output.data.c}'}"),
+}
+
+
+@pytest.mark.parametrize("rounds", [1, 40])
+@pytest.mark.parametrize("case", AS_A_CLEAN_RUN)
+@virtually
+async def test_a_new_output_with_other_keys_gives_the_data_of_a_clean_run(stage, case, rounds):
+    activities = AS_A_CLEAN_RUN[case] + START + "\nagain: {type: cycle, ancestor: loop}\n"
+    activities += hook("loop", "{total: '{{ job.data.total + buy.output.data.n }}'}")
+    first = "start > buy > a > b > loop" if "\nb:" in activities else "start > buy > a > loop"
+    looping = f"loop > again | when: '{{{{ round < {rounds} }}}}'"
+    new = {"n": 2, "status": "reserved", "discount": 10}
+    replies = [new, {"n": 1, "c": 1}, new]
+    flow = graph(activities, first, looping, "loop > pay | else: true")
+    await stage.deploy(flow, buy=lambda: replies.pop(0), pay=lambda: None)
+    clean = await stage.run({"key": "z"})
+    stage.handlers["pay"] = fails_first()
+    assert await retried(await stage.start({"key": "z"})) == clean
+
+
+@virtually
+async def test_the_time_of_a_redo_reaches_what_has_read_it(stage):
+    activities = buying("{held: '{{ now() }}'}") + hook("a", "{copy: '{{ job.data.held }}'}")
+    await stage.deploy(graph(activities, "start > buy > a > pay"), pay=fails_first())
+    job = await stage.start()
+    await failure_of(job)
+    first = (await job.state()).data["held"]
+    await asyncio.sleep(3600)
+    await job.retry()
+    data = await job.result()
+    assert data["copy"] == data["held"] != first
+
+
+@virtually
+async def test_the_undo_of_a_redone_step_reads_what_maps_made_of_the_new_outputs(stage):
+    activities = buying(N) + hook("shape", "{order: '{{ buy.output.data.n }}'}", "output")
+    activities += "ship: {undo: {topic: unship, input: {maps: '{{ shape.output.data }}'}}}"
+    flow = graph(activities, "start > buy > shape > ship > pay")
+    await stage.deploy(flow, buy=numbers(), pay=fails_first(2))
+    await retried(await stage.start(), 2)
+    assert stage.called("unship") == [{"order": 1}, {"order": 2}]
+
+
+def carrying(maps):
+    activities = buying(N) + hook("loop", "{id: '{{ buy.output.data.n }}'}", "output")
+    activities += f"again: {{type: cycle, ancestor: loop, input: {{maps: {maps}}}}}\n"
+    return activities + "pay: {input: {maps: '{{ loop.output.data }}'}}"
+
+
+CARRIED = [
+    "{id: '{{ loop.output.data.id }}'}",
+    "{id: '{loop.output.data.id}'}",
+    "'{{ loop.output.data }}'",
+]
+
+
+@pytest.mark.parametrize("maps", CARRIED)
+@virtually
+async def test_a_value_that_a_loop_carries_follows_the_new_output(stage, maps):
+    edges = ("loop > again | when: '{{ round < 30 }}'", "loop > pay | else: true")
+    flow = graph(carrying(maps), "start > buy > loop", *edges)
+    await stage.deploy(flow, buy=numbers(), pay=fails_first(2))
+    await retried(await stage.start(), 2)
+    assert stage.called("pay") == [{"id": 1}, {"id": 2}, {"id": 3}]
+
+
+@pytest.mark.parametrize("maps", CARRIED)
+def test_a_loop_that_carries_a_value_does_not_grow(maps):
+    job = BareJob(
+        load_flow(flow("shop", graph(carrying(maps), "start > buy > loop > pay > again")))
+    )
+    sizes = []
+    for _ in range(500):
+        job.reply(job.tasks.pop(), {"n": 7})
+        sizes.append(job.stored_bytes)
+    assert max(sizes[250:]) < 1.2 * max(sizes[:50])

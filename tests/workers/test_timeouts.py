@@ -258,3 +258,20 @@ def test_a_queue_timeout_follows_the_test_clock(mesh_app):
     flow = {"id": "shop", "version": "1", "graphs": [timed("queue_timeout: 3d")]}
     with pytest.raises(mesh.JobFailed, match="no worker of work started"):
         mesh_app(flow, mesh.Workers()).request("go", timeout=30)
+
+
+@virtually
+async def test_queue_timeout_ends_a_step_with_an_undo_while_its_worker_is_busy(stage):
+    async def work():
+        await asyncio.sleep(500)
+
+    flow = graph("work: {queue_timeout: 2s, undo: {topic: undo}}", "start > work")
+    await stage.deploy(flow, serve=False)
+    workers = mesh.Workers()
+    workers.on("work", max_concurrent_tasks=1)(work)
+    async with stage.app.serve(workers):
+        first = await stage.start()
+        await asyncio.sleep(1)
+        assert (await failure_of(await stage.start())).code == 408
+        assert (await first.state()).status == "running"
+        await first.result(600)

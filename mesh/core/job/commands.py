@@ -87,7 +87,9 @@ def objection(head: Object, type: str) -> str | None:
         verb = "has" if head["status"] in ("completed", "failed") else "is"
         return f"cannot {type} job {head['id']}: it {verb} {head['status']}"
     if "ending" in head and type in ("pause", "rewind"):
-        return f"cannot {type} job {head['id']} while it undoes its steps"
+        is_done = head["ending"]["status"] == "completed"
+        doing = "waits for its last replies" if is_done else "undoes its steps"
+        return f"cannot {type} job {head['id']} while it {doing}"
     return None
 
 

@@ -25,7 +25,7 @@ def run_job_maps(
         return {}
     if pending and activity.type != "hook":
         leaves = _supplied_by_progress(activity, activity.job, scope)
-        if "tracked" in job.state.tables:
+        if job.graph.undoable:
             writelog.log_maps(job, cell, {}, (), (), leaves)
         return merge_job_data(job, leaves)
     if not job.graph.undoable:
@@ -71,14 +71,14 @@ def _run_logged(
     if sources.is_redoable(activity.id):
         # All its leaves run again, since the job may have moved to a version with other maps.
         row = {"activity": activity.id, "cell": cell, "redoable": True, "sees": sees}
-        again, steady, rest = list(maps.outline), rest, set()
+        again, rest = list(maps.outline), set()
     else:
         row = sources.as_row(dependent) | {"pending": pending} if dependent else {}
-        again, steady = dependent, set()
+        again = dependent
     computed = _repeatably(sources, maps, again, cell, pending)
     others = maps.leaves(scope, skip_missing=pending, only=rest)
     changed = _changed_keys(job, [*computed, *others])
-    writelog.log_maps(job, cell, row, again, computed, others, steady)
+    writelog.log_maps(job, cell, row, again, computed, others)
     return _put(job, changed)
 
 
@@ -99,16 +99,24 @@ def mark_derived(sources: Sources, cell: Object, *, pending: bool = False) -> Ob
     job, maps = sources.job, deriving_maps(sources.activity)
     if maps is None or not job.graph.undoable:
         return cell
-    tops = {leaf.path[:1] for leaf in maps.outline if sources.is_dependent(leaf)}
-    if not tops:
-        return cell
-    again, number = [leaf for leaf in maps.outline if leaf.path[:1] in tops], job.state.count()
-    values = as_object(_repeatably(sources, maps, again, number, pending))
-    row = sources.as_row(again) | {"derives": True, "pending": pending}
-    writelog.log_derivation(job, number, row, again)
-    keys = sorted({key for top in tops for key in top} | values.keys())
-    derived = {"by": number, "keys": keys, "whole": () in tops}
-    return cell | {"data": cell["data"] | values, "derived": derived}
+    derived: Object = {"keys": {}}
+    tops = set()
+    for leaf in maps.outline:
+        # A loop that only carries a value along must not add a row in each round.
+        if passed := sources.passed_on(leaf):
+            derived = passed | {"keys": derived["keys"] | passed["keys"]}
+        elif sources.is_dependent(leaf):
+            tops.add(leaf.path[:1])
+    if tops:
+        again, number = [leaf for leaf in maps.outline if leaf.path[:1] in tops], job.state.count()
+        values = as_object(_repeatably(sources, maps, again, number, pending))
+        row = sources.as_row(again) | {"derives": True, "pending": pending}
+        writelog.log_derivation(job, number, row, again)
+        keys = sorted({key for top in tops for key in top} | values.keys())
+        derived["keys"] |= {key: [number, key] for key in keys}
+        derived |= {"whole": number} if () in tops else {}
+        cell = cell | {"data": cell["data"] | values}
+    return cell | {"derived": derived} if any(derived.values()) else cell
 
 
 def deriving_maps(activity: Activity) -> Maps | None:

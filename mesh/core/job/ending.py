@@ -26,6 +26,7 @@ _RUNNING_TABLES = (
     "undone",
     "writes",
     "tracked",
+    "tracking",
     "standing",
     "inherited",
     "repeats",

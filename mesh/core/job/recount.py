@@ -38,6 +38,8 @@ def recount(job: Job) -> None:
                     data[key] = with_leaf(data.get(key), path, value)
             elif row["undo"] in redone:
                 _plan_undo_again(job, redone.pop(row["undo"]), number, data)
+        for position in redone.values():
+            _plan_undo_again(job, position, state.count(), data)
         tracked = state.rows("tracked")
         merge_job_data(job, [((key,), data[key]) for key in tracked if key in data])
     except ExpressionError as error:
@@ -59,26 +61,24 @@ class _Derived:
     def __init__(self, job: Job) -> None:
         self._state = job.state
         self._values: dict[int, Object] = {}
-        self._cells = {
-            cell["derived"]["by"]: key
-            for key, cell in job.state.rows("cells").items()
-            if "derived" in cell
-        }
+        self._cells: dict[int, list[str]] = {}
+        for key, cell in job.state.rows("cells").items():
+            for row in writelog.rows_behind(cell):
+                self._cells.setdefault(row, []).append(key)
 
     def put(self, number: int, values: Object) -> None:
         self._values[number] = values
-        if key := self._cells.get(number):
+        for key in self._cells.get(number, ()):
             self._state.put("cells", key, self.cell(self._state.get("cells", key)))
 
     def cell(self, cell: Object) -> Object:
-        values = self._values.get(cell["derived"]["by"]) if "derived" in cell else None
-        return cell if values is None else with_derived(cell, values)
+        return with_derived(cell, self._values)
 
     def branch(self, branch: Step) -> Step:
         """One that is on its way back to a loop."""
         again = branch["again"]
-        data = self.cell(again["cell"] | {"data": again["data"]})["data"]
-        return {**branch, "again": again | {"data": data}}
+        cell = self.cell(again["cell"] | {"data": again["data"]})
+        return {**branch, "again": {"data": cell.pop("data"), "cell": cell}}
 
 
 def _dependent_leaves(job: Job, number: int, data: Object, derived: _Derived) -> Leaves:

@@ -14,6 +14,7 @@ from mesh.core.job.job import Job
 from mesh.core.job.recount import recount
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.job.scope import StepScope
+from mesh.core.job.sources import Sources
 from mesh.core.job.steps import close_step
 from mesh.core.job.undo import push, references_of, sort_undos, with_task
 from mesh.core.job.writelog import data_read, log_maps
@@ -113,7 +114,9 @@ def _replace_result(job: Job, entry: Object, data: Object) -> None:
     cell = {**cell, "at": job.turn.now}
     own = {"data": data, "address": entry["address"], "at": job.turn.now}
     entry = with_task(job, entry, StepScope(job, activity, entry["sees"], {**cell, **own}, item))
-    push(job, entry | ({"redone": own} if data_read(references_of(activity.undo)) else {}))
+    reads = list(references_of(activity.undo))
+    is_stale = data_read(reads) or Sources(job, activity, entry["sees"], own).reads_derived(reads)
+    push(job, entry | ({"redone": own} if is_stale else {}))
     job.head["recount"] = True
     if item is None:
         _put_cell(job, entry, {**cell, "data": data})

@@ -68,6 +68,7 @@ def _settle_progress(job: Job, step: Step, outcome: Outcome) -> None:
 
 def _on_late_reply(job: Job, identity: str, reply: Message, outcome: Outcome) -> None:
     if outcome.status == "pending":
+        timeouts.on_late_state(job, identity, reply)
         return
     timeouts.note_answer(job, reply["metadata"])
     if not (late := job.state.pop("late", identity)):

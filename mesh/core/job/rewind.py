@@ -24,7 +24,7 @@ from mesh.core.turn import Message, Turn
 from mesh.errors import WrongState
 from mesh.jsondata import Object
 
-_RESTORED = ("data", "parked", "cells", "joins", "writes", "tracked")
+_RESTORED = ("data", "parked", "cells", "joins", "writes", "tracked", "tracking")
 _TO_REDO = ("request", "sees", "cell", "each", "index", "item")
 _RESULTS = {"succeeded": "success", "progress": "pending", "failed": "error"}
 

@@ -17,6 +17,7 @@ children  awaited children that a retry would adopt
 replays   signals that a rewind gives again
 writes    runs of job maps that a redo may change; see `writelog`
 tracked   the keys of job data that those touch
+tracking  whether that must be every key
 revert    `last`: what the failed step's job maps replaced, for a retry to put back
 standing  results of a child's steps that were not undone, for the child that replaces it
 inherited those that this job was given, as such a child

@@ -10,9 +10,12 @@ waiting    a worker has it, and has not started it; this is repeated while it is
 returned   a worker has handed it back
 started    its handler starts, where that was in doubt or a `queue_timeout` needs to know
 overdue    its handler has outlasted the timeout
+closed     from a router: the task was given up, and a Python worker that has not said `started` by
+           now will not start it
 
 A step keeps the latest in `run`: the `state`, the queue sequence at which it was `heard`, the count
-of the `delivery` that it is about, and the task's `sequence` in its stream.
+of the `delivery` that it is about, the task's `sequence` in its stream, and `queued_at` until it
+starts or is returned.
 """
 
 from mesh.core.job.job import Job
@@ -32,8 +35,10 @@ _MAX_GIVEN_UP = 1000
 def on_state(job: Job, step: Step, notice: Message) -> None:
     state, facts, run = notice["metadata"]["state"], notice["data"], step.get("run", {})
     was = run.get("state")
+    if state == "closed":
+        return
     if state == "queued":
-        news: Object = {"state": was or state}
+        news: Object = {"state": was or state} | ({} if was else {"queued_at": notice["stored_at"]})
     elif state == "delivered":
         if not _has_been_taken(run, facts):
             return
@@ -45,12 +50,16 @@ def on_state(job: Job, step: Step, notice: Message) -> None:
         if is_old or not job.turn.first_time(notice["id"]):
             return
         news = {"state": state, "heard": job.turn.carrier, **pick(facts, "delivery")}
+        if state != "waiting":
+            run = {name: run[name] for name in run if name != "queued_at"}
     step = {**step, "run": run | news | pick(facts, "sequence")}
     if state in ("started", "delivered"):
         grace = 0 if facts.get("no_python") else GRACE_MS
-        _set_timer(job, step, notice, step["timeout_ms"] + grace if "timeout_ms" in step else 0)
+        limit = step["timeout_ms"] + grace if "timeout_ms" in step else 0
+        _set_timer(job, step, notice["stored_at"], limit)
     elif news["state"] != "started" and (was == "started" or "timer" not in step):
-        _set_timer(job, step, notice, step.get("queue_timeout_ms", 0))
+        since: int = run.get("queued_at") or notice["stored_at"]
+        _set_timer(job, step, since, step.get("queue_timeout_ms", 0))
     put_step(job, step)
 
 
@@ -68,11 +77,11 @@ def _has_been_taken(run: Object, facts: Object) -> bool:
     return bool(run["heard"] <= facts.get("since", 0) or (is_first and facts.get("redelivered")))
 
 
-def _set_timer(job: Job, step: Step, notice: Message, after_ms: int) -> None:
+def _set_timer(job: Job, step: Step, since: int, after_ms: int) -> None:
     stop_timer(job, step)
     step.pop("timer", None)
     if after_ms:
-        start_timer(job, step, notice["stored_at"] + after_ms)
+        start_timer(job, step, since + after_ms)
         job.turn.effects[-1]["by_server"] = True
 
 
@@ -95,8 +104,11 @@ def withdraw(job: Job, step: Step) -> None:
     """
     mark = _mark(job.head["gid"], key_of(step), step["retries"])
     job.head["given_up"] = [*job.head.get("given_up", ()), mark][-_MAX_GIVEN_UP:]
+    _remove_task(job, step, needs_answer=job.activity(step).is_undoable and "undo" not in step)
+
+
+def _remove_task(job: Job, step: Step, *, needs_answer: bool) -> None:
     if sequence := step.get("run", {}).get("sequence"):
-        needs_answer = job.activity(step).is_undoable and "undo" not in step
         metadata = {"jid": job.head["id"], "gid": job.head["gid"], "guid": step["guid"]}
         metadata |= {"aid": step["activity"], "dad": step["address"], "try": step["retries"]}
         fields = {"priority": job.activity(step).priority or job.graph.priority}
@@ -104,6 +116,20 @@ def withdraw(job: Job, step: Step) -> None:
         job.turn.effect(
             "withdraw", sequence=sequence, metadata=metadata, needs_answer=needs_answer, **fields
         )
+
+
+def on_late_state(job: Job, identity: str, notice: Message) -> None:
+    """The job need not wait for the answer to a task that was given up before it started."""
+    late, state = job.state.get("late", identity), notice["metadata"].get("state")
+    if late is None or late.get("run", {}).get("state") in (None, "started"):
+        return
+    if state == "started" or (
+        state == "delivered" and _has_been_taken(late["run"], notice["data"])
+    ):
+        job.state.put("late", identity, {**late, "run": late["run"] | {"state": "started"}})
+    elif state == "closed":
+        job.state.pop("late", identity)
+        _remove_task(job, late, needs_answer=False)
 
 
 def note_answer(job: Job, metadata: Object) -> None:

@@ -95,6 +95,7 @@ class Leaf(NamedTuple):
     references: tuple[Reference, ...]
     is_plain_read: bool
     """It is its one reference and nothing else."""
+    is_constant: bool
 
 
 class Maps(Value):

@@ -128,7 +128,7 @@ class _Tree:
         elif isinstance(value, dict) or (isinstance(value, str) and is_braced(value)):
             term, source = compile_pipe(node, self.context, self._literal)
         else:
-            return Term(constant(self._literal(node)))
+            return Term(constant(self._literal(node)), is_constant=True)
         self.is_literal = False
         if term.plain_read and not self._repeats(term.references[0]):
             return term
@@ -183,7 +183,8 @@ def _list_term(terms: list[Term]) -> Term:
 
 
 def _branch(step: Step, terms: Sequence[Term]) -> Term:
-    return Term(step, references_of(terms), 1 + sum(term.cost for term in terms))
+    cost, is_constant = 1 + sum(term.cost for term in terms), all(t.is_constant for t in terms)
+    return Term(step, references_of(terms), cost, is_constant=is_constant)
 
 
 def _first(term: Term, count_text: str) -> Term:

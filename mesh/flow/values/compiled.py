@@ -34,7 +34,9 @@ class ComputedMaps(Computed, Maps):
         super().__init__(term, position)
         terms = [((), term)] if leaves is None else leaves
         self._steps = [(path, each.step) for path, each in terms]
-        self.outline = tuple(Leaf(path, each.references, each.plain_read) for path, each in terms)
+        self.outline = tuple(
+            Leaf(path, each.references, each.plain_read, each.is_constant) for path, each in terms
+        )
 
     def leaves(
         self, scope: Scope, *, skip_missing: bool, only: Container[Path] | None = None

@@ -30,6 +30,7 @@ class Term(NamedTuple):
     """It may give a list or object of its own making, so its result has to be checked."""
     plain_read: bool = False
     """It is its one reference and nothing else."""
+    is_constant: bool = False
 
 
 class Mistake(Exception):
