@@ -21,7 +21,8 @@ from mesh.runtime.backend import Backend
 from mesh.runtime.jobs import read_job
 from mesh.runtime.lending import Loan, current_slot, lending
 from mesh.runtime.retries import patiently
-from mesh.transport.port import NoListener, Notice
+from mesh.runtime.timed_tasks import has_python_worker
+from mesh.transport.port import Notice
 
 logger = logging.getLogger("mesh")
 
@@ -40,13 +41,8 @@ async def stalled_topics(backend: Backend, topics: Collection[str]) -> dict[str,
         for topic in topics:
             if (backend.catalog.throttle(topic) or {}).get("paused"):
                 stalled[topic] = "is paused"
-                continue
-            try:
-                await transport.ask(layout.call(topic), b"", _PING_SECONDS)
-            except NoListener:
+            elif not await has_python_worker(backend, topic, _PING_SECONDS):
                 stalled[topic] = NO_WORKER
-            except TimeoutError:
-                pass
         if NO_WORKER in stalled.values():
             # Workers in other languages answer no calls, but they pull.
             for consumer in await transport.consumers(layout.tasks):

@@ -66,9 +66,7 @@ def _first_with(lenders: dict[str, str], life: str) -> str | None:
 
 def _lend(turn: Turn, life: str) -> None:
     state, holders = turn.state, turn.state.rows("holders")
-    member = next(
-        (each for each, lender in state.rows("borrowers").items() if lender == life), None
-    )
+    member = _first_with(state.rows("borrowers"), life)
     if member is None or _first_with(state.rows("loans"), life) is not None:
         return
     if life in holders or life in map(life_of, holders):

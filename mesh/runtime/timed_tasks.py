@@ -52,11 +52,11 @@ def say_not_started(backend: Backend, task: Delivery, state: str) -> None:
         backend.transport.notify(backend.layout.reply, orjson.dumps(reply))
 
 
-async def has_python_worker(backend: Backend, topic: str) -> bool:
+async def has_python_worker(backend: Backend, topic: str, seconds: float = _ASK_SECONDS) -> bool:
     """Those listen for calls, which the server knows even of one that is too busy to answer."""
     try:
         with suppress(TimeoutError):
-            await backend.transport.ask(backend.layout.call(topic), b"", _ASK_SECONDS)
+            await backend.transport.ask(backend.layout.call(topic), b"", seconds)
     except NoListener:
         return False
     return True

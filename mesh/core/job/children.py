@@ -7,7 +7,7 @@ and makes the same request, it adopts that child, which then goes on from its ow
 
 from mesh.core.job.admission import admit
 from mesh.core.job.events import result_for
-from mesh.core.job.handover import standing_for_child
+from mesh.core.job.handover import latest_order, standing_for_child
 from mesh.core.job.job import Job
 from mesh.core.job.rows import Outcome, Step, failure, key_of
 from mesh.core.keys import digest, job_key
@@ -36,7 +36,7 @@ def start_child(job: Job, step: Step) -> Outcome | None:
     }
     if awaited and job.activity(step).undoes_child:
         parent["undo"] = True
-    if order := max(head.get("order", 0), head.get("parent", {}).get("order", 0)):
+    if order := latest_order(head):
         parent["order"] = order
     if awaited:
         parent |= _lineage(head, key)

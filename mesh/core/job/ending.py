@@ -85,7 +85,10 @@ def continue_ending(job: Job) -> None:
     ending = job.head["ending"]
     if not ending.get("undo", True):
         call_off_children(job)
-    elif has_more_to_hand_over(job) if ending["status"] == "completed" else continue_undoing(job):
+    elif ending["status"] == "completed":
+        if has_more_to_hand_over(job):
+            return
+    elif continue_undoing(job):
         return
     _finish(job)
 

@@ -24,6 +24,16 @@ HANDED_OVER = "handed over"
 """In place of a position in the stack."""
 
 
+def has_undo(entry: Object) -> bool:
+    """Whether there is a task to run, or a failure to report, when its turn comes."""
+    return "task" in entry or "error" in entry
+
+
+def latest_order(head: Object) -> int:
+    """The highest `order` that the job knows of, from itself, its parents or its children."""
+    return int(max(head.get("order", 0), head.get("parent", {}).get("order", 0)))
+
+
 def effect_of(entry: Object) -> str:
     return digest(entry.get("guid"), entry.get("task"))
 
@@ -39,7 +49,7 @@ def hand_over(job: Job) -> list[Object]:
     undos: list[Object] = list(state.get("ending", "undos") or ())
     for position in range(1, job.head.pop("undos", 0) + 1):
         entry = state.pop("undos", str(position))
-        if "task" not in entry and "error" not in entry:
+        if not has_undo(entry):
             continue
         given = pick(entry, "order", "task", "error", "output", "of", "path")
         if "of" not in entry:
@@ -102,8 +112,7 @@ def prepare_redos(job: Job, *, rewound: bool) -> None:
     """Settle which awaits are done again, and which results their new children are given."""
     state, undone = job.state, job.state.rows("undone_elsewhere")
     for position, entry in list(state.rows("redos").items()):
-        has_no_undo = "request" in entry and "task" not in entry and "error" not in entry
-        if has_no_undo and key_of(entry) not in undone:
+        if "request" in entry and not has_undo(entry) and key_of(entry) not in undone:
             state.put("redos", position, {**entry, "stands": True})
     # What a rewind runs again is meant to have its effect again.
     standing = [

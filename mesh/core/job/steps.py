@@ -150,8 +150,8 @@ def sweep_cells(job: Job) -> None:
         # No more than one pass through the graph may leave.
         return
     holders = [state.rows(table) for table in _SEE_CELLS]
+    size = sum(map(len, holders)) + len(state.rows("writes")) // _WRITES_PER_BRANCH
     holders.append(state.rows("writes"))
-    size = sum(map(len, holders[:-1])) + len(holders[-1]) // _WRITES_PER_BRANCH
     if size >= _SWEEP_ALWAYS_BELOW:
         if job.head["serial"] < job.head.get("swept", 0) + size:
             return

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from mesh.core.job import writelog
 from mesh.core.job.attempts import attempt
-from mesh.core.job.handover import HANDED_OVER, effect_of
+from mesh.core.job.handover import HANDED_OVER, effect_of, has_undo, latest_order
 from mesh.core.job.job import Job
 from mesh.core.job.rows import UNDO_SUFFIX, Outcome, Step, key_of
 from mesh.core.job.scope import StepScope, pick, read_object, read_timeouts, read_topic
@@ -33,10 +33,8 @@ def order_of(entry: Object) -> int:
 
 def _next_order(job: Job) -> int:
     """The time, but above all that is known to have come before, whatever the routers' clocks."""
-    head = job.head
-    known = max(head.get("order", 0), head.get("parent", {}).get("order", 0))
-    head["order"] = order = max(job.turn.now * _ORDERS_PER_MS, known + 1)
-    return int(order)
+    job.head["order"] = order = max(job.turn.now * _ORDERS_PER_MS, latest_order(job.head) + 1)
+    return order
 
 
 def push(job: Job, entry: Object) -> str:
@@ -67,7 +65,9 @@ def push_undo(job: Job, step: Step, output: Object, *, late: Object | None = Non
     if not activity.is_undoable or ("standing" in step and late is not None):
         return None
     entry: Object = {"activity": activity.id, "address": step["address"], "at": job.turn.now}
-    entry |= pick(step, "guid" if activity.type == "worker" else "", "item_digest")
+    entry |= pick(step, "item_digest")
+    if activity.type == "worker":
+        entry |= pick(step, "guid")
     item: tuple[int, Json] | None = None
     if late is not None:
         sees, entry["late"] = step["sees"], True
@@ -130,7 +130,7 @@ def newest_undo(job: Job) -> Object | None:
     sort_undos(job)
     while job.head.get("undos"):
         entry: Object = job.state.get("undos", str(job.head["undos"]))
-        if "task" in entry or "error" in entry:
+        if has_undo(entry):
             return entry
         _pop(job)
         if "request" in entry:
