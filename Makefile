@@ -17,7 +17,7 @@ test: setup
 	$(BIN)/pytest -n 3
 
 simulate: setup
-	$(BIN)/python -m mesh.testing.simulation --seeds 0-9999 --jobs 2
+	$(BIN)/python -m tests.simulation --seeds 0-9999 --jobs 2
 
 bench: setup $(PEERS)/installed
 	sh benchmarks/isolated.sh $(BIN)/python -m benchmarks.compare --peers $(PEERS) $(OPTIONS)
@@ -29,7 +29,7 @@ $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(BIN)/python -m venv --without-pip $(PEERS)
 	$(BIN)/pip --python $(PEERS)/bin/python install -q -r $<
 	npm install --ignore-scripts --no-package-lock --prefix $(PEERS) @restatedev/restate-server@1.8.1
-	$(BIN)/python -c 'from mesh.transport.local.binary import server_binary; server_binary()'
+	$(BIN)/python -c 'from mesh.local_server.binary import server_binary; server_binary()'
 	@touch $@
 
 faults: setup

@@ -37,30 +37,30 @@ if TYPE_CHECKING:
     from mesh.envelope import StreamData
     from mesh.index.errors import DatabaseUnavailable
     from mesh.index.results import JobPage, JobSummary
-    from mesh.runtime.lifespan import Incarnation
-    from mesh.runtime.supervisor import Backoff
-    from mesh.runtime.task import Reply, Task
-    from mesh.runtime.workers import Workers
+    from mesh.supervisor import Backoff
     from mesh.telemetry.logs import JobIds
+    from mesh.worker.lifespan import Incarnation
+    from mesh.worker.task import Reply, Task
+    from mesh.worker.workers import Workers
 
 # These load on first use, so that `mesh check` and `mesh --help` start without NATS or pydantic.
 _MODULES = {
     "App": "client.app",
-    "Backoff": "runtime.supervisor",
+    "Backoff": "supervisor",
     "DatabaseUnavailable": "index.errors",
     "Event": "client.events",
     "HistoryEvent": "client.history",
-    "Incarnation": "runtime.lifespan",
+    "Incarnation": "worker.lifespan",
     "Job": "client.job",
     "JobError": "core.job.view",
     "JobIds": "telemetry.logs",
     "JobPage": "index.results",
     "JobState": "core.job.view",
     "JobSummary": "index.results",
-    "Reply": "runtime.task",
+    "Reply": "worker.task",
     "StreamData": "envelope",
-    "Task": "runtime.task",
-    "Workers": "runtime.workers",
+    "Task": "worker.task",
+    "Workers": "worker.workers",
     "connect": "client.connect",
 }
 _SUBMODULES = ("sync", "testing")

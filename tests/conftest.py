@@ -6,8 +6,8 @@ from uuid import uuid4
 import pytest
 
 import mesh
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.support.servers import Server
 
 

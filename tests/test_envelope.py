@@ -6,8 +6,8 @@ import pydantic
 import pytest
 
 import mesh
-from mesh.schemas import schemas
 from tests.support.flows import chain, flow, worker
+from tools.schemas import schemas
 
 SCHEMAS = Path(__file__).parent.parent / "schemas"
 
@@ -15,7 +15,7 @@ SCHEMAS = Path(__file__).parent.parent / "schemas"
 @pytest.mark.parametrize("name", schemas())
 def test_the_committed_schemas_are_current(name):
     committed = json.loads((SCHEMAS / name).read_text(encoding="utf-8"))
-    assert committed == schemas()[name], "run: python -m mesh.schemas schemas"
+    assert committed == schemas()[name], "run: python -m tools.schemas schemas"
 
 
 def test_defaults_wire_names_and_unknown_fields():

@@ -21,7 +21,7 @@ from mesh.core.record import Journal
 from mesh.errors import InvalidOption, MeshError, UnknownJob, WrongState
 from mesh.index.filters import MAX_LIMIT
 from mesh.jsondata import Object
-from mesh.runtime.threads import Threads
+from mesh.worker.threads import Threads
 
 _AT_ONCE = 16
 _IDS_SHOWN = 5

@@ -11,8 +11,8 @@ from mesh.client.app import App
 from mesh.client.connect import only_app, open_transport, require_app_id
 from mesh.errors import PermissionDenied, UnknownApp
 from mesh.flow.model import Flow
-from mesh.runtime.apps import app_names, require_deployed
-from mesh.transport.jetstream import JetStreamTransport
+from mesh.store.apps import app_names, require_deployed
+from mesh.transport.nats.jetstream import JetStreamTransport
 from mesh.transport.port import Transport
 from mesh.transport.settings import Settings
 

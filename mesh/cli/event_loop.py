@@ -15,8 +15,8 @@ from typing import Any
 from mesh.cli.failure import Failure
 from mesh.cli.logs import log_to_standard_error
 from mesh.cli.process import exit_now
-from mesh.runtime import process_signals
 from mesh.telemetry.export import exporting
+from mesh.worker import process_signals
 
 if sys.platform == "win32":
     from asyncio import new_event_loop

@@ -7,8 +7,8 @@ from typing import Any
 
 from mesh.cli.failure import Failure
 from mesh.client.app import App
-from mesh.runtime.service import Service
-from mesh.runtime.workers import Workers
+from mesh.service.service import Service
+from mesh.worker.workers import Workers
 
 EDITING_DRAIN_SECONDS = 5.0
 """`run` and `dev` wait less for handlers than a service does."""

@@ -16,7 +16,7 @@ from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.output import reserve_standard_output
 from mesh.errors import MeshError, Position, Problem
 from mesh.names import closest
-from mesh.runtime.workers import Workers
+from mesh.worker.workers import Workers
 
 
 def load_workers(sources: Iterable[str]) -> list[Workers]:

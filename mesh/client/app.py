@@ -20,17 +20,17 @@ from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
-from mesh.runtime.apps import other_app_hint
-from mesh.runtime.backend import Backend
-from mesh.runtime.dead import DeadLetters
-from mesh.runtime.models import plain_data
-from mesh.runtime.options import ServeOptions
-from mesh.runtime.retries import patiently
-from mesh.runtime.service import Service
-from mesh.runtime.slots import claim
-from mesh.runtime.workers import Workers
+from mesh.models.codec import plain_data
+from mesh.service.service import Service
+from mesh.store.apps import other_app_hint
+from mesh.store.backend import Backend
+from mesh.store.dead_letters import DeadLetters
+from mesh.store.reservations import claim
+from mesh.store.retries import patiently
 from mesh.telemetry import spans
 from mesh.transport.port import Transport
+from mesh.worker.options import ServeOptions
+from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
 

@@ -17,13 +17,13 @@ from mesh.errors import (
     UnknownJob,
 )
 from mesh.jsondata import Object
+from mesh.models.codec import plain_data
 from mesh.names import TOPIC_RULE, is_topic
-from mesh.runtime.backend import Backend
-from mesh.runtime.calls import MAX_CALL_BYTES
-from mesh.runtime.lending import Loan, current_slot, lending
-from mesh.runtime.models import plain_data
+from mesh.store.backend import Backend
 from mesh.telemetry import spans
 from mesh.transport.port import NoListener
+from mesh.worker.calls import MAX_CALL_BYTES
+from mesh.worker.lending import Loan, current_slot, lending
 
 # The server picks a worker at random each time, so a call that is declined tries others.
 _TRIES = 16

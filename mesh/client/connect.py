@@ -7,11 +7,11 @@ from typing import Any
 from mesh.arguments import is_count, require
 from mesh.client.app import App
 from mesh.errors import InvalidOption, UnknownApp
+from mesh.local_server.server import local_server
 from mesh.names import APP_RULE, is_app_id
-from mesh.runtime.apps import app_names
-from mesh.transport.connection import Connection
-from mesh.transport.jetstream import JetStreamTransport
-from mesh.transport.local.server import local_server
+from mesh.store.apps import app_names
+from mesh.transport.nats.connection import Connection
+from mesh.transport.nats.jetstream import JetStreamTransport
 from mesh.transport.port import Transport
 from mesh.transport.settings import Settings
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
+from mesh.store.backend import Backend
 
 
 async def store(backend: Backend, flow: Flow) -> None:

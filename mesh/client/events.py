@@ -17,12 +17,12 @@ from mesh.core.keys import digest
 from mesh.errors import InvalidData, InvalidOption, ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.names import is_topic
-from mesh.runtime.backend import Backend
-from mesh.runtime.lending import Loan, lending
-from mesh.runtime.retries import patiently
-from mesh.runtime.supervisor import Background
+from mesh.store.backend import Backend
+from mesh.store.retries import patiently
+from mesh.supervisor import Background
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, ConsumerSpec, Delivery, Puller
+from mesh.worker.lending import Loan, lending
 
 logger = logging.getLogger("mesh")
 

@@ -11,10 +11,10 @@ from mesh.core.schedule import schedule_key
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.jsondata import Object
 from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
-from mesh.runtime.apps import other_app_hint
-from mesh.runtime.backend import Backend
-from mesh.runtime.dead import DeadLetters
-from mesh.runtime.journals import read_head
+from mesh.store.apps import other_app_hint
+from mesh.store.backend import Backend
+from mesh.store.dead_letters import DeadLetters
+from mesh.store.journals import read_head
 
 _SURVEY_SECONDS = 0.3
 

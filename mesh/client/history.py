@@ -7,8 +7,8 @@ from mesh.core.job.view import JobError, error_of, moment
 from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
-from mesh.runtime.segments import history_records
+from mesh.store.archive import history_records
+from mesh.store.backend import Backend
 
 _FIELDS = frozenset(
     {"type", "at", "activity", "address", "try", "code", "input", "output", "error", "began"}

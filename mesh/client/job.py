@@ -21,8 +21,8 @@ from mesh.flow.config import check_config
 from mesh.flow.durations import duration_ms
 from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
-from mesh.runtime.backend import Backend
-from mesh.runtime.retries import patiently
+from mesh.store.backend import Backend
+from mesh.store.retries import patiently
 
 _OBEY_SECONDS = 10.0
 

@@ -1,4 +1,4 @@
-"""Waiting for a job from inside a handler. `mesh.runtime.lending` has the rules."""
+"""Waiting for a job from inside a handler. `mesh.worker.lending` has the rules."""
 
 import asyncio
 import random
@@ -11,10 +11,10 @@ from mesh.core.job.view import task_topics
 from mesh.core.record import Journal
 from mesh.errors import MeshError, NoWorker
 from mesh.limits import MAX_CHILD_DEPTH
-from mesh.runtime.backend import Backend
-from mesh.runtime.jobs import read_job
-from mesh.runtime.lending import Loan, Slot
+from mesh.store.backend import Backend
+from mesh.store.jobs import read_job
 from mesh.telemetry.logs import current_task
+from mesh.worker.lending import Loan, Slot
 
 FIRST_LOOK_SECONDS = 0.25
 _LOOK_SECONDS = 1.0

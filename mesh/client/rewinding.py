@@ -14,8 +14,8 @@ from mesh.errors import InvalidOption, WrongState
 from mesh.flow.model import Graph
 from mesh.jsondata import Object
 from mesh.names import did_you_mean
-from mesh.runtime.backend import Backend
-from mesh.runtime.segments import Entry, history_records
+from mesh.store.archive import Entry, history_records
+from mesh.store.backend import Backend
 
 _START = 1
 

@@ -17,8 +17,8 @@ from mesh.flow.durations import duration_ms
 from mesh.index.filters import Filters, check_filters, time_ms, value_text
 from mesh.index.location import index_location, store_locations, store_name
 from mesh.index.results import JobPage, JobSummary, Overview, Stats
-from mesh.runtime.backend import Backend
-from mesh.runtime.supervisor import Background
+from mesh.store.backend import Backend
+from mesh.supervisor import Background
 
 if TYPE_CHECKING:
     from mesh.index.index import Index

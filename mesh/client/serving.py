@@ -9,12 +9,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
-from mesh.runtime import process_signals
-from mesh.runtime.backend import Backend
-from mesh.runtime.options import ServeOptions
-from mesh.runtime.service import Service
-from mesh.runtime.subtasks import containing_exits
-from mesh.runtime.workers import Workers
+from mesh.service.service import Service
+from mesh.store.backend import Backend
+from mesh.worker import process_signals
+from mesh.worker.options import ServeOptions
+from mesh.worker.subtasks import containing_exits
+from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
 

@@ -9,10 +9,10 @@ from mesh.core.keys import token
 from mesh.core.mailbox import mailboxes_for, schema_problems
 from mesh.errors import InvalidData, PermissionDenied, UnknownTopic
 from mesh.jsondata import Object
-from mesh.runtime.apps import other_app_hint
-from mesh.runtime.backend import Backend
-from mesh.runtime.models import plain_data
-from mesh.runtime.retries import patiently
+from mesh.models.codec import plain_data
+from mesh.store.apps import other_app_hint
+from mesh.store.backend import Backend
+from mesh.store.retries import patiently
 from mesh.telemetry import spans
 
 

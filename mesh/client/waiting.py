@@ -17,12 +17,12 @@ from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.errors import JobFailed, ServerError, Timeout, Unavailable
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
-from mesh.runtime.jobs import read_job
-from mesh.runtime.lending import Loan, current_slot, lending
-from mesh.runtime.retries import patiently
-from mesh.runtime.timed_tasks import has_python_worker
+from mesh.store.backend import Backend
+from mesh.store.jobs import read_job
+from mesh.store.retries import patiently
+from mesh.store.timed_tasks import has_python_worker
 from mesh.transport.port import Notice
+from mesh.worker.lending import Loan, current_slot, lending
 
 logger = logging.getLogger("mesh")
 

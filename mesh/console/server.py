@@ -12,7 +12,7 @@ from mesh.console.settings import Settings
 from mesh.console.state import Console
 from mesh.console.web import build
 from mesh.errors import InvalidOption, MeshError
-from mesh.runtime.supervisor import Background
+from mesh.supervisor import Background
 from mesh.transport.port import Transport
 
 _MAX_HEAD_BYTES = 128 * 1024

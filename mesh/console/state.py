@@ -10,8 +10,8 @@ from mesh.console.settings import Settings
 from mesh.console.trace import Traces
 from mesh.errors import MeshError, ServerError, UnknownApp
 from mesh.names import is_app_id
-from mesh.runtime.apps import app_hint, app_names, is_deployed
-from mesh.runtime.retries import patiently
+from mesh.store.apps import app_hint, app_names, is_deployed
+from mesh.store.retries import patiently
 from mesh.transport.port import Transport
 
 logger = logging.getLogger("mesh")

@@ -16,9 +16,9 @@ from mesh.client.waiting import read_patiently
 from mesh.core.keys import job_key
 from mesh.core.record import Journal
 from mesh.flow.model import Graph
-from mesh.runtime.backend import Backend
-from mesh.runtime.retries import patiently
-from mesh.runtime.segments import history_records
+from mesh.store.archive import history_records
+from mesh.store.backend import Backend
+from mesh.store.retries import patiently
 
 _JOBS_KEPT = 16
 _MARK_EVENTS = 64

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from mesh.errors import FlowError, Position, Problem
 from mesh.flow.checks import check_graphs
-from mesh.flow.compiler import Compiled, compile_graphs
-from mesh.flow.files import Files
-from mesh.flow.grammar import APP, DOCUMENT
-from mesh.flow.includes import write_out
+from mesh.flow.compile.compiler import Compiled, compile_graphs
+from mesh.flow.grammar.keys import APP, DOCUMENT
 from mesh.flow.model import Activity, Flow
-from mesh.flow.node import Node
-from mesh.flow.stored import digest_of, from_stored, to_stored
-from mesh.flow.tree import (
+from mesh.flow.source.files import Files
+from mesh.flow.source.includes import write_out
+from mesh.flow.source.node import Node
+from mesh.flow.source.stored import digest_of, from_stored, to_stored
+from mesh.flow.source.tree import (
     MAX_ACTIVITIES,
     entries,
     from_python,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mesh.errors import UnknownTopic
 from mesh.flow.model import Activity, Flow, Graph
-from mesh.flow.tree import shown, suggest
+from mesh.flow.source.tree import shown, suggest
 from mesh.flow.values.base import Constant
 
 _MAX_LABEL_CHARACTERS = 60

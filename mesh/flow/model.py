@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from mesh.errors import Position, Problem
-from mesh.flow.topology import Place
+from mesh.flow.compile.topology import Place
 from mesh.flow.values.base import Maps, Value
 from mesh.jsondata import Json, Object
 
@@ -207,7 +207,7 @@ class Graph:
     undoable: frozenset[str] = frozenset()
     """The activities that can be undone, and so be done again."""
     readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
-    """The cache of `mesh.flow.readers`."""
+    """The cache of `mesh.flow.compile.readers`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -21,9 +21,9 @@ from mesh.index.projection import BATCH, Change, Position, Projection
 from mesh.index.results import JobPage, Overview, Stats
 from mesh.index.tables import jobs, sources
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
-from mesh.runtime.journals import last_record, record_subject
-from mesh.runtime.retries import patiently
+from mesh.store.backend import Backend
+from mesh.store.journals import last_record, record_subject
+from mesh.store.retries import patiently
 from mesh.transport import parts
 from mesh.transport.port import Stored
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from mesh.errors import InvalidOption
-from mesh.runtime.backend import Backend
-from mesh.transport.jetstream import JetStreamTransport
+from mesh.store.backend import Backend
+from mesh.transport.nats.jetstream import JetStreamTransport
 
 INDEX_URL = "MESH_INDEX_URL"
 STORE_PREFIX = "MESH_ATTRIBUTE_STORE_"

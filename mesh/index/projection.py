@@ -20,9 +20,9 @@ from mesh.core.record import Journal
 from mesh.core.state import State
 from mesh.index.database import Database
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
-from mesh.runtime.horizon import QUIET_MS
-from mesh.runtime.journals import open_record, records
+from mesh.router.watermark import QUIET_MS
+from mesh.store.backend import Backend
+from mesh.store.journals import open_record, records
 from mesh.transport.parts import PartsMissing
 from mesh.transport.port import NoStream, Stored
 

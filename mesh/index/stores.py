@@ -13,7 +13,7 @@ from mesh.index.location import Location, store_name
 from mesh.index.projection import Change, Projection, sources_table
 from mesh.index.tables import in_chunks
 from mesh.jsondata import Object
-from mesh.runtime.backend import Backend
+from mesh.store.backend import Backend
 
 metadata = MetaData()
 sources = sources_table("mesh_attribute_progress", metadata)

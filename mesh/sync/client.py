@@ -14,7 +14,7 @@ from mesh.client.job import Job as AsyncJob
 from mesh.core.job.admission import require_id
 from mesh.errors import Timeout
 from mesh.jsondata import Object
-from mesh.runtime import dead
+from mesh.store import dead_letters
 from mesh.sync.link import Link
 from mesh.sync.mirror import Arguments, Mirror, blocking, iterating
 from mesh.sync.search import Jobs
@@ -54,14 +54,14 @@ def _giving_job(
 
 
 class DeadLetters(Mirror):
-    def _original(self, app: AsyncApp) -> dead.DeadLetters:
+    def _original(self, app: AsyncApp) -> dead_letters.DeadLetters:
         return app.dead_letters
 
-    count = blocking(dead.DeadLetters.count)
-    list = blocking(dead.DeadLetters.list)
-    get = blocking(dead.DeadLetters.get)
-    resend = blocking(dead.DeadLetters.resend)
-    drop = blocking(dead.DeadLetters.drop)
+    count = blocking(dead_letters.DeadLetters.count)
+    list = blocking(dead_letters.DeadLetters.list)
+    get = blocking(dead_letters.DeadLetters.get)
+    resend = blocking(dead_letters.DeadLetters.resend)
+    drop = blocking(dead_letters.DeadLetters.drop)
 
 
 class Subscription:

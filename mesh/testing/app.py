@@ -10,10 +10,10 @@ from mesh.client.app import App
 from mesh.client.connect import require_app_id
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
-from mesh.runtime.supervisor import Background
-from mesh.runtime.workers import Workers
+from mesh.supervisor import Background
 from mesh.testing.clock import VirtualClock, WatchedTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.worker.workers import Workers
 
 
 class TestApp(App):

@@ -8,11 +8,11 @@ from mesh import sync
 from mesh.client.app import App
 from mesh.flow.load import Source
 from mesh.flow.model import Flow
-from mesh.runtime.workers import Workers
 from mesh.sync.link import Link
 from mesh.sync.mirror import Mirror, blocking
 from mesh.testing.app import TestApp, serve
 from mesh.testing.clock import VirtualClock
+from mesh.worker.workers import Workers
 
 
 class SyncClock(Mirror):

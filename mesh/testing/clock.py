@@ -10,8 +10,8 @@ import orjson
 from mesh.core.job.view import moment
 from mesh.errors import InvalidOption
 from mesh.flow.durations import duration_ms
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from mesh.transport.port import Notice
 
 Result = TypeVar("Result")

@@ -5,8 +5,8 @@ from copy import deepcopy
 from typing import Any
 
 from mesh.jsondata import Object
-from mesh.runtime.task import Task
-from mesh.runtime.workers import Workers
+from mesh.worker.task import Task
+from mesh.worker.workers import Workers
 
 
 class Fake:

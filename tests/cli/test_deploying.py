@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import mesh
-from mesh.runtime.apps import app_names
+from mesh.store.apps import app_names
 from tests.support.flows import chain, flow
 from tests.support.servers import Server
 

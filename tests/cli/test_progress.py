@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import mesh
 from mesh.cli.lanes import lay_out
 from mesh.client.progress import Items, Progress
-from mesh.runtime.jobs import read_job
+from mesh.store.jobs import read_job
 from tests.support.flows import chain, flow, worker
 
 GRAPH = """

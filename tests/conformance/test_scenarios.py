@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 import mesh
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.conformance.scenario import SCENARIOS, load, run
+from tests.simulation.loop import run_virtually
 from tests.support.servers import Server
 
 both_paths = pytest.mark.parametrize("shortcut", [True, False], ids=["shortcut", "queued"])

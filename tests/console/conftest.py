@@ -1,8 +1,8 @@
 import pytest
 
 import mesh
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.console.support import console_of, shop, shop_workers
 
 

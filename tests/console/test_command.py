@@ -12,8 +12,8 @@ import pytest
 import mesh
 from mesh.console.server import CannotListen, listen
 from mesh.console.settings import Settings
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.console.support import TOKEN, console_of
 from tests.support.docs import run_page
 

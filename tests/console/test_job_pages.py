@@ -11,10 +11,10 @@ from playwright.async_api import expect
 
 import mesh
 from mesh.console.trace import Trace
-from mesh.testing.simulation import workload
 from tests.console.browser import browsing, button, confirm, heading, needs_chromium
 from tests.console.support import BIG, shop_workers
 from tests.language.model import Shape
+from tests.simulation import workload
 from tests.support.flows import chain, flow, until_waiting, worker
 
 SAGA = Path(__file__).parents[2] / "yaml-flows/saga/flow.yaml"

@@ -17,7 +17,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from benchmarks.work import running
-from mesh.transport.local.binary import server_binary
+from mesh.local_server.binary import server_binary
 from tests.support.flows import until
 from tests.support.servers import free_port
 

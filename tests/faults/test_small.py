@@ -1,6 +1,6 @@
 """`make faults`, at the smallest size that still strikes processes and the server."""
 
-from mesh.runtime import retries
+from mesh.store import retries
 from tests.faults.chaos import chaos
 from tests.faults.scenarios import full_store
 

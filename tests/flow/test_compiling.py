@@ -2,10 +2,10 @@ import pytest
 
 from mesh.errors import InvalidOption, UnknownTopic
 from mesh.flow.config import DEFAULTS, check_config
+from mesh.flow.json_schema.schema import JsonSchema
 from mesh.flow.load import load_flow
 from mesh.flow.mermaid import mermaid
 from mesh.flow.model import After, Retry, Schedule
-from mesh.flow.schema import JsonSchema
 from tests.flow.documents import flow_text, graph_of, one_step
 
 SERVER_ERRORS = set(range(500, 600))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import mesh
-from mesh.flow.formats import FORMATS
+from mesh.flow.json_schema.formats import FORMATS
 from mesh.flow.load import load_flow, restore_flow
 from tests.flow.documents import flow_text, graph_of, one_step, only_problem, problems_of
 

@@ -3,8 +3,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 import mesh
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.support.postgres import PROGRAMS, Postgres
 
 

@@ -12,9 +12,9 @@ from ruamel.yaml import YAML
 
 import mesh
 from mesh.flow.durations import duration_ms
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
+from tests.simulation.loop import run_virtually
 from tests.support.flows import flow
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)

@@ -2,11 +2,11 @@ import pytest
 
 import mesh
 from mesh.core import record
-from mesh.testing.simulation.loop import run_virtually
 from mesh.transport import parts
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.conformance.scenario import SCENARIOS, load, run
+from tests.simulation.loop import run_virtually
 from tests.support.flows import chain, flow, worker
 
 

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from mesh.transport.local.folder import Folder
-from mesh.transport.local.server import LocalServer
+from mesh.local_server.folder import Folder
+from mesh.local_server.server import LocalServer
 
 MEMBER = """
 import asyncio, sys
-from mesh.transport.local.server import local_server
+from mesh.local_server.server import local_server
 
 async def main():
     print("loaded", flush=True)

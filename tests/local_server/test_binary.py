@@ -12,9 +12,9 @@ import platformdirs
 import pytest
 
 from mesh.errors import ServerError
-from mesh.transport.local import debian, release
-from mesh.transport.local.binary import server_binary
-from mesh.transport.local.version import require_version
+from mesh.local_server import debian, release
+from mesh.local_server.binary import server_binary
+from mesh.local_server.version import require_version
 
 PROGRAM = b'#!/bin/sh\necho "nats-server: v2.15.1"\n'
 BUILD = f"nats-server-v{release.VERSION}-linux-amd64"

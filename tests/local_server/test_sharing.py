@@ -10,8 +10,8 @@ import nats
 import pytest
 
 from mesh.errors import ServerError
-from mesh.transport.local.binary import server_binary
-from mesh.transport.local.server import local_server
+from mesh.local_server.binary import server_binary
+from mesh.local_server.server import local_server
 from tests.support.flows import until
 
 

@@ -9,12 +9,12 @@ from functools import wraps
 import orjson
 
 from mesh.core.keys import job_key
-from mesh.testing.simulation import checkers
-from mesh.testing.simulation.evidence import Evidence
-from mesh.testing.simulation.loop import run_virtually
-from mesh.testing.simulation.wire import Connection, Fate
-from mesh.testing.simulation.workload import flow, workers
-from mesh.testing.simulation.world import World
+from tests.simulation import checkers
+from tests.simulation.evidence import Evidence
+from tests.simulation.loop import run_virtually
+from tests.simulation.wire import Connection, Fate
+from tests.simulation.workload import flow, workers
+from tests.simulation.world import World
 from tests.support.flows import until
 
 RECORD = r"append .*\.record"

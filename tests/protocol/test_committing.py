@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from mesh.testing.simulation.wire import Fate
 from tests.protocol.stage import FREEZE, RECORD, staged
+from tests.simulation.wire import Fate
 
 
 @pytest.mark.parametrize("effect", [r"\.task\.", r"\.event\.", r"\.slot\."])

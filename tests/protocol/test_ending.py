@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 import mesh
-from mesh.testing.simulation.wire import Fate
 from tests.protocol.stage import DAY, FREEZE, RECORD, staged
+from tests.simulation.wire import Fate
 
 LARGE = 300_000
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import nats
 
 import mesh
-from mesh.runtime.horizon import Horizon
+from mesh.router.watermark import Horizon
 from tests.support.flows import chain, flow, until, until_waiting, worker
 
 

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 import mesh
-from mesh.runtime import setup_lock
-from mesh.runtime.journals import read_head
+from mesh.store import setup_lock
+from mesh.store.journals import read_head
 from tests.support.flows import chain, flow, until, worker
 
 

@@ -4,9 +4,9 @@ import orjson
 import pytest
 
 import mesh
-from mesh.testing.simulation.wire import Fate
-from mesh.testing.simulation.workload import flow
 from tests.protocol.stage import FREEZE, staged
+from tests.simulation.wire import Fate
+from tests.simulation.workload import flow
 
 
 async def contend(stage, pattern, after=0, **data):

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 import mesh
-from mesh.testing.simulation.wire import Fate
-from mesh.testing.simulation.workload import workers
 from tests.protocol.stage import staged
+from tests.simulation.wire import Fate
+from tests.simulation.workload import workers
 
 
 def keep_serving(stage, role, is_poison=lambda task: False):

@@ -6,8 +6,8 @@ import orjson
 import pytest
 
 import mesh
-from mesh.testing.simulation.wire import Fate
 from tests.protocol.stage import DAY, staged
+from tests.simulation.wire import Fate
 
 
 @staged

@@ -1,7 +1,7 @@
 import pytest
 
 import mesh
-from mesh.runtime.objects import HISTORY_URL
+from mesh.store.objects import HISTORY_URL
 from tests.repair.bucket import SECRET, running_bucket
 from tests.repair.test_history import assert_window, looped, stored
 from tests.support.flows import until

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 import mesh
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.repair.test_rewind import LOOP
+from tests.simulation.loop import run_virtually
 from tests.support.flows import chain, flow, until_waiting, worker
 
 ASYNC = {"durability": "async"}

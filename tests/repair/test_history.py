@@ -1,9 +1,9 @@
 import pytest
 
 import mesh
-from mesh.runtime.objects import HISTORY_URL
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.store.objects import HISTORY_URL
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.repair.test_rewind import LOOP
 from tests.support.flows import chain, flow, until, worker
 

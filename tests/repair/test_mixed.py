@@ -7,8 +7,8 @@ import pytest
 import mesh
 from mesh.client.history import read_history
 from mesh.core.keys import job_key
-from mesh.runtime.jobs import read_job
-from mesh.runtime.journals import read_head
+from mesh.store.jobs import read_job
+from mesh.store.journals import read_head
 from tests.repair.test_retry import UNDO, always, failed
 from tests.repair.test_rewind import LOOP, WAIT
 from tests.support.flows import chain, flow, until, until_waiting, worker

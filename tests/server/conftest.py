@@ -1,6 +1,6 @@
 import pytest
 
-from mesh.runtime import retries
+from mesh.store import retries
 
 
 @pytest.fixture

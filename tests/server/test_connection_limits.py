@@ -7,7 +7,7 @@ import pytest
 
 import mesh
 from mesh.client.connect import open_transport
-from mesh.runtime.retries import patiently
+from mesh.store.retries import patiently
 from mesh.transport.port import StreamSpec
 from tests.server.support import LOGIN, account, echo, echo_flow, open_and_close, run_a_job
 from tests.support.flows import chain, flow, until, worker

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pytest
 
 import mesh
-from mesh.transport.local.server import local_server
+from mesh.local_server.server import local_server
 from mesh.transport.settings import Settings
 from tests.server.keys import Key, make_certificates, trusting, write_credentials
 from tests.server.support import (

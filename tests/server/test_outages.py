@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import mesh
-from mesh.runtime import retries
+from mesh.store import retries
 from tests.server.support import echo, echo_flow
 from tests.support.flows import chain, flow, until, until_waiting, worker
 from tests.support.servers import Server

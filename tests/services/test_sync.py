@@ -8,7 +8,7 @@ import pytest
 
 import mesh
 from mesh.client.search import Jobs, Search
-from mesh.runtime.dead import DeadLetters
+from mesh.store.dead_letters import DeadLetters
 from mesh.sync.link import Link
 from tests.support.flows import chain, flow, worker
 from tests.support.servers import free_port

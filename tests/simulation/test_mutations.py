@@ -3,19 +3,19 @@
 from mesh.core import leftovers
 from mesh.core.job import machine, steps
 from mesh.core.turn import Turn
-from mesh.runtime import committer
-from mesh.runtime.horizon import Horizon
-from mesh.runtime.outbox import owned_by
-from mesh.testing.simulation import run, workload
-from mesh.testing.simulation.run import simulate
-from mesh.testing.simulation.wire import Connection
+from mesh.router import committer
+from mesh.router.outbox import owned_by
+from mesh.router.watermark import Horizon
+from tests.simulation import run, workload
+from tests.simulation.run import simulate
+from tests.simulation.wire import Connection
 
 
 def assert_caught(*checkers):
     for seed in range(1, 100):
         outcome = simulate(seed)
         if any(violation.startswith(checkers) for violation in outcome.violations):
-            assert f"python -m mesh.testing.simulation --seeds {seed}" in outcome.report()
+            assert f"python -m tests.simulation --seeds {seed}" in outcome.report()
             return
     raise AssertionError("no seed noticed")
 

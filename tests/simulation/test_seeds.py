@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from mesh.testing.simulation.run import CALM_EVERY, simulate
-from mesh.testing.simulation.workload import OPERATIONS
+from tests.simulation.run import CALM_EVERY, simulate
+from tests.simulation.workload import OPERATIONS
 
 FAULTS = {
     *("crash", "stop", "pause", "restart", "outage", "minutes", "delay", "duplicate"),
@@ -16,7 +16,7 @@ FAULTS = {
 
 def command(*arguments, **environment):
     return subprocess.run(
-        [sys.executable, "-m", "mesh.testing.simulation", *arguments],
+        [sys.executable, "-m", "tests.simulation", *arguments],
         env=os.environ | environment,
         capture_output=True,
         text=True,

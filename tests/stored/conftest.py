@@ -3,8 +3,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from mesh.client.connect import open_transport
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.stored.sample import load
 from tests.support.servers import Server
 

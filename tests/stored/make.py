@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import mesh
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from tests.repair.test_rewind import LOOP
+from tests.simulation.loop import run_virtually
 from tests.stored.sample import APP, MADE_MS, dump
 from tests.support.flows import chain, flow, worker
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import mesh
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
+from mesh.transport.memory.transport import MemoryTransport
 from tests.language.stage import graph
 from tests.repair.test_rewind import LOOP
+from tests.simulation.loop import run_virtually
 from tests.stored.make import LARGE, Server
 from tests.stored.sample import APP, dump
 from tests.support.flows import flow

@@ -14,7 +14,7 @@ import weakref
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mesh.transport.local.binary import server_binary
+from mesh.local_server.binary import server_binary
 
 HOST = "127.0.0.1"
 _TIMEOUT_SECONDS = 60

@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from mesh.client.connect import open_transport
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
 from mesh.transport.port import StreamSpec
 
 

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 import mesh
-from mesh.transport import jetstream, memory, memory_server
+from mesh.transport.memory import server as memory_server
+from mesh.transport.memory import transport as memory
+from mesh.transport.nats import jetstream
 from mesh.transport.port import ConsumerInfo, ConsumerSpec
 from tests.support.flows import until
 

@@ -5,7 +5,7 @@ import hashlib
 import orjson
 
 from mesh.errors import Position
-from mesh.flow.node import Node
+from mesh.flow.source.node import Node
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.compile import ValueContext, compile_maps, compile_value
 

@@ -4,9 +4,9 @@ import inspect
 from contextlib import asynccontextmanager
 
 import mesh
-from mesh.testing.simulation.loop import run_virtually
-from mesh.transport.memory import MemoryTransport
-from mesh.transport.memory_server import MemoryServer
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.transport import MemoryTransport
+from tests.simulation.loop import run_virtually
 from tests.support.flows import chain, flow, worker
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 import mesh
 from mesh.cli.failure import Failure
 from mesh.errors import Position, Problem
-from mesh.transport.answers import Refused
+from mesh.transport.nats.answers import Refused
 from tests.workers.support import deploy_step, serving, virtually, workers_of
 
 

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager, nullcontext
 import pytest
 
 import mesh
-from mesh.runtime.supervisor import Background
+from mesh.supervisor import Background
 from tests.support.flows import until
 from tests.workers.support import (
     Gate,

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 import mesh
-from mesh.runtime import lending
+from mesh.worker import lending
 from tests.support.flows import chain, flow, until, worker
 from tests.workers.support import Gate, publish_many, results, serving, virtually, workers_of
 

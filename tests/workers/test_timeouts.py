@@ -8,7 +8,7 @@ import time
 import pytest
 
 import mesh
-from mesh.transport.memory import MemoryTransport
+from mesh.transport.memory.transport import MemoryTransport
 from tests.language.conftest import live  # noqa: F401
 from tests.language.stage import failure_of, graph, takes, virtually
 from tests.support.flows import until, until_waiting

@@ -11,7 +11,7 @@ from mesh.cli.connecting import connected
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import brief, counted, print_done, print_result, printable, say, styled, table
 from mesh.jsondata import Object
-from mesh.runtime.dead import DeadLetter
+from mesh.store.dead_letters import DeadLetter
 
 Ids = Annotated[list[int], Parameter(help="The letters' ids, from `mesh dead list`.")]
 

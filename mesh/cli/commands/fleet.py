@@ -15,7 +15,7 @@ from mesh.cli.services import listed
 from mesh.client.fleet import Process, Queue, Status
 from mesh.errors import UnknownTopic
 from mesh.names import closest
-from mesh.runtime.catalog import worker_topics
+from mesh.store.catalog import worker_topics
 
 Topic = Annotated[str, Parameter(help="A worker topic.")]
 

@@ -30,7 +30,7 @@ from mesh.client.progress import Progress
 from mesh.client.waiting import read_patiently, state_of
 from mesh.core.job.view import JobState
 from mesh.jsondata import Object
-from mesh.runtime.retries import patiently
+from mesh.store.retries import patiently
 
 JobId = Annotated[str, Parameter(help="The job's id.")]
 

@@ -20,9 +20,9 @@ from mesh.cli.workers import load_workers
 from mesh.client.app import App
 from mesh.errors import ServerError
 from mesh.flow.model import Flow
-from mesh.runtime.options import ServeOptions
-from mesh.runtime.service import Service
-from mesh.runtime.workers import Workers
+from mesh.service.service import Service
+from mesh.worker.options import ServeOptions
+from mesh.worker.workers import Workers
 
 _ANSWER_SECONDS = 0.9
 """Within the second that probes commonly allow."""

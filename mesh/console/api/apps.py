@@ -15,8 +15,8 @@ from mesh.console.flows import describe
 from mesh.core.job.view import moment
 from mesh.core.schedule import schedule_key
 from mesh.index.results import Overview
-from mesh.runtime.journals import read_head
-from mesh.runtime.retries import patiently
+from mesh.store.journals import read_head
+from mesh.store.retries import patiently
 
 router = APIRouter(prefix="/apps", tags=["Apps"])
 

@@ -23,8 +23,8 @@ from mesh.core.job.tracing import span_details
 from mesh.core.keys import digest
 from mesh.core.state import State
 from mesh.core.turn import Effect
+from mesh.flow.compile.routing import retry_from_json
 from mesh.flow.model import Activity, Flow, Retry
-from mesh.flow.routing import retry_from_json
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Object
 

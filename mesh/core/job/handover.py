@@ -17,7 +17,7 @@ from mesh.core.job.rows import Step, key_of
 from mesh.core.job.scope import pick
 from mesh.core.keys import digest
 from mesh.core.state import State
-from mesh.flow.routing import retry_to_json
+from mesh.flow.compile.routing import retry_to_json
 from mesh.jsondata import Json, Object
 
 HANDED_OVER = "handed over"

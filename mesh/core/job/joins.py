@@ -1,4 +1,4 @@
-"""Joins. Each counts the branches that can still reach it; see `mesh.flow.topology`."""
+"""Joins. Each counts the branches that can still reach it; see `mesh.flow.compile.topology`."""
 
 from collections.abc import Iterable
 

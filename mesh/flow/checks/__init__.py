@@ -7,8 +7,8 @@ from mesh.flow.checks.references import check_references
 from mesh.flow.checks.schedules import check_schedule
 from mesh.flow.checks.schemas import check_schemas
 from mesh.flow.checks.topics import check_topics
-from mesh.flow.compiler import Compiled
-from mesh.flow.node import Node
+from mesh.flow.compile.compiler import Compiled
+from mesh.flow.source.node import Node
 
 
 def check_graphs(app: Node, graphs: list[Compiled], problems: list[Problem]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compiler import MAPS_USED_BY, Compiled
+from mesh.flow.compile.compiler import MAPS_USED_BY, Compiled
+from mesh.flow.compile.wiring import NOWHERE
+from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.model import Activity, Graph, Transition
-from mesh.flow.node import Node
-from mesh.flow.shapes import is_computed
-from mesh.flow.tree import entries, get, holds_broken, items, key_position, literal
-from mesh.flow.wiring import NOWHERE
+from mesh.flow.source.node import Node
+from mesh.flow.source.tree import entries, get, holds_broken, items, key_position, literal
 
 _INSTEAD_OF_MAPS = {
     "input": "Values that a hook works out go in 'output.maps'.",

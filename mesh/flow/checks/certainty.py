@@ -5,8 +5,8 @@ that is sure to have started, and sure to go on, has run too.
 """
 
 from mesh.flow.checks.activities import is_unconditional
+from mesh.flow.compile.wiring import NOWHERE
 from mesh.flow.model import Activity, Graph, Transition
-from mesh.flow.wiring import NOWHERE
 
 _Names = frozenset[str]
 

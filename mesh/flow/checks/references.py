@@ -14,11 +14,11 @@ from mesh.flow.checks.fields import (
     Knowledge,
 )
 from mesh.flow.checks.sites import Site, sites
-from mesh.flow.compiler import Compiled
+from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.wiring import NOWHERE
 from mesh.flow.model import Activity
-from mesh.flow.tree import holds_broken, is_broken, literal, suggest
+from mesh.flow.source.tree import holds_broken, is_broken, literal, suggest
 from mesh.flow.values.base import Reference
-from mesh.flow.wiring import NOWHERE
 
 _BUILT_IN = ("input", "job.data", "job.metadata", "item", "index", "round")
 _PAYLOAD = ("hook.data", "output.data")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow import cron
-from mesh.flow.compiler import Compiled
-from mesh.flow.tree import get
+from mesh.flow.compile.compiler import Compiled
+from mesh.flow.grammar import cron
+from mesh.flow.source.tree import get
 
 
 def check_schedule(compiled: Compiled) -> Iterator[Problem]:

@@ -4,13 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
-from mesh.flow.compiler import Compiled, code_schemas, payload_schema
-from mesh.flow.formats import FORMATS, NOTES
+from mesh.flow.compile.compiler import Compiled, code_schemas, payload_schema
+from mesh.flow.grammar.shapes import is_computed
+from mesh.flow.json_schema.formats import FORMATS, NOTES
+from mesh.flow.json_schema.schema import JsonSchema, all_parts, applying, format_check, properties
 from mesh.flow.model import Activity, Schema
-from mesh.flow.node import Node
-from mesh.flow.schema import JsonSchema, all_parts, applying, format_check, properties
-from mesh.flow.shapes import is_computed
-from mesh.flow.tree import entries, get, holds_broken, items, key_position, likely, shown, suggest
+from mesh.flow.source.node import Node
+from mesh.flow.source.tree import (
+    entries,
+    get,
+    holds_broken,
+    items,
+    key_position,
+    likely,
+    shown,
+    suggest,
+)
 from mesh.names import closest
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null", "any")

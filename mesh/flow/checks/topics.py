@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compiler import Compiled
+from mesh.flow.compile.compiler import Compiled
 from mesh.flow.model import Activity
-from mesh.flow.node import Node
-from mesh.flow.tree import entries, get, is_broken, items, literal, suggest
+from mesh.flow.source.node import Node
+from mesh.flow.source.tree import entries, get, is_broken, items, literal, suggest
 from mesh.flow.values.base import Constant
 
 

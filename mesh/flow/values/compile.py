@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mesh.errors import Position
-from mesh.flow.node import Node
+from mesh.flow.source.node import Node
 from mesh.flow.values.base import MISSING, Constant, Maps, Path, Reference, Value
 from mesh.flow.values.braces import compile_reference, is_braced, read_term
 from mesh.flow.values.compiled import Computed, ComputedMaps

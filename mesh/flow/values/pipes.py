@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mesh.errors import Position, Problem
-from mesh.flow.node import Node
+from mesh.flow.source.node import Node
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.braces import compile_reference, is_braced
 from mesh.flow.values.expressions.template import compile_template, is_template

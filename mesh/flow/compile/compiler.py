@@ -1,0 +1,256 @@
+"""A document that fits the grammar, to the graphs that the core runs."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import orjson
+
+from mesh.errors import Problem
+from mesh.flow import model
+from mesh.flow.compile.routing import compile_retry, compile_transition, compile_whole
+from mesh.flow.compile.waits import compile_waits
+from mesh.flow.compile.wiring import NOWHERE, type_of, wire
+from mesh.flow.config import SETTINGS, check_config
+from mesh.flow.durations import duration_ms
+from mesh.flow.json_schema.schema import JsonSchema
+from mesh.flow.source.node import Node
+from mesh.flow.source.tree import entries, get, items, key_position, literal, one_or_many
+from mesh.flow.values.base import Maps, Value
+from mesh.flow.values.compile import ValueContext, compile_maps, compile_value
+from mesh.jsondata import Object
+
+MAPS_USED_BY = {
+    "input": ("worker", "await", "cycle"),
+    "output": ("hook", "signal", "interrupt"),
+    "job": ("trigger", "worker", "await", "hook", "signal", "interrupt", "fail"),
+}
+_OPTIONS = ("target", "throw", "code", "reason", "stack", "descend", "undo", "expire")
+_UNDO_ATTEMPTS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    """A graph beside its source, for the checks."""
+
+    graph: model.Graph
+    node: Node
+
+    def source(self, activity_id: str) -> Node:
+        return entries(get(self.node, "activities"))[activity_id]
+
+
+def compile_graphs(app: Node, problems: list[Problem]) -> list[Compiled]:
+    """With problems, the graphs are fit only for further checking."""
+    return [
+        Compiled(_GraphCompiler(node, problems).graph(), node)
+        for node in items(get(app, "graphs"))
+        if isinstance(node.value, dict)
+    ]
+
+
+def payload_schema(hook: Node) -> Node | None:
+    return get(hook, "hook", "schema") or get(hook, "hook")
+
+
+def code_schemas(activity: Node) -> dict[int, Node]:
+    """The schemas that stand under a code in `output`, as in `422: {schema: ...}`."""
+    return {
+        int(code): schema
+        for code, block in entries(get(activity, "output")).items()
+        if code.isascii() and code.isdecimal() and (schema := get(block, "schema"))
+    }
+
+
+def _config(node: Node) -> Object:
+    given = {name: literal(node, "config", name) for name in SETTINGS}
+    return check_config({name: value for name, value in given.items() if value is not None})
+
+
+def _schema(node: Node | None) -> JsonSchema | None:
+    return JsonSchema(node.plain()) if node else None
+
+
+def _title(node: Node) -> str | None:
+    title = literal(node, "title")
+    return None if title is None else str(title)
+
+
+class _GraphCompiler:
+    def __init__(self, node: Node, problems: list[Problem]) -> None:
+        self._node = node
+        self._activities = entries(get(node, "activities"))
+        self._context = ValueContext(frozenset(self._activities), problems)
+        self._wiring = wire(node, problems)
+        self._waits = compile_waits(node, self._context, problems)
+
+    def graph(self) -> model.Graph:
+        node = self._node
+        trigger = self._activities.get(self._wiring.trigger)
+        start_schema = (
+            get(node, "input", "schema")
+            or get(trigger, "input", "schema")
+            or get(trigger, "output", "schema")
+        )
+        activities = {name: self._activity(name, each) for name, each in self._activities.items()}
+        return model.Graph(
+            topic=literal(node, "subscribes", default=""),
+            position=node.position,
+            trigger=self._wiring.trigger,
+            activities=activities,
+            title=_title(node),
+            publishes=literal(node, "publishes"),
+            stats=self._stats(get(trigger, "stats")),
+            input_schema=_schema(start_schema),
+            output_schema=_schema(get(node, "output", "schema")),
+            expire=self._value(node, "expire"),
+            timeout=self._value(node, "timeout"),
+            priority=literal(node, "priority", default="normal"),
+            schedule=_schedule(get(node, "schedule")),
+            after=_after(get(node, "after")),
+            concurrency=self._concurrency(get(node, "concurrency")),
+            config=_config(node),
+            undoable=frozenset(name for name, each in activities.items() if each.is_undoable),
+        )
+
+    def _value(self, node: Node | None, *keys: str) -> Value | None:
+        found = get(node, *keys)
+        return compile_value(found, self._context) if found else None
+
+    def _setting(self, node: Node | None, key: str) -> Value | None:
+        """Like `_value`, where a literal may be written in more than one way."""
+        found = get(node, key)
+        if found and key == "code" and str(found.value).isdecimal():
+            found = Node(int(str(found.value)), found.position)
+        return self._value(found)
+
+    def _maps(self, node: Node | None, *keys: str, job: bool = False) -> Maps | None:
+        found = get(node, *keys)
+        return compile_maps(found, self._context, job=job) if found else None
+
+    def _activity(self, name: str, node: Node) -> model.Activity:
+        # An activity whose type was refused stands in as a hook that does nothing.
+        kind = cast("model.ActivityType", type_of(node) or "hook")
+        maps = {
+            block: self._maps(node, block, "maps", job=block == "job")
+            for block, users in MAPS_USED_BY.items()
+            if kind in users
+        }
+        is_task, ends_job = kind in ("worker", "await"), kind in ("interrupt", "fail")
+        retry = get(node, "retry")
+        return model.Activity(
+            id=name,
+            type=kind,
+            position=key_position(node),
+            place=self._wiring.places.get(name, NOWHERE),
+            transitions=tuple(
+                compile_transition(to, transition, self._context)
+                for to, transition in self._wiring.transitions[name]
+            ),
+            title=_title(node),
+            topic=None if ends_job else self._value(node, "topic"),
+            input=maps.get("input"),
+            output=maps.get("output"),
+            job=maps.get("job"),
+            input_schema=_schema(get(node, "input", "schema")),
+            output_schema=_schema(get(node, "output", "schema")),
+            code_schemas={
+                code: JsonSchema(schema.plain()) for code, schema in code_schemas(node).items()
+            },
+            hook_schema=_schema(payload_schema(node)),
+            join_any=literal(node, "join") == "any",
+            emit=self._value(node, "emit"),
+            persist=self._value(node, "persist"),
+            status_threshold=self._value(node, "statusThreshold"),
+            telemetry=self._maps(node, "telemetry"),
+            timeout=self._value(node, "timeout"),
+            queue_timeout=self._value(node, "queue_timeout"),
+            retry=compile_retry(retry) if retry else None,
+            each=self._each(node),
+            undo=self._undo(get(node, "undo")) if is_task else None,
+            undoes_child=kind == "await" and literal(node, "undo") is True,
+            priority=literal(node, "priority"),
+            child_config=_config(node),
+            awaited=self._value(node, "await"),
+            sleep=self._value(node, "sleep"),
+            until=self._value(node, "until"),
+            signals=tuple(self._waits.get(name, ())),
+            ancestor=self._wiring.ancestors.get(name),
+            send=self._send(node) if kind == "signal" else None,
+            options={
+                key: value for key in _OPTIONS if ends_job and (value := self._setting(node, key))
+            },
+        )
+
+    def _each(self, node: Node) -> model.Each | None:
+        listed = get(node, "each")
+        if listed is None:
+            return None
+        tolerate = literal(node, "tolerate", default=0)
+        return model.Each(
+            compile_whole(listed, self._context),
+            concurrency=literal(node, "concurrency", default=100),
+            tolerate=None if tolerate == "all" else tolerate,
+        )
+
+    def _undo(self, node: Node | None) -> model.Undo | None:
+        topic = self._value(node, "topic")
+        if topic is None:
+            return None
+        return model.Undo(
+            topic,
+            input=self._maps(node, "input", "maps"),
+            retry=compile_retry(get(node, "retry"), _UNDO_ATTEMPTS),
+            timeout=self._value(node, "timeout"),
+            queue_timeout=self._value(node, "queue_timeout"),
+        )
+
+    def _send(self, node: Node) -> model.Send:
+        return model.Send(
+            payload=self._maps(node, "signal", "maps"),
+            to_all=literal(node, "subtype") == "all",
+            status=self._value(node, "status"),
+            code=self._setting(node, "code"),
+            key_name=self._value(node, "key_name"),
+            key_value=self._value(node, "key_value"),
+            resolver=self._maps(node, "resolver", "maps"),
+            scrub=self._value(node, "scrub"),
+        )
+
+    def _stats(self, node: Node | None) -> model.Stats:
+        granularity = literal(node, "granularity", default=300)
+        return model.Stats(
+            id=self._value(node, "id"),
+            key=self._value(node, "key"),
+            granularity_ms=None if granularity == "infinity" else duration_ms(granularity),
+            measures=tuple(
+                (literal(measure, "measure"), _last_key(target), target)
+                for measure in items(get(node, "measures"))
+                if (target := self._value(measure, "target"))
+            ),
+        )
+
+    def _concurrency(self, node: Node | None) -> model.Concurrency | None:
+        if node is None:
+            return None
+        source = orjson.dumps(literal(node, "key"), option=orjson.OPT_SORT_KEYS).decode()
+        return model.Concurrency(self._value(node, "key"), literal(node, "limit"), source)
+
+
+def _last_key(target: Value) -> str:
+    return next((str(each.path[-1]) for each in target.references if each.path), "")
+
+
+def _schedule(node: Node | None) -> model.Schedule | None:
+    if node is None:
+        return None
+    return model.Schedule(
+        cron=literal(node, "cron"),
+        timezone=literal(node, "timezone", default="UTC"),
+        data=literal(node, "data", default={}),
+        allow_overlap=literal(node, "overlap") == "allow",
+    )
+
+
+def _after(node: Node | None) -> model.After | None:
+    statuses = frozenset(one_or_many(get(node, "status")) or ["completed"])
+    return model.After(literal(node, "topic"), statuses) if node else None

@@ -1,0 +1,33 @@
+"""The JSON Schema with which editors complete and validate flow files."""
+
+from mesh.flow.grammar import keys as grammar
+from mesh.jsondata import Object
+
+_COMPUTED = {
+    "description": "A reference, an expression or a pipe.",
+    "anyOf": [
+        {"type": "string", "pattern": r"^\{[\s\S]*\}$|\{\{"},
+        {"type": "object", "required": ["@pipe"], "properties": {"@pipe": {"type": "array"}}},
+    ],
+}
+_INCLUDE = {
+    "type": "object",
+    "required": ["$ref"],
+    "properties": {
+        "$ref": {"type": "string", "description": "A local file, as in ./other.yaml#/path."}
+    },
+}
+
+
+def flow_schema() -> Object:
+    definitions: Object = {"computed": _COMPUTED, "include": _INCLUDE}
+    app = grammar.APP.schema(definitions)
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "mesh flow",
+        "description": "One version of a mesh app: its graphs, activities and transitions.",
+        "if": {"required": ["graphs"]},
+        "then": app,
+        "else": grammar.DOCUMENT.schema(definitions),
+        "definitions": dict(sorted(definitions.items())),
+    }

@@ -1,0 +1,1 @@
+"""The JSON Schemas that flows declare for their data."""

@@ -1,0 +1,1 @@
+"""Users' pydantic models and dataclasses, to and from JSON."""

@@ -1,0 +1,1 @@
+"""Taking messages from the queue, applying them, and sending what follows."""

@@ -1,0 +1,1 @@
+"""What `app.serve` runs: a router, workers or both."""

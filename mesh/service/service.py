@@ -1,0 +1,169 @@
+"""What `app.serve` runs: a router, workers or both, from start to a stop in two phases."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+import orjson
+
+from mesh.errors import ServerError
+from mesh.jsondata import Object
+from mesh.router.router import Router
+from mesh.store.backend import Backend
+from mesh.store.retries import patiently
+from mesh.supervisor import Background
+from mesh.transport.port import Notice
+from mesh.worker.calls import Calls
+from mesh.worker.lifespan import REPLY_SECONDS, LifespanKeeper
+from mesh.worker.options import ServeOptions
+from mesh.worker.pool import Pool
+from mesh.worker.workers import Workers
+
+logger = logging.getLogger("mesh")
+
+_CATALOG_SECONDS = 2.0
+_JOB_IDS_SHOWN = 200
+
+
+class Service:
+    def __init__(self, backend: Backend, workers: Workers | None, options: ServeOptions) -> None:
+        self._backend, self.options = backend, options
+        self._background = Background()
+        self._stops: list[Callable[[], None]] = []
+        self._catalog_changed = asyncio.Event()
+        self._started_ms = backend.transport.now_ms()
+        self._stopping = self._workers_stopped = False
+        self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """Resolved when the service cannot go on."""
+        self.pool: Pool | None = None
+        if workers is not None and workers.handlers:
+            self.pool = Pool(backend, workers, options)
+            self._calls = Calls(backend, self.pool, workers.restart)
+            self._keeper = LifespanKeeper(workers, self.pool, self._calls, options.drain_timeout)
+        self.router = Router(backend, self.pool) if options.router else None
+
+    @property
+    def worker_id(self) -> str:
+        return self.options.worker_id
+
+    async def start(self) -> None:
+        backend = self._backend
+        await patiently("set up the app", backend.catalog.create)
+        if self.options.stop_on_permanent_rejection:
+            backend.retries.rejection_watchers.append(self.fail)
+            self._stops.append(lambda: backend.retries.rejection_watchers.remove(self.fail))
+        listen = backend.transport.listen
+        self._stops.append(
+            await listen(backend.layout.changed, lambda _: self._catalog_changed.set())
+        )
+        self._stops.append(await listen(backend.layout.status, self._report))
+        self._background.keep("the catalog's watcher", self._follow_catalog)
+        if self.pool is not None:
+            await self.pool.start()
+            await self._calls.start()
+            self._background.spawn(self._keep_lifespan())
+            await self._keeper.tried.wait()
+        if self.router is not None:
+            await self.router.start()
+        with suppress(ServerError):
+            await backend.transport.flush()
+
+    async def stop(self) -> None:
+        """Take no more; let handlers finish for `drain_timeout`; hand back whatever is left."""
+        self._stopping = True
+        pool, router, drain_seconds = self.pool, self.router, self.options.drain_timeout
+        try:
+            if pool is not None:
+                self._calls.stop_taking()
+            await asyncio.gather(*(part.stop_taking() for part in (pool, router) if part))
+            if pool is not None:
+                await self._keeper.drain(drain_seconds)
+        finally:
+            for stop in self._stops:
+                stop()
+            if pool is not None:
+                await self._calls.finish()
+                await pool.finish()
+            if router is not None:
+                await router.finish(REPLY_SECONDS)
+            if pool is not None:
+                await self._keeper.finish()
+            await self._background.cancel(REPLY_SECONDS)
+            with suppress(ServerError):
+                await self._backend.transport.flush()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+
+    async def _keep_lifespan(self) -> None:
+        try:
+            await self._keeper.run()
+        except Exception as error:
+            if self.failure.done():
+                logger.exception("the workers' lifespan failed while stopping")
+            self.fail(error)
+        else:
+            if not self._stopping:
+                logger.warning("the workers' lifespan has stopped, and is not to be restarted")
+        self._workers_stopped = True
+        self._calls.stop_taking()
+
+    async def _follow_catalog(self) -> None:
+        backend = self._backend
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CATALOG_SECONDS):
+                    await self._catalog_changed.wait()
+            self._catalog_changed.clear()
+            await backend.retries.forever("read the catalog", backend.catalog.refresh)
+
+    @property
+    def ready(self) -> bool:
+        """Whether it is taking work."""
+        return not self._stopping and (self.pool is None or self.pool.books.available)
+
+    def _state(self) -> str:
+        if self._stopping:
+            return "draining"
+        return "up" if self.ready else "stopped" if self._workers_stopped else "restarting"
+
+    def _report(self, notice: Notice) -> None:
+        if notice.reply:
+            self._backend.transport.notify(notice.reply, orjson.dumps(self.describe()))
+
+    def describe(self) -> Object:
+        pool, router, retries = self.pool, self.router, self._backend.retries
+        counts: dict[str, int] = {}
+        restarts, job_ids = self._background.restarts, []
+        if router is not None:
+            counts |= {"messages": router.carriers.settled, "records": router.committer.records}
+            restarts += router.background.restarts
+        if pool is not None:
+            counts |= {name: pool.runner.counts[name] for name in ("succeeded", "failed")}
+            counts |= {
+                "running": len(pool.books.running),
+                "declined": pool.declined,
+                "calls": self._calls.answered,
+                "declined_calls": self._calls.declined,
+            }
+            restarts += pool.background.restarts + self._keeper.supervisor.restarts
+            job_ids = [work.task.job_id for work in pool.books.running if work.task]
+        return {
+            "worker_id": self.worker_id,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "started": self._started_ms,
+            "router": router is not None,
+            "topics": sorted(pool.topics) if pool else [],
+            "state": self._state(),
+            "running_job_ids": [str(each)[:200] for each in dict.fromkeys(job_ids)][
+                :_JOB_IDS_SHOWN
+            ],
+            "counts": counts,
+            "restarts": restarts,
+            "write_retries": retries.describe(),
+        }

@@ -1,0 +1,136 @@
+"""A long history in segments: new ones in the journal, old ones in object storage, read as one."""
+
+import logging
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import pairwise
+
+import orjson
+
+from mesh.errors import MeshError, ServerError, Unavailable
+from mesh.jsondata import Object
+from mesh.store.backend import Backend
+from mesh.store.journals import read_head, record_subject, records
+from mesh.store.objects import HISTORY_URL, stores
+from mesh.transport import parts
+
+logger = logging.getLogger("mesh")
+
+Entry = tuple[Object, int, int]
+"""A record, its sequence and its size."""
+_PAGE = 250
+
+
+async def trim(
+    backend: Backend, key: str, below: int, offload: list[int], has_objects: bool
+) -> None:
+    """Drop what lies below a whole record, and move the segments between these bounds away.
+
+    Each call does all that earlier ones left undone, so a store that is down holds no job up.
+    """
+    keep_from = below
+    try:
+        for start, end in pairwise(offload):
+            await _offload(backend, key, start, end)
+            keep_from = end
+        if has_objects:
+            await forget_objects(backend, key, below)
+    except MeshError as error:
+        logger.warning("the history of %s stays in its journal for now: %s", key, error)
+    await _purge_records(backend, key, keep_from)
+
+
+async def forget_objects(backend: Backend, key: str, below: int) -> None:
+    for store in stores(backend):
+        await store.delete_below(key, below)
+
+
+async def _offload(backend: Backend, key: str, start: int, end: int) -> None:
+    """Records are copied as they are: decoding them would cost more than the job's own steps."""
+    transport, (stream, subject) = backend.transport, record_subject(backend, key)
+    if await transport.get(stream, start) is None:
+        return
+    entries, reached = [], start - 1
+    with suppress(parts.PartsMissing):
+        while reached < end and (
+            found := await transport.scan(stream, subject, reached + 1, _PAGE)
+        ):
+            for stored in (each for each in found if each.sequence < end):
+                raw = await parts.body(transport, backend.layout, stored)
+                entries.append((orjson.Fragment(raw), stored.sequence, len(raw)))
+            reached = found[-1].sequence
+    # A purge takes the oldest first, so while the first record is there, none was missed.
+    if await transport.get(stream, start) is None:
+        return
+    if reached < end:
+        raise Unavailable("a replica of the journal is behind")
+    await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries), 1))
+
+
+async def _from_journal(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
+    """A whole segment; nothing if a router has moved it, or is moving it just now."""
+    try:
+        entries = [entry async for entry in records(backend, key, start, end)]
+    except parts.PartsMissing:
+        return []
+    linked = all(later[0]["previous"] == earlier[1] for earlier, later in pairwise(entries))
+    is_whole = linked and entries and (entries[0][1], entries[-1][1]) == (start, end)
+    return entries[:-1] if is_whole else []
+
+
+async def _purge_records(backend: Backend, key: str, below: int) -> None:
+    stream, prefix = backend.layout.journal(key)
+    kept = await backend.transport.get(stream, below) if below else None
+    if kept is not None:
+        await backend.transport.purge(stream, f"{prefix}.log.record", below)
+        # A large record's parts come before it.
+        named = kept.headers.get(parts.PARTS)
+        first_part = min(parts.sequences(backend.layout, named)[1]) if named else below
+        await backend.transport.purge(stream, f"{prefix}.log.part", first_part)
+
+
+async def history_records(
+    backend: Backend, key: str, head: Object, start: int, end: int
+) -> AsyncIterator[Entry]:
+    """A job's records from one sequence to another, as far as its window has kept them."""
+    may_have_moved = True
+    while True:
+        bounds = [mark[0] for mark in head.get("marks", ())]
+        start = max([start, *bounds[:1]])
+        for first, following in pairwise(bounds) if "offloaded" in head else ():
+            if following > start and first <= end:
+                for entry in await _segment(backend, key, first, following):
+                    if start <= entry[1] <= end:
+                        yield entry
+                start = following
+        with suppress(parts.PartsMissing):
+            async for entry in records(backend, key, start, end):
+                if may_have_moved and entry[0]["previous"] >= start:
+                    break
+                yield entry
+                start = entry[1] + 1
+        if start > end or not may_have_moved:
+            return
+        # Records are missing: the job has gone on, and they were moved away or pruned meanwhile.
+        latest = await read_head(backend, key)
+        if latest.get("life") != head["life"]:
+            return
+        head, may_have_moved = latest, latest.get("marks") != head.get("marks")
+
+
+async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
+    # The journal first: a segment leaves it only once its object is stored.
+    if entries := await _from_journal(backend, key, start, end):
+        return entries
+    for store in stores(backend):
+        if (packed := await store.get(key, start)) is not None:
+            unpacked: list[Entry] = orjson.loads(zlib.decompress(packed))
+            return unpacked
+    latest = await read_head(backend, key)
+    if latest.get("marks") and latest["marks"][0][0] <= start:
+        raise ServerError(
+            f"part of the history of job {latest['id']} is in a store that this process does not "
+            f"know: set {HISTORY_URL} as the routers have it"
+        )
+    return []

@@ -1,0 +1,118 @@
+"""Dead letters: messages that could not be used, kept whole with the reason."""
+
+import re
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from urllib.parse import quote, unquote
+
+from mesh.arguments import is_count, require
+from mesh.core.job.view import moment
+from mesh.core.keys import digest
+from mesh.errors import InvalidOption
+from mesh.store.backend import CODE, GUID, JOB_ID, SIGNAL_ID, STATUS, Backend
+from mesh.store.retries import patiently
+from mesh.telemetry import metrics
+from mesh.transport import parts
+from mesh.transport.port import MESSAGE_ID, Headers, Stored
+
+_REASON = "Mesh-Reason"
+_SUBJECT = "Mesh-Subject"
+_KEPT = (JOB_ID, SIGNAL_ID, STATUS, CODE, "traceparent", "tracestate")
+_MAX_HEADER_CHARACTERS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    id: int
+    subject: str
+    reason: str
+    at: datetime
+    headers: Headers
+    body: bytes = field(repr=False)
+
+
+def bury(
+    backend: Backend, identity: str, subject: str, body: bytes, headers: Headers, reason: str
+) -> Awaitable[int]:
+    layout = backend.layout
+    kept = {name: headers[name][:4096] for name in _KEPT if name in headers}
+    kept[_REASON] = quote(reason[:_MAX_HEADER_CHARACTERS], safe=" ", errors="replace")
+    kept[_SUBJECT], kept[MESSAGE_ID] = quote(subject), digest(identity)
+    metrics.dead_letter(layout.app)
+    owner = (layout.dead, f"{layout.root}.dead.part")
+    return parts.send(backend.transport, f"{layout.root}.dead.letter", body, owner, kept)
+
+
+class DeadLetters:
+    def __init__(self, backend: Backend) -> None:
+        self._transport, self._layout = backend.transport, backend.layout
+        self._catalog = backend.catalog
+        self._subject = f"{backend.layout.root}.dead.letter"
+
+    async def count(self) -> int:
+        if not await self._has_app():
+            return 0
+        read = partial(self._transport.subject_counts, self._layout.dead, self._subject)
+        return sum((await patiently("count the dead letters", read)).values())
+
+    async def list(self, *, after: int = 0, limit: int = 100) -> list[DeadLetter]:
+        """The oldest first. A large letter's body is empty here; `get` gives it."""
+        require(is_count(after) and after < 2**63, "after", "a letter's id, or 0", after)
+        require(is_count(limit), "limit", "a whole number", limit)
+        letters: list[DeadLetter] = []
+        has_app = await self._has_app()
+        while has_app and len(letters) < limit:
+            read = partial(self._transport.first, self._layout.dead, self._subject, after + 1)
+            stored = await patiently("list the dead letters", read)
+            if stored is None:
+                break
+            letters.append(_letter(stored, stored.data))
+            after = stored.sequence
+        return letters
+
+    async def get(self, id: int) -> DeadLetter:
+        stored = await self._stored(id)
+        read = partial(parts.body, self._transport, self._layout, stored)
+        return _letter(stored, await patiently("read the dead letter", read))
+
+    async def resend(self, id: int) -> None:
+        """Publish the message again on its subject, then drop the letter."""
+        letter, layout = await self.get(id), self._layout
+        if not re.fullmatch(rf"{re.escape(layout.root)}(\.[^\s.]+)+", letter.subject):
+            raise InvalidOption(f"dead letter {id} did not come from a subject of {layout.app}")
+        # So that a write which is tried again, or two people resending, count once.
+        headers = letter.headers | {MESSAGE_ID: digest("resent", id), GUID: f"resent-{id}"}
+        owner = layout.values("resent=")
+        send = partial(parts.send, self._transport, letter.subject, letter.body, owner, headers)
+        await patiently("resend the dead letter", send)
+        await self.drop(id)
+
+    async def drop(self, id: int) -> None:
+        stored = await self._stored(id)
+
+        async def remove() -> None:
+            await self._transport.delete(self._layout.dead, id)
+            if parts.PARTS in stored.headers:
+                await parts.discard(self._transport, self._layout, stored.headers[parts.PARTS])
+
+        await patiently("drop the dead letter", remove)
+
+    async def _has_app(self) -> bool:
+        await patiently("read the dead letters", self._catalog.current)
+        return bool(self._catalog.record)
+
+    async def _stored(self, id: int) -> Stored:
+        exists = is_count(id, 1) and id < 2**63 and await self._has_app()
+        read = partial(self._transport.get, self._layout.dead, id)
+        stored = await patiently("read the dead letter", read) if exists else None
+        if stored is None or stored.subject != self._subject:
+            raise InvalidOption(f"there is no dead letter {id!r}")
+        return stored
+
+
+def _letter(stored: Stored, body: bytes) -> DeadLetter:
+    subject, reason = (unquote(stored.headers.get(name, "")) for name in (_SUBJECT, _REASON))
+    headers = {name: stored.headers[name] for name in _KEPT if name in stored.headers}
+    return DeadLetter(stored.sequence, subject, reason, moment(stored.time_ms), headers, body)

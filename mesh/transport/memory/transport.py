@@ -1,0 +1,275 @@
+"""One process's connection to a `MemoryServer`.
+
+Everything crosses the imaginary wire through three methods, which a simulator overrides to add
+faults: `request`, `post` and `arrive`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
+
+from mesh.errors import ServerError, Unavailable
+from mesh.transport.memory.server import Consumer, MemoryServer, Pull, Stream, matches
+from mesh.transport.port import (
+    ACK_WAIT_SECONDS,
+    ConsumerInfo,
+    ConsumerSpec,
+    Delivery,
+    Headers,
+    NoListener,
+    Notice,
+    Stored,
+    StreamInfo,
+    StreamSpec,
+)
+
+Result = TypeVar("Result")
+
+
+class MemoryTransport:
+    def __init__(self, server: MemoryServer) -> None:
+        self.server = server
+        self._loop = asyncio.get_running_loop()
+
+    def request(self, name: str, operation: Callable[[], Result]) -> asyncio.Future[Result]:
+        """Run an operation on the server, and bring its result back."""
+        future: asyncio.Future[Result] = self._loop.create_future()
+
+        def run() -> None:
+            try:
+                result = operation()
+            except Exception as error:
+                if not future.done():
+                    future.set_exception(error)
+            else:
+                if not future.done():
+                    future.set_result(result)
+
+        self._loop.call_soon(run)
+        return future
+
+    def post(self, name: str, operation: Callable[[], object]) -> None:
+        """Run an operation on the server, with no answer."""
+        self._loop.call_soon(operation)
+
+    def arrive(self, name: str, callback: Callable[[], object]) -> None:
+        """Bring something from the server to this process."""
+        self._loop.call_soon(callback)
+
+    def now_ms(self) -> int:
+        return self.server.now_ms()
+
+    def new_id(self) -> str:
+        return self.server.random.randbytes(12).hex()
+
+    async def create_stream(self, spec: StreamSpec) -> None:
+        await self.request(
+            "create", lambda: self.server.streams.setdefault(spec.name, Stream(spec))
+        )
+
+    async def delete_stream(self, stream: str) -> None:
+        await self.request("delete", lambda: self.server.streams.pop(stream, None))
+
+    async def stream_names(self) -> list[str]:
+        return await self.request("info", lambda: sorted(self.server.streams))
+
+    async def stream_info(self, stream: str) -> StreamInfo:
+        def describe() -> StreamInfo:
+            found = self.server.stream(stream)
+            size = sum(len(message.data) for message in found.messages.values())
+            return StreamInfo(len(found.messages), size, found.last_sequence)
+
+        return await self.request("info", describe)
+
+    async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]:
+        def count() -> dict[str, int]:
+            subjects = self.server.stream(stream).by_subject
+            return {name: len(subjects[name]) for name in subjects if matches(pattern, name)}
+
+        return await self.request("info", count)
+
+    def append(
+        self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
+    ) -> asyncio.Future[int]:
+        return self.request("append", lambda: self.server.append(subject, data, headers, expect))
+
+    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
+        return self.request("append", lambda: self.server.schedule(subject, at_ms, target, data))
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        def read() -> Stored | None:
+            found = self.server.stream(stream)
+            return found.messages.get(found.by_subject.get(subject, [0])[-1])
+
+        return await self.request("read", read)
+
+    async def get(self, stream: str, sequence: int) -> Stored | None:
+        return await self.request("read", lambda: self.server.stream(stream).messages.get(sequence))
+
+    async def first(self, stream: str, pattern: str, start: int = 1) -> Stored | None:
+        return await self.request(
+            "read", lambda: next(self.server.stream(stream).select(pattern, start), None)
+        )
+
+    async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
+        return await self.request(
+            "scan", lambda: list(islice(self.server.stream(stream).select(pattern, start), limit))
+        )
+
+    async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
+        await self.request("purge", lambda: self.server.purge(stream, pattern, below))
+
+    async def delete(self, stream: str, sequence: int) -> None:
+        await self.request("purge", lambda: self.server.delete(stream, sequence))
+
+    async def create_consumer(self, spec: ConsumerSpec) -> None:
+        await self.request("create", lambda: self.server.create_consumer(spec))
+
+    async def delete_consumer(self, stream: str, name: str) -> None:
+        await self.request("delete", lambda: self.server.stream(stream).consumers.pop(name, None))
+
+    async def pause_consumer(self, stream: str, name: str, paused: bool) -> None:
+        def pause() -> None:
+            found = self.server.stream(stream)
+            if name not in found.consumers:
+                raise ServerError(f"the stream {stream} has no consumer {name}")
+            found.consumers[name].paused = paused
+            self.server.deliver(found, found.consumers[name])
+
+        await self.request("create", pause)
+
+    async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
+        def describe() -> ConsumerInfo | None:
+            found = self.server.stream(stream).consumers.get(name)
+            return None if found is None else _describe(found)
+
+        return await self.request("info", describe)
+
+    async def consumers(self, stream: str) -> list[ConsumerInfo]:
+        return await self.request(
+            "info", lambda: list(map(_describe, self.server.stream(stream).consumers.values()))
+        )
+
+    async def puller(
+        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
+    ) -> "MemoryPuller":
+        return MemoryPuller(self, stream, consumer, receive)
+
+    async def acknowledge(self, delivery: Delivery) -> None:
+        await self.request("acknowledge", lambda: self.server.answer(delivery, None))
+
+    def settle(self, delivery: Delivery) -> None:
+        self.post("acknowledge", lambda: self.server.answer(delivery, None))
+
+    def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+        self.post("release", lambda: self.server.release(delivery, delay_seconds))
+
+    def keep_alive(self, delivery: Delivery) -> None:
+        self.post("keep_alive", lambda: self.server.answer(delivery, ACK_WAIT_SECONDS))
+
+    def notify(self, subject: str, data: bytes) -> None:
+        self.post("notify", lambda: self.server.notify(Notice(subject, data)))
+
+    async def listen(
+        self, pattern: str, receive: Callable[[Notice], None], group: str = ""
+    ) -> Callable[[], None]:
+        listeners, number = self.server.listeners, self.server.random.getrandbits(64)
+
+        def hear(notice: Notice) -> None:
+            self.arrive("notice", lambda: receive(notice) if number in listeners else None)
+
+        def stop() -> None:
+            listeners.pop(number, None)
+
+        listeners[number] = (pattern, group, hear)
+        return stop
+
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
+        answers: asyncio.Queue[bytes] = asyncio.Queue()
+        inbox = f"_INBOX.{self.new_id()}"
+        stop = await self.listen(inbox, lambda notice: answers.put_nowait(notice.data))
+        try:
+            if not await self.request(
+                "ask", lambda: self.server.notify(Notice(subject, data, inbox))
+            ):
+                raise NoListener(f"nobody listens on {subject}")
+            async with asyncio.timeout(timeout):
+                return await answers.get()
+        finally:
+            stop()
+
+    async def survey(self, subject: str, seconds: float) -> list[bytes]:
+        answers: list[bytes] = []
+        inbox = f"_INBOX.{self.new_id()}"
+        stop = await self.listen(inbox, lambda notice: answers.append(notice.data))
+        try:
+            if await self.request("ask", lambda: self.server.notify(Notice(subject, b"", inbox))):
+                # Answers need no wire here, only a few turns of the loop.
+                await asyncio.sleep(min(seconds, 0.01))
+            return answers
+        finally:
+            stop()
+
+    async def flush(self) -> None:
+        await self.request("flush", lambda: None)
+
+
+def _describe(consumer: Consumer) -> ConsumerInfo:
+    waiting = sum(sequence not in consumer.counts for sequence in consumer.waiting)
+    spec, held, pulls = consumer.spec, len(consumer.counts), len(consumer.pulls)
+    redelivered = sum(count > 1 for count in consumer.counts.values())
+    counts = (waiting, held, pulls, consumer.delivered, redelivered)
+    return ConsumerInfo(spec.name, spec.subject, *counts, consumer.paused)
+
+
+class MemoryPuller:
+    def __init__(
+        self,
+        transport: MemoryTransport,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Delivery], None],
+    ) -> None:
+        self._transport, self._stream, self._consumer = transport, stream, consumer
+        self._receive = receive
+        self.withdraw: Callable[[], None] = lambda: None
+        self._closed = False
+
+    async def pull(self, count: int, wait_seconds: float) -> None:
+        transport, server = self._transport, self._transport.server
+        over = asyncio.Event()
+        pull = Pull(
+            count,
+            lambda delivery: transport.arrive("delivery", lambda: self._receive(delivery)),
+            lambda: transport.arrive("finish", over.set),
+        )
+
+        def open_pull() -> None:
+            stream = server.streams.get(self._stream)
+            consumer = stream.consumers.get(self._consumer) if stream else None
+            if stream is None or consumer is None:
+                raise Unavailable(f"the consumer {self._consumer} did not answer")
+
+            def withdraw() -> None:
+                expiry.cancel()
+                if any(each is pull for each in consumer.pulls):
+                    consumer.pulls = [each for each in consumer.pulls if each is not pull]
+                    pull.finish()
+
+            self.withdraw = withdraw
+            expiry = asyncio.get_running_loop().call_later(wait_seconds, withdraw)
+            consumer.pulls.append(pull)
+            if self._closed:
+                withdraw()
+            server.deliver(stream, consumer)
+
+        await transport.request("pull", open_pull)
+        await over.wait()
+        self.withdraw()
+
+    async def close(self) -> None:
+        self._closed = True
+        with suppress(Unavailable):
+            await self._transport.request("flush", lambda: self.withdraw())

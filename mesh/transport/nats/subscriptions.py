@@ -1,0 +1,154 @@
+"""What a connection listens to, and what becomes of a subscription that the server refuses.
+
+The server's refusal for `max_subscriptions` names no subscription. So a ping follows each one, and
+an error belongs to the oldest whose ping is not yet answered.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from mesh.errors import ServerError
+from mesh.transport.nats.wire import LineTooLong, Packet, Wire
+
+logger = logging.getLogger("mesh")
+
+_UNANSWERED_KEPT = 10_000
+
+
+@dataclass(slots=True, eq=False)
+class Listener:
+    pattern: str
+    group: str
+    receive: Callable[[Packet], None]
+    number: bytes
+    is_needed: bool
+    """Work stops without it, so it takes the place of one that only hears notices."""
+    pong: asyncio.Future[bool] | None = None
+    refusal: ServerError | None = None
+
+    def hear(self, packet: Packet) -> None:
+        try:
+            self.receive(packet)
+        except Exception:
+            logger.exception("a message on %s could not be handled", packet.subject)
+
+
+class Subscriptions:
+    def __init__(self, warn: Callable[[str, str], None]) -> None:
+        """`warn` takes the kind of a trouble, and its message."""
+        self._warn = warn
+        self._numbers = count()
+        self._wire: Wire | None = None
+        self.previous: Wire | None = None
+        """The wire that is being left. It has the subscriptions too."""
+        self._listeners: dict[Listener, None] = {}
+        self._without_room: dict[Listener, None] = {}
+        self._unconfirmed: deque[tuple[Listener, asyncio.Future[bool]]] = deque()
+
+    def use(self, wire: Wire | None) -> None:
+        self._wire = wire
+        self._without_room.clear()
+        self._unconfirmed.clear()
+        for listener in sorted(self._listeners, key=lambda each: not each.is_needed):
+            self._subscribe(listener)
+
+    def add(
+        self,
+        pattern: str,
+        receive: Callable[[Packet], None],
+        group: str = "",
+        is_needed: bool = False,
+    ) -> Listener:
+        listener = Listener(pattern, group, receive, b"%d" % next(self._numbers), is_needed)
+        self._listeners[listener] = None
+        self._subscribe(listener)
+        return listener
+
+    def unsubscribe(self, listener: Listener) -> None:
+        """What the server has already sent is still received."""
+        if listener not in self._listeners:
+            return
+        del self._listeners[listener]
+        for wire in filter(None, (self._wire, self.previous)):
+            wire.unsubscribe(listener.number)
+        if listener in self._without_room:
+            del self._without_room[listener]
+        elif self._without_room:
+            self._subscribe(next(iter(self._without_room)))
+
+    def remove(self, listener: Listener) -> None:
+        self.unsubscribe(listener)
+        for wire in filter(None, (self._wire, self.previous)):
+            wire.receivers.pop(listener.number, None)
+
+    async def confirm(self, listener: Listener) -> None:
+        """Raise if the server refuses it. One that was refused before is tried again."""
+        if listener.refusal is not None and listener in self._listeners:
+            self._subscribe(listener)
+        while listener.pong is not None and not listener.pong.done():
+            await asyncio.wait([listener.pong])
+        if listener.refusal is not None:
+            raise listener.refusal
+
+    def _subscribe(self, listener: Listener) -> None:
+        listener.pong = listener.refusal = None
+        self._without_room.pop(listener, None)
+        if (wire := self._wire) is None:
+            return
+        try:
+            wire.subscribe(listener.pattern, listener.group, listener.number)
+        except LineTooLong as error:
+            self._refuse(listener, error)
+            return
+        hear = listener.hear if listener.is_needed else partial(_hear_notice, wire, listener)
+        wire.receivers[listener.number] = hear
+        listener.pong = wire.ping()
+        self._forget_confirmed()
+        self._unconfirmed.append((listener, listener.pong))
+
+    def _forget_confirmed(self) -> None:
+        while self._unconfirmed and self._unconfirmed[0][1].done():
+            self._unconfirmed.popleft()
+
+    def on_denied(self, pattern: str, error: ServerError) -> None:
+        for listener in self._listeners:
+            if listener.pattern == pattern:
+                self._refuse(listener, error)
+
+    def on_no_room(self, cause: str) -> None:
+        self._forget_confirmed()
+        if not self._unconfirmed or (listener := self._unconfirmed[0][0]) not in self._listeners:
+            return
+        if listener.is_needed and (other := self._newest_for_notices()):
+            assert self._wire is not None
+            self._wire.unsubscribe(other.number)
+            self._subscribe(listener)
+            listener = other
+        if not listener.is_needed:
+            self._without_room[listener] = None
+        message = f"the server refuses a subscription to {listener.pattern}: {cause}"
+        self._refuse(listener, ServerError(message))
+
+    def _newest_for_notices(self) -> Listener | None:
+        """Those that serve calls go last: nothing makes up for them."""
+        live = [each for each in self._listeners if not each.is_needed and not each.refusal]
+        return min(reversed(live), key=lambda each: bool(each.group), default=None)
+
+    def _refuse(self, listener: Listener, error: ServerError) -> None:
+        listener.refusal = error
+        if not listener.is_needed:
+            # Nobody asks after it, so there is nobody to raise it to.
+            self._warn(f"subscription {type(error).__name__}", str(error))
+
+
+def _hear_notice(wire: Wire, listener: Listener, packet: Packet) -> None:
+    if packet.reply:
+        wire.unanswered[packet.reply] = None
+        if len(wire.unanswered) > _UNANSWERED_KEPT:
+            del wire.unanswered[next(iter(wire.unanswered))]
+    listener.hear(packet)

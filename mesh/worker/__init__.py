@@ -1,0 +1,1 @@
+"""Taking tasks and calls, and running users' handlers."""

@@ -1,0 +1,158 @@
+"""Serving `app.call`: a handler is asked directly, with no journal and no queue."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from mesh.core.job.view import view
+from mesh.errors import InvalidData, MeshError, Restart, UnknownJob
+from mesh.jsondata import Object
+from mesh.store.backend import Backend
+from mesh.store.incoming import read_task
+from mesh.store.jobs import read_job
+from mesh.supervisor import Background, Backoff
+from mesh.transport.port import Notice
+from mesh.worker.capacity import Topic
+from mesh.worker.execution import error_reply
+from mesh.worker.lending import Slot, current_slot
+from mesh.worker.pool import Pool
+from mesh.worker.task import Task
+
+MAX_CALL_BYTES = 256 * 1024
+_CANCEL_SECONDS = 1.0
+
+
+async def _ignore_progress(data: Any) -> None:
+    """Nobody follows a call."""
+
+
+class Calls:
+    def __init__(self, backend: Backend, pool: Pool, restart: Backoff) -> None:
+        self._backend, self._pool, self._restart = backend, pool, restart
+        self._background = Background()
+        self._stops: list[Callable[[], None]] = []
+        self._running: dict[asyncio.Task[Any], None] = {}
+        self._buffered = 0
+        self.up = asyncio.Event()
+        self.answered = self.declined = 0
+
+    async def start(self) -> None:
+        for name in self._pool.topics:
+            subject = self._backend.layout.call(name)
+            self._stops.append(
+                await self._backend.transport.listen(subject, self._receive, "workers")
+            )
+
+    def stop_taking(self) -> None:
+        while self._stops:
+            self._stops.pop()()
+
+    async def close(self, drain_seconds: float) -> None:
+        """Let running calls finish for a time, then cancel the rest."""
+        self.up.clear()
+        if self._running:
+            await asyncio.wait(self._running, timeout=drain_seconds)
+        self._cancel_running()
+        if self._running:
+            await asyncio.wait(self._running, timeout=_CANCEL_SECONDS)
+
+    def _cancel_running(self) -> None:
+        for call in self._running:
+            self._pool.runner.execution.stop(call)
+
+    async def finish(self) -> None:
+        self._cancel_running()
+        await self._background.cancel()
+
+    def _receive(self, notice: Notice) -> None:
+        if notice.reply and not notice.data:
+            # An empty call only asks whether anybody serves the topic.
+            self._backend.transport.notify(notice.reply, b"{}")
+        elif notice.reply:
+            self._background.spawn(self._serve(notice))
+        else:
+            # With no reply subject, it says that handlers wait for a task of this topic.
+            with suppress(ValueError, TypeError, KeyError):
+                self._pool.lender.hear_of_task(notice.subject, orjson.loads(notice.data)["held_up"])
+
+    async def _serve(self, notice: Notice) -> None:
+        name = notice.subject.removeprefix(self._backend.layout.call(""))
+        reply = _declined("its workers are stopping")
+        try:
+            topic, envelope = self._pool.topics[name], read_task(notice.data, name)
+            self._pool.lender.hear(topic.subject, envelope.get("held_up"))
+            if obstacle := await self._obstacle(topic, envelope["metadata"]):
+                self.declined += 1
+                reply = _declined(obstacle)
+            else:
+                reply = error_reply(503, f"the worker of {name} stopped during the call")
+                reply = await self._answer(topic, envelope)
+        except Restart as error:
+            self._pool.on_restart(error)
+        except UnknownJob as error:
+            reply = error_reply(404, str(error)) | {"status": "unknown job"}
+        except MeshError as error:
+            reply = error_reply(422 if isinstance(error, InvalidData) else 500, str(error))
+        finally:
+            raw = orjson.dumps(reply)
+            if len(raw) > MAX_CALL_BYTES:
+                cause = (
+                    f"the result of {name} is over {MAX_CALL_BYTES >> 10} KiB, too much for a call"
+                )
+                raw = orjson.dumps(error_reply(422, cause))
+            self._backend.transport.notify(notice.reply, raw)
+
+    def _seconds_left(self, metadata: Object) -> float | None:
+        deadline: int | None = metadata.get("deadline")
+        return None if deadline is None else (deadline - self._backend.transport.now_ms()) / 1000
+
+    async def _obstacle(self, topic: Topic, metadata: Object) -> str | None:
+        if not self.up.is_set() and not await self._wait_until_up(self._seconds_left(metadata)):
+            return "its workers are restarting"
+        books = self._pool.books
+        if books.is_full or topic.running - topic.excused >= (topic.handler.limit or books.total):
+            return "every worker is busy"
+        return None
+
+    async def _answer(self, topic: Topic, envelope: Object) -> Object:
+        pool, metadata, call = self._pool, envelope["metadata"], asyncio.current_task()
+        assert call is not None
+        self._running[call] = None
+        pool.books.calls += 1
+        topic.running += 1
+        slot = Slot(pool.lender, topic, is_call=True)
+        current_slot.set(slot)
+        try:
+            task = Task(envelope, pool.runner.resource, _ignore_progress)
+            if metadata.get("jid"):
+                task.job = view((await read_job(self._backend, metadata["jid"])).state)
+            trace, seconds = envelope.get("trace"), self._seconds_left(metadata)
+            return await pool.runner.execution.run(topic.handler, task, metadata, trace, seconds)
+        finally:
+            del self._running[call]
+            self.answered += 1
+            pool.books.calls -= 1
+            topic.running -= 1
+            pool.lender.end(slot)
+            pool.dispatch()
+
+    async def _wait_until_up(self, seconds: float | None) -> bool:
+        if self._restart.calls == "fail" or self._buffered >= self._restart.call_buffer:
+            return False
+        self._buffered += 1
+        try:
+            async with asyncio.timeout(seconds):
+                while not self.up.is_set():
+                    await self.up.wait()
+        except TimeoutError:
+            return False
+        finally:
+            self._buffered -= 1
+        return True
+
+
+def _declined(why: str) -> Object:
+    return {"status": "declined", "code": 503, "data": {"message": why}}

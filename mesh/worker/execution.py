@@ -1,0 +1,178 @@
+"""Running a handler once, and turning whatever it does into a reply."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from weakref import WeakSet
+
+from pydantic import ValidationError
+
+from mesh.errors import InvalidData, Restart, TaskError
+from mesh.jsondata import Object
+from mesh.limits import MAX_ERROR_CHARACTERS
+from mesh.models.codec import describe, plain_data
+from mesh.telemetry import spans
+from mesh.telemetry.logs import current_task
+from mesh.worker.failures import failure_of, is_code, leaves
+from mesh.worker.handler import Handler, Middleware
+from mesh.worker.process_signals import came_from_signal
+from mesh.worker.task import Reply, Task
+from mesh.worker.threads import Host, PlainCall, Threads
+
+
+def error_reply(
+    code: int, message: str, stack: str | None = None, data: Object | None = None
+) -> Object:
+    def clean(text: str) -> str:
+        return text.encode(errors="replace").decode()
+
+    reply = {
+        "status": "error",
+        "code": code,
+        "data": {**(data or {}), "message": clean(message[:MAX_ERROR_CHARACTERS])},
+    }
+    return reply | ({"stack": clean(stack[-MAX_ERROR_CHARACTERS:])} if stack else {})
+
+
+class Execution:
+    def __init__(self, middlewares: list[Middleware]) -> None:
+        self._middlewares, self._threads = middlewares, Threads()
+        self._stopped: WeakSet[asyncio.Task[None]] = WeakSet()
+        self.companion: asyncio.Task[None] | None = None
+        """One of mesh's own tasks. If it is cancelled too, the event loop is shutting down."""
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def stop(self, running: asyncio.Task[None]) -> None:
+        """Cancel a run with no reply. A cancellation by the user's own code is an error."""
+        self._stopped.add(running)
+        running.cancel()
+
+    def _is_stopped(self, running: asyncio.Task[None]) -> bool:
+        return running in self._stopped or bool(self.companion and self.companion.cancelling())
+
+    async def run(
+        self,
+        handler: Handler,
+        task: Task,
+        metadata: Object,
+        trace: spans.TraceHeaders | None,
+        seconds: float | None,
+    ) -> Object:
+        """The reply, without metadata. Raises only `Restart`, or what stops it from outside."""
+        current_task.set(metadata)
+        if not spans.is_tracing():
+            return await self._answer(handler, task, seconds)
+        span = spans.begin_attempt(metadata, trace)
+        try:
+            reply = await self._answer(handler, task, seconds)
+            spans.set_result(span, reply["code"], reply["status"] == "error")
+        finally:
+            span.end()
+        return reply | {"span": f"{span.get_span_context().span_id:016x}"}
+
+    async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:
+        running, limit = asyncio.current_task(), None
+        assert running is not None
+        try:
+            if seconds is None:
+                result = await self._call(handler, task, 0, None, self._threads)
+            else:
+                # A thread cannot be stopped, so it keeps its slot and may yet report a success.
+                due = running.get_loop().time() + seconds
+                is_async = handler.is_async and all(each.is_async for each in self._middlewares)
+                async with asyncio.timeout_at(due if is_async else None) as limit:
+                    start_limit = None if is_async else partial(_start_limit, limit, due)
+                    result = await self._call(handler, task, 0, start_limit, self._threads)
+            reply = _success(result, handler.topic)
+        except BaseException as error:
+            # In another task, or in none, this coroutine is being closed.
+            if asyncio.current_task(running.get_loop()) is not running or came_from_signal(error):
+                raise
+            reply = self._failure(error, task, running, limit is not None and limit.expired())
+        if running.cancelling() and not self._is_stopped(running):
+            # The handler cancelled its own task. That must not hit the sending of the reply.
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+            while running.uncancel():
+                pass
+        return reply
+
+    def _failure(
+        self, error: BaseException, task: Task, running: asyncio.Task[None], is_late: bool
+    ) -> Object:
+        causes = leaves(error)
+        for each in causes:
+            if isinstance(each, Restart):
+                raise each
+        is_cancelled = any(isinstance(each, asyncio.CancelledError) for each in causes)
+        if is_cancelled and self._is_stopped(running):
+            # The only way to tell a handler in a thread.
+            task.interrupted = True
+            raise asyncio.CancelledError
+        if is_late and not any(isinstance(each, TaskError) for each in causes):
+            return error_reply(408, f"{task.topic} gave no result within its timeout")
+        return error_reply(*failure_of(error, task))
+
+    async def _call(
+        self,
+        handler: Handler,
+        task: Task,
+        depth: int,
+        start_limit: Callable[[], None] | None,
+        host: Host,
+    ) -> object:
+        """The middleware at `depth` and all within it. Plain code runs on `host`."""
+        if depth < len(self._middlewares):
+            middleware = self._middlewares[depth]
+            inner = partial(self._call, handler, task, depth + 1, start_limit)
+            if middleware.is_async:
+                return await middleware.call(task, partial(inner, host))
+            plain = PlainCall(host)
+            result = await plain.run(
+                partial(middleware.call, task, partial(plain.call_back, inner))
+            )
+            return await result if inspect.isawaitable(result) else result
+        if handler.is_async:
+            result = _call_handler(handler, task)
+        else:
+            result = await PlainCall(host).run(partial(_call_handler, handler, task))
+        if not inspect.isawaitable(result):
+            return result
+        # An async handler, if only behind a plain decorator: from here on it can be cancelled.
+        if start_limit is not None:
+            start_limit()
+        return await result
+
+
+def _start_limit(limit: asyncio.Timeout, due: float) -> None:
+    # Middleware may call the handler again.
+    if limit.when() is None:
+        limit.reschedule(due)
+
+
+def _call_handler(handler: Handler, task: Task) -> object:
+    if handler.model is None:
+        return handler.call(task.data, task)
+    try:
+        data = handler.model.read(task.data)
+    except ValidationError as error:
+        faults = describe(error, task.data)
+    else:
+        return handler.call(data, task)
+    # Raised out here, so that it does not carry pydantic's error, which quotes the data.
+    raise TaskError(422, f"the input of {handler.topic} does not fit its model: {faults}")
+
+
+def _success(result: object, topic: str) -> Object:
+    code, data = (result.code, result.data) if isinstance(result, Reply) else (200, result)
+    try:
+        if not is_code(code):
+            raise InvalidData(f"the code of {topic}'s reply is {code!r}, not a whole number")
+        checked = plain_data(data, f"the result of {topic}")
+    except InvalidData as error:
+        return error_reply(422, str(error))
+    return {"status": "success", "code": int(code), "data": checked}

@@ -1,0 +1,118 @@
+"""The code and message for whatever a handler raises. Nothing here trusts the exception."""
+
+import logging
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from mesh.errors import InvalidData, TaskError
+from mesh.jsondata import Object
+from mesh.models.codec import describe, plain_data
+from mesh.worker.task import Task
+
+logger = logging.getLogger("mesh")
+
+_CAUSES_SHOWN = 5
+
+
+class Failure(NamedTuple):
+    code: int
+    message: str
+    stack: str | None = None
+    data: Object | None = None
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The exception itself or, of a group, all that it holds at any depth, in order."""
+    found, pending, seen = [], [error], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            if isinstance(each, BaseExceptionGroup):
+                pending += reversed(each.exceptions)
+            else:
+                found.append(each)
+    return found
+
+
+def failure_of(error: BaseException, task: Task) -> Failure:
+    """A `TaskError` outranks what else is in its group, which is logged."""
+    causes = leaves(error)
+    stated = [_stated(each, task.topic) for each in causes if isinstance(each, TaskError)]
+    stack = _log(error, task) if len(stated) < len(causes) else None
+    if stated:
+        # Trying again cannot mend a final error, whatever else went wrong beside it.
+        final = (each for each in stated if each.code < 500 and each.code not in (408, 429))
+        return next(final, stated[0])._replace(stack=stack)
+    texts = list(dict.fromkeys(map(describe_exception, causes)))
+    more = [f"and {len(texts) - _CAUSES_SHOWN:,} more"] if len(texts) > _CAUSES_SHOWN else []
+    return Failure(500, _without_inputs("; ".join(texts[:_CAUSES_SHOWN] + more), error), stack)
+
+
+def describe_exception(error: BaseException) -> str:
+    name, text = type(error).__name__, _text(error)
+    # These hold a bare value, such as 'cents', which says nothing by itself.
+    return f"{name}: {text}" if text and isinstance(error, KeyError | SystemExit) else text or name
+
+
+def is_code(code: object) -> bool:
+    return isinstance(code, int) and not isinstance(code, bool) and 0 <= code < 2**31
+
+
+def _stated(error: TaskError, topic: str) -> Failure:
+    # A subclass may have left out `__init__`.
+    code, message = getattr(error, "code", None), _text(getattr(error, "message", ""))
+    if code is None or not is_code(code):
+        cause = f"the code of {topic}'s TaskError is {_text(code, repr)}, not a whole number"
+        return Failure(500, f"{message}: {cause}" if message else cause)
+    try:
+        data = plain_data(getattr(error, "data", None), f"the data of {topic}'s TaskError")
+    except InvalidData as refusal:
+        return Failure(422, f"{refusal}; the error was {code}: {message}".removesuffix(": "))
+    return Failure(int(code), message or str(data.get("message") or f"error {code}"), data=data)
+
+
+def _text(value: object, show: Callable[[object], str] = str) -> str:
+    try:
+        return show(value)
+    except BaseException:
+        return ""
+
+
+def _log(error: BaseException, task: Task) -> str:
+    """Gives the stack, which has the source lines but no variables."""
+    try:
+        whole = "".join(traceback.format_exception(error))
+        # A lone surrogate would make the log's own handler fail.
+        stack = _without_inputs(whole, error).encode(errors="replace").decode()
+    except BaseException:
+        whole, stack = None, "".join(traceback.format_tb(error.__traceback__))
+    if stack == whole:
+        details = (type(error), error, error.__traceback__)
+        logger.error("%s failed in job %r", task.topic, task.job_id, exc_info=details)
+    else:
+        logger.error("%s failed in job %r\n%s", task.topic, task.job_id, stack.rstrip())
+    return stack
+
+
+def _without_inputs(text: str, error: BaseException) -> str:
+    """Pydantic's errors quote the data that a handler validates, which may be private."""
+    for each in _chain(error):
+        if isinstance(each, ValidationError):
+            # Within a group, a traceback indents each line.
+            lines = r"\n[ |]*".join(re.escape(line.lstrip(" |")) for line in str(each).split("\n"))
+            text = f"invalid {each.title}: {describe(each)}".join(re.split(lines, text))
+    return text
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    pending, seen = [error], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            pending += (cause for cause in (each.__cause__, each.__context__) if cause is not None)
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else ()

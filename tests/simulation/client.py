@@ -1,0 +1,132 @@
+"""A client that writes down what it asked for and what it was told."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from random import Random
+
+import orjson
+
+from mesh.client.job import Job
+from mesh.errors import DuplicateJob, JobFailed, ServerError, Timeout, UnknownJob, WrongState
+from mesh.jsondata import Object
+from mesh.store.backend import JOB_ID
+from tests.simulation.evidence import Evidence, Signal, Start
+from tests.simulation.world import Process
+
+_NO_ANSWER = (ServerError, Timeout)
+_RESULT_SECONDS = 5
+_CONFIGS: list[Object] = [{}, {}, {"durability": "async"}, {"history_window": 40}]
+"""A small window has old records moved and pruned while they are being read."""
+
+
+class Client:
+    def __init__(self, process: Process, evidence: Evidence, random: Random) -> None:
+        self.app, self.name, self.random = process.app, process.name, random
+        self._evidence, self._connection = evidence, process.connection
+        self._tokens = 0
+
+    def _token(self) -> str:
+        self._tokens += 1
+        return f"{self.name}#{self._tokens}"
+
+    def _plan(self, data: Object, endings: tuple[str, ...], holds: Object) -> tuple[Start, Object]:
+        start = Start(self._token(), endings, holds)
+        self._evidence.starts.append(start)
+        # With a large state, records hold only changes, and loading a job takes a scan.
+        ballast = "x" * self.random.choice([0, 12_000])
+        expire = self.random.choice([1, 1, 600])
+        return start, {"token": start.token, "expire": expire, "ballast": ballast, **data}
+
+    async def start(
+        self,
+        topic: str,
+        data: Object,
+        endings: tuple[str, ...] = ("completed",),
+        holds: Object | None = None,
+        id: str | None = None,
+    ) -> Job | None:
+        return await self._publish(topic, *self._plan(data, endings, holds or {}), id)
+
+    async def _publish(self, topic: str, start: Start, data: Object, id: str | None) -> Job | None:
+        try:
+            job = await self.app.publish(topic, data, id=id, config=self.random.choice(_CONFIGS))
+        except DuplicateJob:
+            start.answer = "refused"
+        except _NO_ANSWER:
+            pass
+        else:
+            start.answer = "acknowledged"
+            return job
+        return None
+
+    async def run(
+        self,
+        topic: str,
+        data: Object,
+        endings: tuple[str, ...] = ("completed",),
+        holds: Object | None = None,
+    ) -> None:
+        """Start a job, and wait a while for its result."""
+        start, data = self._plan(data, endings, holds or {})
+        id = self.random.choice([None, start.token])
+        began = self._connection.now_ms()
+        if job := await self._publish(topic, start, data, id):
+            try:
+                start.told = ("completed", await job.result(_RESULT_SECONDS))
+            except JobFailed as failure:
+                start.told = (failure.status, None)
+            except UnknownJob:
+                if self._connection.now_ms() < began + data["expire"] * 1000:
+                    self._evidence.anomalies.append(f"the job of {start.token} was unknown")
+            except _NO_ANSWER:
+                pass
+
+    async def start_from_outside(self, topic: str, id: str | None) -> None:
+        start, data = self._plan({}, ("completed",), {})
+        subject = f"{self.app.backend.layout.root}.start.{topic}"
+        with suppress(ServerError):
+            await self._connection.append(subject, orjson.dumps(data), {JOB_ID: id} if id else {})
+            start.answer = "acknowledged"
+
+    def _plan_signal(self) -> tuple[Signal, Object]:
+        signal = Signal(self._token(), self.name)
+        self._evidence.signals.append(signal)
+        return signal, {"key": signal.key, "token": signal.token}
+
+    async def signal(self, id: str | None = None) -> None:
+        """With an id, it is sent twice."""
+        signal, data = self._plan_signal()
+        for _ in range(2 if id else 1):
+            with suppress(*_NO_ANSWER):
+                await self.app.signal("poke", data, id=id)
+                signal.answer = "acknowledged"
+
+    async def signal_from_outside(self) -> None:
+        signal, data = self._plan_signal()
+        subject = self.app.backend.layout.signal("poke")
+        with suppress(ServerError):
+            await self._connection.append(subject, orjson.dumps(data))
+            signal.answer = "acknowledged"
+
+    async def command(self, give: Callable[[], Awaitable[object]]) -> None:
+        with suppress(WrongState, UnknownJob, *_NO_ANSWER):
+            await give()
+
+    async def outlast(self, job: Job) -> None:
+        with suppress(JobFailed, UnknownJob, *_NO_ANSWER):
+            await job.result(_RESULT_SECONDS)
+
+    async def rewind(self, job: Job, signals: bool = True) -> None:
+        """To the start, or to any event."""
+
+        async def give() -> None:
+            numbers = [event.number for event in await job.history()]
+            if numbers[1:] != list(range(numbers[-1] - len(numbers) + 2, numbers[-1] + 1)):
+                self._evidence.anomalies.append(f"the history of {job.id} has gaps: {numbers}")
+            await job.rewind(self.random.choice([None, self.random.choice(numbers)]), signals)
+
+        await self.command(give)
+
+    async def dawdle(self) -> None:
+        await asyncio.sleep(self.random.random() ** 3)

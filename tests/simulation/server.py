@@ -1,0 +1,63 @@
+"""The simulated server. It keeps a copy of all that it stored, and can be restarted."""
+
+from contextlib import suppress
+
+from mesh.errors import Unavailable
+from mesh.transport.memory.server import MemoryServer
+from mesh.transport.parts import PARTS
+from mesh.transport.port import Headers, Stored
+
+EPOCH_MS = 1_900_000_000_000
+_FORGOTTEN = 5
+
+
+class Server(MemoryServer):
+    def __init__(self, seed: int) -> None:
+        super().__init__(now_ms=EPOCH_MS, seed=seed)
+        self.log: list[Stored] = []
+        """Every message in the order of storing, large ones put together."""
+        self.up = True
+
+    def append(self, subject: str, data: bytes, headers: Headers | None, expect: int | None) -> int:
+        stream = self.stream_for(subject)
+        before = stream.last_sequence
+        sequence = super().append(subject, data, headers, expect)
+        if sequence > before and not subject.endswith((".part", ".value", ".part.event")):
+            if headers and PARTS in headers:
+                with suppress(KeyError, ValueError):
+                    name, numbers = headers[PARTS].split()
+                    owner = self.streams[name].messages
+                    data = b"".join(owner[int(each)].data for each in numbers.split(","))
+            self.log.append(Stored(subject, sequence, data, headers or {}, self.now_ms()))
+        return sequence
+
+    def require_up(self) -> None:
+        if not self.up:
+            raise Unavailable("the server is down")
+
+    def crash(self) -> None:
+        """Forget all that a real server may: ids, delivery counts and recent acknowledgements."""
+        self.up = False
+        for stream in self.streams.values():
+            stream.ids.clear()
+            for consumer in stream.consumers.values():
+                pulls, consumer.pulls = consumer.pulls, []
+                for pull in pulls:
+                    pull.finish()
+                for timer in consumer.held.values():
+                    timer.cancel()
+                consumer.held.clear()
+                # A work queue has removed what was acknowledged; other streams still have it.
+                recent = [m.sequence for m in stream.select(consumer.spec.subject)][-_FORGOTTEN:]
+                consumer.waiting = sorted({*consumer.waiting, *consumer.counts, *recent})
+                consumer.counts.clear()
+
+    def waiting(self) -> list[Stored]:
+        """What is in the work queues, apart from timers."""
+        return [
+            message
+            for stream in self.streams.values()
+            if stream.spec.work_queue
+            for message in stream.messages.values()
+            if not message.subject.startswith("mesh._timer.")
+        ]

@@ -1,0 +1,281 @@
+"""The flow, its handlers, and what clients do. A new operation needs only `@operation`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from mesh.errors import TaskError
+from mesh.flow.load import load_flow
+from mesh.flow.model import Flow
+from mesh.flow.source.reader import read_yaml
+from mesh.jsondata import Object
+from mesh.transport.parts import PART_BYTES
+from mesh.worker.task import Task
+from mesh.worker.workers import Workers
+from tests.simulation.client import Client
+from tests.simulation.evidence import Call, Evidence
+from tests.simulation.world import Process
+
+LANE_LIMIT = 2
+STOPPED = ("completed", "interrupted")
+
+
+@cache
+def flow(version: str) -> Flow:
+    """Version 2 alone has a schedule."""
+    text = files(__package__).joinpath("flow.yaml").read_text().replace("VERSION", version)
+    if version == "2":
+        text = text.replace("# SCHEDULE", "schedule: {cron: '* * * * *'}")
+    return load_flow(read_yaml(text, "flow.yaml", []).plain())
+
+
+def workers(process: Process, evidence: Evidence) -> Workers:
+    async def work(data: Object, task: Task) -> Object:
+        metadata = task.envelope.metadata.model_dump(by_alias=True)
+        call = Call(len(evidence.calls), metadata, task.guid, data)
+        evidence.calls.append(call)
+        process.connection.network.note(process.name, f"run {call.number}: {metadata['aid']}")
+        for report in range(data.get("reports", 0)):
+            await task.progress({"run": call.number, "report": report})
+        # Like a handler in a thread, it outlives its timeout.
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(data.get("seconds", 0))
+        # What made it fail is mended by the time that an operator steps in.
+        if task.attempt <= data.get("fails", 0) and "-g" not in metadata["gid"]:
+            raise TaskError(503, "it was told to fail")
+        return {
+            "run": call.number,
+            "attempt": task.attempt,
+            "length": len(data.get("padding", "")),
+            "padding": "x" * data.get("grow", 0),
+        }
+
+    found = Workers()
+    found.on("quick")(work)
+    found.on("slow")(work)
+    return found
+
+
+Operation = Callable[[Client], Awaitable[None]]
+OPERATIONS: list[Operation] = []
+
+
+def operation(function: Operation) -> Operation:
+    OPERATIONS.append(function)
+    return function
+
+
+@operation
+async def sequence(client: Client) -> None:
+    grow = PART_BYTES + 1 if client.random.random() < 0.15 else 3
+    await client.run("sequence", {"grow": grow}, holds={"length": grow})
+
+
+@operation
+async def retries(client: Client) -> None:
+    fails = client.random.randint(1, 3)
+    ending = "completed" if fails < 3 else "failed"
+    await client.run("single", {"fails": fails}, (ending,), {"attempt": fails + 1})
+
+
+@operation
+async def timer(client: Client) -> None:
+    await client.start("nap", {"seconds": client.random.choice([0.1, 2, 3 * 86_400])})
+
+
+@operation
+async def timeout(client: Client) -> None:
+    seconds = client.random.choice([0.1, 0.99, 1.5])
+    data = {"seconds": seconds, "patience": client.random.choice([None, 0.3, 5])}
+    await client.run("deadline", data, ("completed", "failed"))
+
+
+@operation
+async def join(client: Client) -> None:
+    await client.run("join", {"seconds": client.random.choice([0, 0.3])}, holds={"joined": True})
+
+
+@operation
+async def each(client: Client) -> None:
+    lengths = [client.random.randrange(20) for _ in range(client.random.randint(0, 6))]
+    items = ["x" * length for length in lengths]
+    await client.run("each", {"items": items}, holds={"lengths": lengths})
+
+
+@operation
+async def cycle(client: Client) -> None:
+    await client.run("cycle", {"rounds": 3}, holds={"count": 3})
+
+
+@operation
+async def pending_replies(client: Client) -> None:
+    await client.run("progress", {})
+
+
+async def _listen(client: Client, seconds: float | None = None, rounds: int = 1) -> None:
+    data = {"key": client.name, "seconds": seconds, "rounds": rounds}
+    topic = client.random.choice(["listen", "consume"])
+    await client.start(topic, data, ("completed", "failed") if seconds else STOPPED)
+
+
+@operation
+async def early_signals(client: Client) -> None:
+    for _ in range(3):
+        await client.signal()
+    await _listen(client, rounds=client.random.randint(2, 3))
+
+
+@operation
+async def signal_racing_a_timer(client: Client) -> None:
+    await _listen(client, seconds=0.5)
+    await asyncio.sleep(client.random.uniform(0.45, 0.55))
+    await client.signal()
+    await _listen(client, seconds=2)
+
+
+@operation
+async def double_click(client: Client) -> None:
+    await _listen(client)
+    for _ in range(2):
+        await client.signal()
+    await client.dawdle()
+    await _listen(client, seconds=2)
+
+
+@operation
+async def broadcast(client: Client) -> None:
+    await _listen(client)
+    await _listen(client, rounds=2)
+    await client.dawdle()
+    await client.signal(id="once")
+    await client.start("tell", {"key": client.name})
+
+
+@operation
+async def child(client: Client) -> None:
+    data = {"child": client.random.choice(["single", "saga"]), "seconds": 0.1}
+    await client.run("parent", data, holds={"answered": True})
+
+
+@operation
+async def undo(client: Client) -> None:
+    await client.run("saga", {"fails": 1, "seconds": client.random.choice([0, 0.5])}, ("failed",))
+
+
+@operation
+async def undo_across_children(client: Client) -> None:
+    """Each level books two steps, and awaits the next level under the same concurrency key."""
+    data = {"key": client.name, "depth": 2, "expire": 600, "fails": client.random.randint(0, 1)}
+    data["seconds"] = seconds = client.random.choice([0, 0.1, 0.3])
+    if job := await client.start("trip", data, (*STOPPED, "failed")):
+        if client.random.random() < 0.6:
+            await asyncio.sleep(client.random.random() * (4 * seconds + 0.05))
+            await client.command(job.interrupt)
+        await client.outlast(job)
+        if client.random.random() < 0.5:
+            await client.command(job.retry)
+
+
+@operation
+async def interrupt(client: Client) -> None:
+    topic = client.random.choice(["saga", "parent", "lane"])
+    data: dict[str, Any] = {"seconds": 0.5, "child": "saga", "key": "shared"}
+    if job := await client.start(topic, data, STOPPED):
+        await client.dawdle()
+        await client.command(job.interrupt)
+
+
+@operation
+async def pause(client: Client) -> None:
+    if job := await client.start("cycle", {"rounds": 3}, STOPPED, {"count": 3}):
+        await client.command(job.pause)
+        await client.dawdle()
+        await client.command(job.resume)
+
+
+def _repairable(client: Client) -> tuple[str, Object, Object]:
+    """A topic, its start data, and what its job's data must hold in the end."""
+    choices: list[tuple[str, Object, Object]] = [
+        ("saga", {}, {}),
+        ("parent", {"child": "saga"}, {"answered": True}),
+        ("parent", {"child": "named"}, {"answered": True}),
+        ("join", {}, {"joined": True}),
+        ("each", {"items": ["x" * n for n in range(5)]}, {"lengths": [*range(5)]}),
+        ("cycle", {"rounds": 15}, {"count": 15}),
+        ("lane", {"key": "shared"}, {}),
+    ]
+    topic, data, holds = client.random.choice(choices)
+    return topic, {"seconds": 0.3, "expire": 600, **data}, holds
+
+
+@operation
+async def retry_a_failure(client: Client) -> None:
+    data = {"child": "saga", "fails": 3, "seconds": 0.3, "expire": 600}
+    topic = client.random.choice(["single", "saga", "parent"])
+    if job := await client.start(topic, data, ("completed", "failed")):
+        await client.outlast(job)
+        await client.command(job.retry)
+
+
+@operation
+async def interrupt_and_retry(client: Client) -> None:
+    topic, data, holds = _repairable(client)
+    if job := await client.start(topic, data, STOPPED, holds):
+        for _ in range(2):
+            await client.dawdle()
+            await client.command(job.interrupt)
+            await client.outlast(job)
+            await client.command(job.retry)
+
+
+@operation
+async def rewind(client: Client) -> None:
+    topic, data, holds = _repairable(client)
+    if job := await client.start(topic, data, STOPPED, holds):
+        for _ in range(2):
+            await client.dawdle()
+            await client.rewind(job)
+        if client.random.random() < 0.3:
+            await client.command(job.interrupt)
+
+
+@operation
+async def rewind_past_signals(client: Client) -> None:
+    data = {"key": client.name, "seconds": None, "rounds": 2, "expire": 600}
+    if job := await client.start("listen", data, STOPPED, {"count": 2}):
+        for _ in range(2):
+            await client.signal()
+            await client.dawdle()
+            await client.rewind(job, signals=client.random.random() < 0.8)
+
+
+@operation
+async def concurrency(client: Client) -> None:
+    for _ in range(LANE_LIMIT + 1):
+        await client.start("lane", {"key": "shared", "seconds": 0.2})
+
+
+@operation
+async def contended_id(client: Client) -> None:
+    """With a short `expire`, later rounds take the id over."""
+    for _ in range(3):
+        starts = (client.start("single", {"expire": 0.2}, id="wanted id") for _ in range(2))
+        await asyncio.gather(*starts)
+        await client.dawdle()
+
+
+@operation
+async def from_outside(client: Client) -> None:
+    await client.start_from_outside("single", client.random.choice([None, "wanted id"]))
+    await _listen(client)
+    await client.signal_from_outside()
+
+
+@operation
+async def new_version(client: Client) -> None:
+    await client.start("nap", {"seconds": 1})
+    await client.command(lambda: client.app.deploy(flow("2")))
+    await client.run("sequence", {})

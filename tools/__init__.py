@@ -1,0 +1,1 @@
+"""Programs that write the generated files of this repository. They are not in the wheel."""
