@@ -95,9 +95,9 @@ class Subscription:
             if self._current is not None and error_type is None:
                 await self._transport.acknowledge(self._current)
             elif self._current is not None:
-                self._transport.release(self._current)
+                self._transport.hand_back(self._current)
             for delivery in self._buffer:
-                self._transport.release(delivery)
+                self._transport.hand_back(delivery)
             await self._transport.flush()
 
     def __aiter__(self) -> Self:
@@ -121,7 +121,7 @@ class Subscription:
     async def _next_delivery(self) -> Delivery:
         """The body of the loop is over, so the last one is acknowledged."""
         if self._current is not None and not self._closed:
-            self._transport.settle(self._current)
+            self._transport.acknowledge_nowait(self._current)
             self._current = None
         while not self._closed:
             if self._buffer:

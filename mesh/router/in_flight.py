@@ -75,7 +75,7 @@ class Carriers:
         if parts.PARTS in carrier.delivery.headers:
             self._spawn(self._settle_with_parts(carrier.delivery))
         else:
-            self._transport.settle(carrier.delivery)
+            self._transport.acknowledge_nowait(carrier.delivery)
 
     async def _settle_with_parts(self, delivery: Delivery) -> None:
         backend = self._backend
@@ -93,7 +93,7 @@ class Carriers:
     def hand_back(self, carrier: Carrier, delay_seconds: float = 0) -> None:
         if carrier.delivery is not None and not carrier.abandoned:
             self._forget(carrier)
-            self._transport.release(carrier.delivery, delay_seconds)
+            self._transport.hand_back(carrier.delivery, delay_seconds)
         carrier.abandoned = True
 
     def _forget(self, carrier: Carrier) -> None:

@@ -78,7 +78,7 @@ class Router:
         if self._taking:
             self._intake.receive(delivery)
         else:
-            self._backend.transport.release(delivery)
+            self._backend.transport.hand_back(delivery)
 
     async def _pull(self) -> None:
         backend, carriers = self._backend, self.carriers

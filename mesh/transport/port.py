@@ -179,10 +179,10 @@ class Transport(Protocol):
     async def acknowledge(self, delivery: Delivery) -> None:
         """Returns once the server has confirmed it."""
 
-    def settle(self, delivery: Delivery) -> None:
+    def acknowledge_nowait(self, delivery: Delivery) -> None:
         """Acknowledge without confirmation: for messages whose redelivery does no harm."""
 
-    def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+    def hand_back(self, delivery: Delivery, delay_seconds: float = 0) -> None:
         """Hand a message back, to be delivered again."""
 
     def keep_alive(self, delivery: Delivery) -> None: ...

@@ -51,7 +51,7 @@ class Feeder:
     def release(self, lane: Lane, delivery: Delivery, delay_seconds: float) -> None:
         self.forget(delivery)
         say_not_started(self._backend, delivery, "returned")
-        self._transport.release(delivery, delay_seconds)
+        self._transport.hand_back(delivery, delay_seconds)
         lane.backlog += 1
         self._books.review(lane)
 

@@ -84,7 +84,7 @@ async def test_no_message_is_lost_repeated_or_reordered_by_the_move(tmp_path, ca
 
             def receive(delivery):
                 delivered.append(delivery.sequence)
-                port.settle(delivery)
+                port.acknowledge_nowait(delivery)
 
             async def is_heard():
                 with suppress(NoListener):

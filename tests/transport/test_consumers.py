@@ -92,7 +92,7 @@ async def test_acknowledging_removes_from_a_work_queue(port, other, name, queue)
     await other.acknowledge(first)
     await other.acknowledge(first)
     assert await port.get(name, 1) is None
-    port.settle(second)
+    port.acknowledge_nowait(second)
 
     async def is_empty():
         return (await port.stream_info(name)).messages == 0
@@ -103,10 +103,10 @@ async def test_acknowledging_removes_from_a_work_queue(port, other, name, queue)
 
 async def test_a_released_message_comes_again_after_its_delay(port, name, queue):
     await port.append(queue, b"")
-    port.release(*await take(port, name, 1, 30))
+    port.hand_back(*await take(port, name, 1, 30))
     (second,) = await take(port, name, 1, 30)
     released = port.now_ms()
-    port.release(second, 0.3)
+    port.hand_back(second, 0.3)
     (third,) = await take(port, name, 1, 30)
     assert (second.count, third.count) == (2, 3)
     assert port.now_ms() - released >= 290

@@ -154,7 +154,7 @@ async def test_a_task_that_such_a_worker_hands_back_waits_on(live):  # noqa: F81
         hung = await live.start()
         await take()
         await until(lambda: has_timer(returned))
-        transport.release(task)
+        transport.hand_back(task)
         await failure_of(hung)
         await until(lambda: has_timer(returned, False))
         async with serving(live, router=False):

@@ -256,7 +256,7 @@ class MemoryServer:
         if stream.spec.work_queue:
             stream.remove(sequence)
 
-    def release(self, delivery: Delivery, delay_seconds: float) -> None:
+    def hand_back(self, delivery: Delivery, delay_seconds: float) -> None:
         subject = ".".join([RETURNED, *delivery.receipt.split()])
         facts = {"stream_seq": delivery.sequence, "deliveries": delivery.count}
         self.notify(Notice(subject, orjson.dumps(facts)))

@@ -160,11 +160,11 @@ class MemoryTransport:
     async def acknowledge(self, delivery: Delivery) -> None:
         await self.request("acknowledge", lambda: self.server.answer(delivery, None))
 
-    def settle(self, delivery: Delivery) -> None:
+    def acknowledge_nowait(self, delivery: Delivery) -> None:
         self.post("acknowledge", lambda: self.server.answer(delivery, None))
 
-    def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
-        self.post("release", lambda: self.server.release(delivery, delay_seconds))
+    def hand_back(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+        self.post("hand_back", lambda: self.server.hand_back(delivery, delay_seconds))
 
     def keep_alive(self, delivery: Delivery) -> None:
         self.post("keep_alive", lambda: self.server.answer(delivery, ACK_WAIT_SECONDS))

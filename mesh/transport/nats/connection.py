@@ -19,7 +19,7 @@ from typing import Any
 
 from mesh.errors import InvalidOption, PermissionDenied, ServerError, Unavailable
 from mesh.transport.nats.client import ServerClient, log_in
-from mesh.transport.nats.handover import Handover
+from mesh.transport.nats.lame_duck import ServerSwitch
 from mesh.transport.nats.subscriptions import Subscriptions
 from mesh.transport.nats.wire import LineTooLong, Packet
 from mesh.transport.port import Headers
@@ -214,13 +214,13 @@ class Connection:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         self._urls.sort(key=lambda url: (url != new.url, url == old.url))
         self._use(new)
-        handover, self.subscriptions.previous = Handover(old, new.wire), old.wire
+        switch, self.subscriptions.previous = ServerSwitch(old, new.wire), old.wire
         for request in self._requests.values():
             request.end = 0
         logger.warning("moved from %s to %s", old.url, new.url)
         try:
             appends = [each.future for each in self._requests.values() if each.is_append]
-            await handover.run(appends, must_hurry=lambda: new.is_lame_duck)
+            await switch.run(appends, must_hurry=lambda: new.is_lame_duck)
         finally:
             self.subscriptions.previous = None
 

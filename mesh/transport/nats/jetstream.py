@@ -325,10 +325,10 @@ class JetStreamTransport:
 
         await self._connection.request(delivery.receipt, b"", read)
 
-    def settle(self, delivery: Delivery) -> None:
+    def acknowledge_nowait(self, delivery: Delivery) -> None:
         self._connection.publish(delivery.receipt, b"")
 
-    def release(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+    def hand_back(self, delivery: Delivery, delay_seconds: float = 0) -> None:
         delay = b' {"delay":%d}' % (delay_seconds * SECOND) if delay_seconds else b""
         self._connection.publish(delivery.receipt, b"-NAK" + delay)
 

@@ -19,7 +19,7 @@ _OVERLAP_SECONDS = 0.5
 """For the cluster to learn of the new subscriptions, and later for the last copies to arrive."""
 
 
-class Handover:
+class ServerSwitch:
     """Make it once the new connection's subscriptions are written, and before anything else is."""
 
     def __init__(self, old: ServerClient, new: Wire) -> None:
