@@ -36,8 +36,8 @@ def fields_of(value: object) -> dict[str, object] | None:
     """None unless it is a model."""
     if isinstance(value, BaseModel):
         values = value.__dict__
-        fields = {name: values[name] for name in value.__pydantic_fields__ if name in values}
-        return fields | value.__pydantic_extra__ if value.__pydantic_extra__ else fields
+        fields = {name: values[name] for name in type(value).model_fields if name in values}
+        return fields | extra if (extra := value.model_extra) else fields
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
     return None

@@ -18,7 +18,7 @@ _HEADER = re.compile(r"""\s*[\w!#$%&'*+.^`|~-]+\s*=[^";\\]*""", re.ASCII)
 class _Rule(NamedTuple):
     wanted: str
     accepts: Callable[[str], bool]
-    """It may raise `ValueError` for no."""
+    """Raising `ValueError` counts as false."""
 
 
 def _whole(least: int) -> _Rule:

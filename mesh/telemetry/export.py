@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from mesh.telemetry.metrics import is_measuring
-from mesh.telemetry.spans import is_tracing
+from mesh.telemetry import metrics, spans
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
@@ -29,23 +28,23 @@ _PROTOCOL = "http/protobuf"
 
 @contextmanager
 def exporting() -> Iterator[None]:
-    """Set up what is asked for, unless the workers' code has a provider, and flush at the end."""
+    """Set up each provider that is asked for and not already set, and flush them at the end."""
     shutdowns = []
     is_disabled = _setting("OTEL_SDK_DISABLED").lower() == "true"
     for signal, has_provider, export in (
-        ("TRACES", is_tracing, _export_traces),
-        ("METRICS", is_measuring, _export_metrics),
+        ("TRACES", spans.provider.is_set, _export_traces),
+        ("METRICS", metrics.provider.is_set, _export_metrics),
     ):
         if not (is_disabled or has_provider()) and (names := _exporters(signal)):
             try:
                 shutdowns.append(export(names))
             except Exception as error:
-                # The SDK and its plugins raise what they like. No setting of theirs stops the work.
+                # The SDK and its plugins may raise anything, and the command must still run.
                 logger.warning("%s are not exported: %s", signal.lower(), error)
     try:
         yield
     finally:
-        # In threads, so that a collector that is away holds up the exit only briefly.
+        # In threads, so that an unreachable collector delays the exit only briefly.
         threads = [threading.Thread(target=each, daemon=True) for each in shutdowns]
         deadline = time.monotonic() + _FLUSH_SECONDS
         for thread in threads:
@@ -98,7 +97,7 @@ def _resource() -> "Resource":
 
 
 def _span_buffer_sizes() -> tuple[int, int]:
-    """Of the queue and of a batch, which the SDK refuses to have larger than the queue."""
+    """The sizes of the span queue and of a batch. The SDK refuses a batch over the queue's size."""
     batch = int(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or 0)
     queue = int(_setting("OTEL_BSP_MAX_QUEUE_SIZE") or max(_QUEUED_SPANS, batch))
     if batch > queue:
@@ -112,20 +111,20 @@ def _export_traces(names: set[str]) -> Callable[[], object]:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
-    from mesh.telemetry.otlp import Exporter
+    from mesh.telemetry.otlp import span_exporter
 
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
     queue, batch = _span_buffer_sizes()
     for name in names:
-        exporter = Exporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
+        exporter = span_exporter() if name == "otlp" else ConsoleSpanExporter(out=sys.stderr)
         provider.add_span_processor(BatchSpanProcessor(exporter, queue, None, batch))
     trace.set_tracer_provider(provider)
     return provider.shutdown
 
 
 def _export_metrics(names: set[str]) -> Callable[[], object]:
-    from opentelemetry import metrics
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.metrics import set_meter_provider
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import (
         ConsoleMetricExporter,
@@ -139,5 +138,5 @@ def _export_metrics(names: set[str]) -> Callable[[], object]:
         for name in names
     ]
     provider = MeterProvider(readers, _resource(), shutdown_on_exit=False)
-    metrics.set_meter_provider(provider)
+    set_meter_provider(provider)
     return provider.shutdown

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 
 from opentelemetry import metrics
-from opentelemetry.metrics import CallbackOptions, Observation, _internal
+from opentelemetry.metrics import CallbackOptions, Observation
 
 from mesh.jsondata import Object
+from mesh.telemetry.providers import ProviderCheck
 
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600, 3600, 86_400]
 _meter = metrics.get_meter("mesh")
 
+provider = ProviderCheck(metrics.__name__, metrics.get_meter_provider, metrics.NoOpMeterProvider)
+is_measuring = provider.is_set_cached
 queue_depths: dict[tuple[str, str], int] = {}
 """(app, queue) -> messages waiting, as a router last saw them."""
 
@@ -36,11 +39,6 @@ _job_seconds = _seconds("mesh.job.duration", "From a job's start to its end")
 _step_seconds = _seconds("mesh.step.duration", "From an attempt's start to its result")
 _wait_seconds = _seconds("mesh.queue.wait", "How long a task waited for a worker")
 _meter.create_observable_gauge("mesh.queue.depth", [_observe_depths], "{message}", "Waiting")
-
-
-def is_measuring() -> bool:
-    # The public call reads the environment each time, which is slow on a path this hot.
-    return _internal._METER_PROVIDER is not None
 
 
 def dead_letter(app: str) -> None:

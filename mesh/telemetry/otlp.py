@@ -2,25 +2,28 @@
 
 The SDK builds a protobuf object per attribute, which costs more than running a step does. Mesh's
 own spans are plain and much alike, so they are written straight to bytes, mostly from a cache.
-Serialised requests may be joined, so all other spans are left to the SDK.
+The SDK encodes all other spans, and the two results are concatenated, which protobuf allows.
 """
 
+import os
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from struct import Struct
-from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import StatusCode
+from requests import PreparedRequest, Request, Session
 
 # Span's fields 6 to 8 (kind, start, end), 15 (an empty status) and 16 (flags), each after its tag.
 _FIXED = Struct("<BBBQBQ4sI")
 _STATUS_THEN_FLAGS = b"\x7a\x00\x85\x01"
 _FLAGS = {False: 0x100, True: 0x300}
+_ZLIB_WBITS = {"gzip": 31, "deflate": 15}
 
 
 def _varint(number: int) -> bytes:
@@ -45,16 +48,21 @@ def _attribute(key: str, value: str | int) -> bytes:
     return _field(b"\x4a", _field(b"\x0a", key.encode()) + _field(b"\x12", body))
 
 
-def _plain(span: Any) -> bytes | None:
+@lru_cache(1024)
+def _name(name: str) -> bytes:
+    return _field(b"\x2a", name.encode())
+
+
+def _plain(span: ReadableSpan) -> bytes | None:
     """The span as an item of `ScopeSpans.spans`; None if it holds anything unusual."""
-    context, parent, attributes = span._context, span._parent, span._attributes
-    if span._events or span._links or attributes.dropped or context.trace_state:
+    context, parent, attributes = span.context, span.parent, span.attributes
+    if span.events or span.links or span.dropped_attributes or context.trace_state:
         return None
-    if span._status.status_code is not StatusCode.UNSET:
+    if span.status.status_code is not StatusCode.UNSET:
         return None
     try:
-        pieces = list(map(_attribute, attributes._dict, attributes._dict.values()))
-        pieces.append(_field(b"\x2a", span._name.encode()))
+        pieces = [_attribute(key, attributes[key]) for key in attributes]
+        pieces.append(_name(span.name))
     except (TypeError, UnicodeError):
         return None
     pieces.append(
@@ -63,8 +71,8 @@ def _plain(span: Any) -> bytes | None:
     if parent is not None:
         pieces.append(b"\x22\x08" + parent.span_id.to_bytes(8))
     flags = _FLAGS[parent is not None and parent.is_remote]
-    times = (0x39, span._start_time, 0x41, span._end_time)
-    pieces.append(_FIXED.pack(0x30, span._kind.value + 1, *times, _STATUS_THEN_FLAGS, flags))
+    times = (0x39, span.start_time, 0x41, span.end_time)
+    pieces.append(_FIXED.pack(0x30, span.kind.value + 1, *times, _STATUS_THEN_FLAGS, flags))
     return _field(b"\x12", b"".join(pieces))
 
 
@@ -88,7 +96,40 @@ def encode(spans: Sequence[ReadableSpan]) -> bytes:
     return encoded + bytes(request.SerializeToString())
 
 
-class Exporter(OTLPSpanExporter):
+class _ReplacingSession(Session):
+    """Sends `body` in place of each request's own, compressed as that was."""
+
+    body = b""
+
+    def prepare_request(self, request: Request) -> PreparedRequest:
+        prepared, body = super().prepare_request(request), self.body
+        if wbits := _ZLIB_WBITS.get(str(prepared.headers.get("Content-Encoding"))):
+            body = zlib.compress(body, wbits=wbits)
+        else:
+            prepared.headers.pop("Content-Encoding", None)
+        prepared.prepare_body(body, None)
+        return prepared
+
+
+class _Exporter(SpanExporter):
+    """The SDK's exporter handles the settings and retries, but has no public way to take bytes.
+    So it is given one span to send, and its HTTP session sends the whole batch instead."""
+
+    def __init__(self) -> None:
+        self._session = _ReplacingSession()
+        self._sender: SpanExporter = OTLPSpanExporter(session=self._session)
+
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        sent = self._client.export(encode(spans)).success
-        return SpanExportResult.SUCCESS if sent else SpanExportResult.FAILURE
+        self._session.body = encode(spans)
+        return self._sender.export(spans[:1])
+
+    def shutdown(self) -> None:
+        self._sender.shutdown()
+
+
+def span_exporter() -> SpanExporter:
+    """The SDK's own if a credential provider is set, since that supplies the HTTP session."""
+    names = (
+        f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{each}CREDENTIAL_PROVIDER" for each in ("", "TRACES_")
+    )
+    return OTLPSpanExporter() if any(map(os.environ.get, names)) else _Exporter()

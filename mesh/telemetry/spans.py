@@ -1,8 +1,8 @@
 """One trace per job.
 
-The span that publishes a job is the parent of all its attempts. It ends at once, so it is exported
-whatever later dies, and no span stays open across a wait: a worker's attempt is traced while it
-runs, and everything else afterwards, from the history, with its real times.
+The span that publishes a job is the parent of all its other spans. It ends at once, so it is
+exported even if a process dies later. No span stays open across a wait: a worker traces an attempt
+while it runs, and the router traces all else afterwards, from the history, with its real times.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from mesh.flow.model import Graph
 from mesh.jsondata import Object
+from mesh.telemetry.providers import ProviderCheck
 
 TraceHeaders = dict[str, str]
 
@@ -23,10 +24,8 @@ _w3c = TraceContextTextMapPropagator()
 _RESULTS = frozenset({"succeeded", "failed", "cancelled"})
 _ENDINGS = frozenset({"job_completed", "job_failed", "job_interrupted"})
 
-
-def is_tracing() -> bool:
-    # The public call reads the environment each time, which is slow on a path this hot.
-    return trace._TRACER_PROVIDER is not None
+provider = ProviderCheck(trace.__name__, trace.get_tracer_provider, trace.NoOpTracerProvider)
+is_tracing = provider.is_set_cached
 
 
 def headers_of(source: Context | None = None) -> TraceHeaders:
@@ -63,7 +62,7 @@ def _messaging(operation: str, topic: str) -> Object:
 
 def sent(topic: str, attributes: Object, parent: TraceHeaders | None = None) -> TraceHeaders:
     """Record the sending of a start, signal or call, and give the context that goes with it."""
-    if not is_tracing():
+    if not provider.is_set():
         return headers_of() if parent is None else parent
     span = _tracer.start_span(
         f"send {topic}",

@@ -8,16 +8,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import nkeys  # type: ignore[import-untyped]
-from nats.aio.client import RawCredentials
-
 from mesh.arguments import require_known
 from mesh.errors import InvalidOption
 from mesh.names import is_topic
 
 _LOGIN = ("user", "password", "token", "credentials", "nkey_seed")
 _FILES = ("credentials", "tls_ca", "tls_cert", "tls_key")
-_CREDENTIALS = re.compile(r"BEGIN NATS USER JWT-+\s+(\S+).*BEGIN USER NKEY SEED-+\s+(\S+)", re.S)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,50 +99,3 @@ class Settings:
                 settings = replace(settings, user=user, password=password)
         # One server that needs TLS is enough: the same login goes to all of them.
         return settings, [f"{'tls' if is_secure else 'nats'}://{each}" for each in addresses]
-
-    def client_options(self) -> dict[str, Any]:
-        return {
-            "user": self.user,
-            "password": self.password,
-            "token": self.token,
-            "user_credentials": self._read_credentials(),
-            "nkeys_seed_str": self.nkey_seed and _checked_seed(self.nkey_seed, "nkey_seed"),
-            "tls": self.tls or self._tls_from_files(),
-        }
-
-    def _read_credentials(self) -> RawCredentials | None:
-        if self.credentials is None:
-            return None
-        try:
-            found = _CREDENTIALS.search(Path(self.credentials).read_text(errors="replace"))
-        except OSError as error:
-            raise InvalidOption(
-                f"cannot read the file that credentials names: {error.strerror}"
-            ) from None
-        if found is None:
-            raise InvalidOption("the file that credentials names is not a NATS .creds file")
-        # nats-py reads only the tidiest files, and searches others for ever.
-        seed = _checked_seed(found[2], "the seed in credentials")
-        return RawCredentials(f"BEGIN NATS USER JWT\n{found[1]}\nBEGIN USER NKEY SEED\n{seed}\n")
-
-    def _tls_from_files(self) -> ssl.SSLContext | None:
-        if self.tls_ca is None and self.tls_cert is None:
-            return None
-        names = "tls_ca"
-        try:
-            context = ssl.create_default_context(cafile=self.tls_ca)
-            if self.tls_cert is not None:
-                names = "tls_cert and tls_key"
-                # Without a password, OpenSSL would ask the terminal for that of a locked key.
-                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
-        except OSError as error:
-            raise InvalidOption(f"cannot load {names}: {error.strerror}") from None
-        return context
-
-
-def _checked_seed(seed: str, name: str) -> str:
-    try:
-        nkeys.from_seed(bytearray(seed.strip().encode()))
-    except (nkeys.NkeysError, ValueError):
-        raise InvalidOption(f"{name} is not an NKey seed, which starts with SU") from None
-    return seed.strip()

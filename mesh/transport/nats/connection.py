@@ -19,6 +19,7 @@ from typing import Any
 
 from mesh.errors import InvalidOption, PermissionDenied, ServerError, Unavailable
 from mesh.transport.nats.client import ServerClient, log_in
+from mesh.transport.nats.credentials import client_options
 from mesh.transport.nats.lame_duck import ServerSwitch
 from mesh.transport.nats.subscriptions import Subscriptions
 from mesh.transport.nats.wire import LineTooLong, Packet
@@ -130,7 +131,7 @@ class Connection:
 
     async def _log_in(self, url: str) -> ServerClient:
         # Files are read each time, so renewed credentials and certificates need no restart.
-        options = self.settings.client_options() | {"tls_hostname": self._peers.get(url)}
+        options = client_options(self.settings) | {"tls_hostname": self._peers.get(url)}
         return await log_in(url, options)
 
     def _use(self, client: ServerClient) -> None:
