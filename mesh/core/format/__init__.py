@@ -1,0 +1,1 @@
+"""What mesh stores and sends."""
