@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterable
 from itertools import groupby
 
-from mesh.flow.values.expressions import calls  # noqa: F401  (importing it fills the tables)
-from mesh.flow.values.expressions.registry import FILTERS, TESTS, Filter
+from mesh.flow.values.expressions import call_checks  # noqa: F401  (it fills the tables)
+from mesh.flow.values.expressions.filter_table import FILTERS, TESTS, Filter
 from mesh.flow.values.functions import UNSUPPORTED
 from mesh.flow.values.functions.registry import FUNCTIONS, Function
 

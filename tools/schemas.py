@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from mesh.envelope import StreamData
-from mesh.flow.grammar.editor_schema import flow_schema
+from mesh.flow.editor_schema import flow_schema
 from mesh.jsondata import Object
 
 

@@ -9,7 +9,7 @@ from mesh.cli.output import command_line, say
 from mesh.client import deploying
 from mesh.client.app import App
 from mesh.errors import VersionConflict
-from mesh.flow.grammar.scalars import MAX_VERSION_CHARACTERS
+from mesh.flow.grammar.kinds import MAX_VERSION_CHARACTERS
 from mesh.flow.load import restore_flow
 from mesh.flow.model import Flow
 from mesh.store.retries import patiently

@@ -20,10 +20,10 @@ from mesh.core.job.rows import Step
 from mesh.core.mailbox import mailbox_key
 from mesh.core.state import State
 from mesh.core.turn import Turn
-from mesh.flow.json_schema.schema import applying, properties
+from mesh.flow.json_schema.validator import applying, properties
 from mesh.flow.model import Flow, Schema, SignalRule
 from mesh.flow.values.base import ExpressionError
-from mesh.flow.values.compile import payload_field
+from mesh.flow.values.compiler import payload_field
 from mesh.jsondata import Json, Object
 
 _MAX_FIELDS = 60

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from mesh.errors import FlowError, Position, Problem
 from mesh.flow.checks import check_graphs
-from mesh.flow.compile.compiler import Compiled, compile_graphs
-from mesh.flow.grammar.keys import APP, DOCUMENT
+from mesh.flow.compile.graphs import Compiled, compile_graphs
+from mesh.flow.document import APP, DOCUMENT
 from mesh.flow.model import Activity, Flow
 from mesh.flow.source.files import Files
 from mesh.flow.source.includes import write_out
 from mesh.flow.source.node import Node
-from mesh.flow.source.stored import digest_of, from_stored, to_stored
 from mesh.flow.source.tree import (
     MAX_ACTIVITIES,
     entries,
@@ -23,6 +22,7 @@ from mesh.flow.source.tree import (
     literal,
     refuse,
 )
+from mesh.flow.stored import digest_of, from_stored, to_stored
 from mesh.jsondata import Json, Object, kind_of
 
 Source = str | os.PathLike[str] | Mapping[str, Json]

@@ -207,7 +207,7 @@ class Graph:
     undoable: frozenset[str] = frozenset()
     """The activities that can be undone, and so be done again."""
     readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
-    """The cache of `mesh.flow.compile.readers`."""
+    """The cache of `mesh.flow.compile.output_use`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,7 +2,7 @@ import pytest
 
 from mesh.errors import InvalidOption, UnknownTopic
 from mesh.flow.config import DEFAULTS, check_config
-from mesh.flow.json_schema.schema import JsonSchema
+from mesh.flow.json_schema.validator import JsonSchema
 from mesh.flow.load import load_flow
 from mesh.flow.mermaid import mermaid
 from mesh.flow.model import After, Retry, Schedule

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mesh
-from mesh.flow.grammar import cron
+from mesh.flow import cron
 from mesh.flow.load import load_flow
 from mesh.transport.memory.transport import MemoryTransport
 from tests.flow.documents import flow_text, one_step, only_problem, problems_of

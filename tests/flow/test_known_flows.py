@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 from mesh.errors import FlowError
-from mesh.flow.grammar.editor_schema import flow_schema
+from mesh.flow.editor_schema import flow_schema
 from mesh.flow.load import load_flow, restore_flow
 from tests.flow.documents import ROOT, conformance_apps
 

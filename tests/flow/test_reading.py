@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from mesh.errors import NewerFormat, Position
 from mesh.flow.load import load_flow, restore_flow
-from mesh.flow.source.reader import read_yaml
+from mesh.flow.source.yaml_reader import read_yaml
 from tests.flow.documents import ROOT, flow_text, graph_of, one_step, only_problem, problems_of
 
 SAMPLE = one_step("{type: worker, topic: a.b, title: Café 😀}")
@@ -361,7 +361,7 @@ def test_restoring_imports_no_parser_or_validator():
     program = (
         "import json, sys; from mesh.flow.load import restore_flow;"
         "print(restore_flow(json.load(sys.stdin)).app,"
-        "{'mesh.flow.source.parser', 'pydantic', 'jsonschema_rs'} & set(sys.modules))"
+        "{'mesh.flow.source.yaml_events', 'pydantic', 'jsonschema_rs'} & set(sys.modules))"
     )
     stored = json.dumps(load_flow(flow_text(more="input: {schema: {type: object}}")).stored)
     output = subprocess.check_output([sys.executable, "-c", program], input=stored, text=True)

@@ -10,7 +10,7 @@ from typing import Any
 from mesh.errors import TaskError
 from mesh.flow.load import load_flow
 from mesh.flow.model import Flow
-from mesh.flow.source.reader import read_yaml
+from mesh.flow.source.yaml_reader import read_yaml
 from mesh.jsondata import Object
 from mesh.transport.parts import PART_BYTES
 from mesh.worker.task import Task

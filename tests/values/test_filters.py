@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesh.flow.values.base import ExpressionError
-from mesh.flow.values.expressions import calls  # noqa: F401  (importing it fills the tables)
-from mesh.flow.values.expressions.registry import FILTERS
+from mesh.flow.values.expressions import call_checks  # noqa: F401  (it fills the tables)
+from mesh.flow.values.expressions.filter_table import FILTERS
 from tests.values.support import FakeScope, check, evaluate, same
 
 DATA = {

@@ -1,7 +1,7 @@
 import pytest
 
 from mesh.flow.values.base import MISSING, Constant, ExpressionError, Maps, MissingValue
-from mesh.flow.values.compile import ValueContext, compile_maps, payload_field, payload_value
+from mesh.flow.values.compiler import ValueContext, compile_maps, payload_field, payload_value
 from tests.values.support import POSITION, FakeScope, compiled, maps, node_of, pipe
 
 

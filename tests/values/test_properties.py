@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mesh.flow.values.base import MISSING, ExpressionError
-from mesh.flow.values.expressions import calls  # noqa: F401  (importing it fills the tables)
-from mesh.flow.values.expressions.registry import FILTERS, TESTS
+from mesh.flow.values.expressions import call_checks  # noqa: F401  (it fills the tables)
+from mesh.flow.values.expressions.filter_table import FILTERS, TESTS
 from mesh.flow.values.functions.registry import FUNCTIONS
 from mesh.jsondata import encode_object
 from tests.values.support import FakeScope, check, fold, pipe

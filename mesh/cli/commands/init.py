@@ -10,7 +10,7 @@ from string import Template
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import print_result, printable
-from mesh.flow.grammar.editor_schema import flow_schema
+from mesh.flow.editor_schema import flow_schema
 from mesh.names import APP_RULE, is_app_id
 
 _TEMPLATES = ("flow.yaml", "workers.py", "test_flow.py", "README.md")

@@ -9,7 +9,7 @@ from mesh.core.job.scope import StepScope, read, read_object, require_fit, requi
 from mesh.core.job.sources import Sources
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.core.job.tracing import span_details
-from mesh.flow.compile.readers import is_read_after
+from mesh.flow.compile.output_use import is_read_after
 from mesh.flow.model import Activity, Transition
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object

@@ -7,7 +7,7 @@ from mesh.flow.checks.references import check_references
 from mesh.flow.checks.schedules import check_schedule
 from mesh.flow.checks.schemas import check_schemas
 from mesh.flow.checks.topics import check_topics
-from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.source.node import Node
 
 

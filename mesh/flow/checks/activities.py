@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compile.compiler import MAPS_USED_BY, Compiled
+from mesh.flow.compile.graphs import MAPS_USED_BY, Compiled
 from mesh.flow.compile.wiring import NOWHERE
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.model import Activity, Graph, Transition

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
-from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.model import Activity, Graph
 from mesh.flow.source.tree import entries, get, holds_broken, key_position, literal
 from mesh.flow.values.base import Constant

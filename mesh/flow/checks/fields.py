@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from mesh.flow.checks.activities import has_stray_rule
 from mesh.flow.checks.topics import fixed_topic
-from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.grammar.shapes import is_computed
-from mesh.flow.json_schema.schema import applying, properties
+from mesh.flow.json_schema.validator import applying, properties
 from mesh.flow.model import Activity, Schema
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, holds_broken, is_broken

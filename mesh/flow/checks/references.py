@@ -14,7 +14,7 @@ from mesh.flow.checks.fields import (
     Knowledge,
 )
 from mesh.flow.checks.sites import Site, sites
-from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.compile.wiring import NOWHERE
 from mesh.flow.model import Activity
 from mesh.flow.source.tree import holds_broken, is_broken, literal, suggest

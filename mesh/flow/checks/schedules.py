@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compile.compiler import Compiled
-from mesh.flow.grammar import cron
+from mesh.flow import cron
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.source.tree import get
 
 

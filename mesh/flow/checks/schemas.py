@@ -4,10 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
-from mesh.flow.compile.compiler import Compiled, code_schemas, payload_schema
+from mesh.flow.compile.graphs import Compiled, code_schemas, payload_schema
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.json_schema.formats import FORMATS, NOTES
-from mesh.flow.json_schema.schema import JsonSchema, all_parts, applying, format_check, properties
+from mesh.flow.json_schema.validator import (
+    JsonSchema,
+    all_parts,
+    applying,
+    format_check,
+    properties,
+)
 from mesh.flow.model import Activity, Schema
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import (

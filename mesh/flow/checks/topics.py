@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compile.compiler import Compiled
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.model import Activity
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, is_broken, items, literal, suggest

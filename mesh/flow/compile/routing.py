@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable
 
 from mesh.flow.durations import duration_ms
-from mesh.flow.grammar.scalars import CODES_PATTERN, OUTCOMES
+from mesh.flow.grammar.kinds import CODES_PATTERN, OUTCOMES
 from mesh.flow.model import Retry, Transition
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, items, literal, one_or_many
 from mesh.flow.values.base import Value
-from mesh.flow.values.compile import ValueContext, compile_value
+from mesh.flow.values.compiler import ValueContext, compile_value
 from mesh.jsondata import Json, Object
 
 _PENDING, _TIMEOUT = 202, 408

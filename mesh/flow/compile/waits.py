@@ -12,7 +12,7 @@ from mesh.flow.model import SignalRule
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, items, key_position, literal, shown, suggest
 from mesh.flow.values.base import Value
-from mesh.flow.values.compile import ValueContext, compile_value, payload_field, payload_value
+from mesh.flow.values.compiler import ValueContext, compile_value, payload_field, payload_value
 
 _Row = tuple[str, Value, Value]
 """A field's name, its expected value, and how to read it from a payload."""

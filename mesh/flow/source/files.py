@@ -27,7 +27,7 @@ class Files:
         return self._read(path, Position(path))
 
     def read_text(self, text: str, name: str = TEXT_NAME) -> Node:
-        from mesh.flow.source.reader import read_yaml  # restoring a flow needs no YAML parser
+        from mesh.flow.source.yaml_reader import read_yaml  # restoring a flow needs no YAML parser
 
         if len(text) > MAX_FILE_BYTES:
             refuse(Position(name), f"the flow is larger than {MAX_FILE_BYTES >> 20} MiB")

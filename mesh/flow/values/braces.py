@@ -7,7 +7,7 @@ from mesh.errors import Position, Problem
 from mesh.flow.values.base import MISSING, Reference
 from mesh.flow.values.reads import PARTS, dotted_reader, position_of, root_reader, whole_job
 from mesh.flow.values.run import constant, shorten
-from mesh.flow.values.source import Mistake, Term, ValueContext, suggestion
+from mesh.flow.values.terms import Mistake, Term, ValueContext, suggestion
 from mesh.names import closest
 
 _NOTHING = Term(constant(MISSING))

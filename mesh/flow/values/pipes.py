@@ -18,7 +18,7 @@ from mesh.flow.values.functions.registry import Function
 from mesh.flow.values.reads import dotted_reader
 from mesh.flow.values.reduce import VARIABLES, Fold, reduce_step
 from mesh.flow.values.run import Step, constant
-from mesh.flow.values.source import Mistake, Source, Term, ValueContext, references_of
+from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 
 MAX_PIPE_DEPTH = 100

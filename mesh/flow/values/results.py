@@ -12,8 +12,8 @@ import orjson
 
 from mesh.flow.durations import iso_text
 from mesh.flow.values.base import MISSING, Missing
+from mesh.flow.values.numbers import Date, number_text
 from mesh.flow.values.run import Fault, Run, too_large
-from mesh.flow.values.scalars import Date, number_text
 from mesh.jsondata import Json
 from mesh.limits import MAX_DATA_DEPTH, MAX_VALUE_BYTES
 

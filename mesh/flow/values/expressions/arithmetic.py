@@ -12,8 +12,8 @@ from fractions import Fraction
 from mesh.flow.values.expressions.decimals import Exact, exact, nearest
 from mesh.flow.values.expressions.operators import Binary, joined, mismatch, number, whole
 from mesh.flow.values.expressions.printf import printf
+from mesh.flow.values.numbers import NUMBERS, number_text, power
 from mesh.flow.values.run import Fault, Run, describe
-from mesh.flow.values.scalars import NUMBERS, number_text, power
 from mesh.jsondata import Json
 from mesh.limits import MAX_INTEGER, MIN_INTEGER
 

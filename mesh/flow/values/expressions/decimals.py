@@ -9,9 +9,9 @@ import math
 from decimal import ROUND_HALF_EVEN, Context, Decimal
 from fractions import Fraction
 
+from mesh.flow.values.numbers import normal
 from mesh.flow.values.results import not_json
 from mesh.flow.values.run import Fault
-from mesh.flow.values.scalars import normal
 from mesh.limits import MAX_INTEGER, MIN_INTEGER
 
 Exact = int | Fraction

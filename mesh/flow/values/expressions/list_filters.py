@@ -5,11 +5,11 @@ from itertools import compress
 from operator import not_
 
 from mesh.flow.values.base import MISSING
+from mesh.flow.values.expressions.filter_table import FILTERS, TESTS, Filter, Table
 from mesh.flow.values.expressions.items import absent_field, fields_of, items_of, required_fields
 from mesh.flow.values.expressions.operators import joined, show, text_of, whole
-from mesh.flow.values.expressions.registry import FILTERS, TESTS, Filter, Table
 from mesh.flow.values.run import Absent, Fault, Run, expected
-from mesh.flow.values.source import Mistake
+from mesh.flow.values.terms import Mistake
 from mesh.jsondata import Json
 
 

@@ -17,12 +17,12 @@ from mesh.flow.values.expressions.decimals import (
     past_64_bits,
     rounded,
 )
+from mesh.flow.values.expressions.filter_table import FILTERS
 from mesh.flow.values.expressions.items import items_of, required_fields
 from mesh.flow.values.expressions.operators import number, whole
-from mesh.flow.values.expressions.registry import FILTERS
 from mesh.flow.values.functions.coercion import need_list
+from mesh.flow.values.numbers import normal
 from mesh.flow.values.run import Fault, Run, describe, expected
-from mesh.flow.values.scalars import normal
 from mesh.jsondata import Json
 from mesh.limits import MAX_INTEGER, MIN_INTEGER
 

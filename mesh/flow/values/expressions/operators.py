@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import orjson
 
 from mesh.flow.values.base import MISSING
+from mesh.flow.values.numbers import NUMBERS, normal, number_text
 from mesh.flow.values.results import as_json, measure, not_json, too_deep
 from mesh.flow.values.run import Fault, Run, describe, expected
-from mesh.flow.values.scalars import NUMBERS, normal, number_text
 from mesh.jsondata import Json
 from mesh.limits import MAX_DATA_DEPTH
 

@@ -6,13 +6,13 @@ By default they ignore case to put texts in order, as in Jinja, but never merge 
 from collections.abc import Callable, Hashable, Iterator
 
 from mesh.flow.values.base import MISSING
+from mesh.flow.values.expressions.filter_table import FILTERS
 from mesh.flow.values.expressions.items import fields_of, items_of, required_fields
 from mesh.flow.values.expressions.list_filters import pairs
 from mesh.flow.values.expressions.operators import flag
-from mesh.flow.values.expressions.registry import FILTERS
+from mesh.flow.values.numbers import NUMBERS
 from mesh.flow.values.results import measure
 from mesh.flow.values.run import CHARACTERS_PER_UNIT, Fault, Run, describe, expected
-from mesh.flow.values.scalars import NUMBERS
 from mesh.jsondata import Json
 
 

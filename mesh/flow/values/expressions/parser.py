@@ -6,7 +6,7 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.parser import Parser
 
 from mesh.flow.values.run import shorten
-from mesh.flow.values.source import Mistake
+from mesh.flow.values.terms import Mistake
 
 MAX_EXPRESSION_DEPTH = 100
 

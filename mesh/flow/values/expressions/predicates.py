@@ -5,11 +5,11 @@ from collections.abc import Callable
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.arithmetic import ARITHMETIC
 from mesh.flow.values.expressions.decimals import EXACT, decimal_of
+from mesh.flow.values.expressions.filter_table import TESTS
 from mesh.flow.values.expressions.operators import COMPARISONS, number
-from mesh.flow.values.expressions.registry import TESTS
 from mesh.flow.values.functions.coercion import need_text
+from mesh.flow.values.numbers import NUMBERS, normal
 from mesh.flow.values.run import Run
-from mesh.flow.values.scalars import NUMBERS, normal
 from mesh.jsondata import Json
 
 

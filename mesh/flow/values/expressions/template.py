@@ -12,7 +12,7 @@ from mesh.errors import Position
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.operators import joined, show
 from mesh.flow.values.run import Run, Step, constant, shorten
-from mesh.flow.values.source import Mistake, Source, Term, ValueContext, references_of
+from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 
 MAX_EXPRESSION_CHARACTERS = 4000
@@ -27,7 +27,7 @@ def is_template(text: str) -> bool:
 
 
 def compile_template(text: str, position: Position, context: ValueContext) -> Term:
-    from mesh.flow.values.expressions.compiler import compile_expression
+    from mesh.flow.values.expressions.jinja_tree import compile_expression
 
     source = Source(position, text)
     try:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from urllib.parse import quote, quote_plus
 
 from mesh.flow.values.base import MISSING
+from mesh.flow.values.expressions.filter_table import FILTERS
 from mesh.flow.values.expressions.list_filters import pairs
 from mesh.flow.values.expressions.operators import flag, joined, show, text_of, to_json, whole
 from mesh.flow.values.expressions.printf import printf
-from mesh.flow.values.expressions.registry import FILTERS
 from mesh.flow.values.results import as_json
 from mesh.flow.values.run import Fault, Run, expected
 from mesh.jsondata import Json

@@ -1,18 +1,18 @@
 """The functions of pipes, which expressions can call too."""
 
 from mesh.flow.values.functions import (  # noqa: F401  (importing a domain registers it)
-    arithmetic,
     arrays,
     dates,
+    json_text,
     logic,
+    maths,
     numerals,
     objects,
-    serial,
     strings,
 )
 from mesh.flow.values.functions.registry import FUNCTIONS, Function
 from mesh.flow.values.run import shorten
-from mesh.flow.values.source import Mistake, suggestion
+from mesh.flow.values.terms import Mistake, suggestion
 
 _OBJECT_MODEL = (
     "freeze seal preventExtensions isFrozen isSealed isExtensible defineProperty defineProperties "

@@ -13,8 +13,8 @@ from mesh.flow.values.functions.coercion import (
 )
 from mesh.flow.values.functions.objects import get_property
 from mesh.flow.values.functions.registry import function, grows
+from mesh.flow.values.numbers import NUMBERS, Date, normal
 from mesh.flow.values.run import Fault, Run, expected
-from mesh.flow.values.scalars import NUMBERS, Date, normal
 from mesh.jsondata import Json
 
 # Unicode's default order for ASCII signs, all before the digits. Accents count only in a tie.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from mesh.errors import Position, Problem
-from mesh.flow.grammar import cron
+from mesh.flow import cron
 from mesh.flow.values.functions.registry import Function
 from mesh.flow.values.run import Fault, Run, Step
 from mesh.jsondata import Json

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from mesh.flow.durations import iso_text
 from mesh.flow.values.base import MISSING
+from mesh.flow.values.numbers import NUMBERS, Date, normal, number_text
 from mesh.flow.values.reads import position_of
 from mesh.flow.values.results import measure
 from mesh.flow.values.run import Run, expected
-from mesh.flow.values.scalars import NUMBERS, Date, normal, number_text
 from mesh.jsondata import Json, Object
 
 WHITESPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(

@@ -11,8 +11,8 @@ from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.coercion import to_number, truthy
 from mesh.flow.values.functions.registry import function
 from mesh.flow.values.functions.written_dates import MONTHS, WEEKDAYS, written_date_ms
+from mesh.flow.values.numbers import NUMBERS, Date
 from mesh.flow.values.run import Fault, Run, describe, expected
-from mesh.flow.values.scalars import NUMBERS, Date
 from mesh.jsondata import Json
 
 _FIRST_MS, _LAST_MS = instant_ms("0001-01-01"), instant_ms("9999-12-31T23:59:59.999")

@@ -16,8 +16,8 @@ from mesh.flow.values.functions.coercion import (
     truthy,
 )
 from mesh.flow.values.functions.registry import function
+from mesh.flow.values.numbers import Date, normal
 from mesh.flow.values.run import Run
-from mesh.flow.values.scalars import Date, normal
 from mesh.jsondata import Json
 
 

@@ -16,8 +16,8 @@ from mesh.flow.values.functions.coercion import (
     to_number,
 )
 from mesh.flow.values.functions.registry import function
+from mesh.flow.values.numbers import NUMBERS, normal, number_text
 from mesh.flow.values.run import Run, expected
-from mesh.flow.values.scalars import NUMBERS, normal, number_text
 from mesh.jsondata import Json
 
 # With more digits than this, a number in any base is past the largest float.

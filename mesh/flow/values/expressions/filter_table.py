@@ -8,7 +8,7 @@ from functools import cached_property
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.registry import Call
 from mesh.flow.values.run import shorten
-from mesh.flow.values.source import Mistake, suggestion
+from mesh.flow.values.terms import Mistake, suggestion
 from mesh.jsondata import Json
 
 

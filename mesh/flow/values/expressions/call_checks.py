@@ -9,11 +9,11 @@ from mesh.flow.values.expressions import (  # noqa: F401  (importing a module re
     predicates,
     text_filters,
 )
-from mesh.flow.values.expressions.names import static_path
-from mesh.flow.values.expressions.registry import FILTERS, TESTS, Filter
+from mesh.flow.values.expressions.filter_table import FILTERS, TESTS, Filter
+from mesh.flow.values.expressions.paths import static_path
 from mesh.flow.values.functions import find_function
 from mesh.flow.values.functions.registry import FUNCTIONS, Function
-from mesh.flow.values.source import Mistake, suggestion
+from mesh.flow.values.terms import Mistake, suggestion
 
 _DOMAINS = {name.partition(".")[0] for name in FUNCTIONS if "." in name}
 _NAMED_IN_ARGUMENT = {

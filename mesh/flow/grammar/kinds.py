@@ -2,8 +2,8 @@
 
 import re
 
+from mesh.flow import cron
 from mesh.flow.durations import duration_ms, instant_ms
-from mesh.flow.grammar import cron
 from mesh.flow.grammar.shapes import Scalar
 from mesh.flow.source.tree import likely
 from mesh.jsondata import Json

@@ -13,18 +13,18 @@ from dataclasses import replace
 from jinja2 import nodes
 
 from mesh.flow.values.base import MISSING, Reference
-from mesh.flow.values.expressions import names
+from mesh.flow.values.expressions import paths
 from mesh.flow.values.expressions.arithmetic import ARITHMETIC, REPEAT_LITERAL, as_data, signed
-from mesh.flow.values.expressions.calls import check_filter, check_function
+from mesh.flow.values.expressions.call_checks import check_filter, check_function
 from mesh.flow.values.expressions.decimals import FLOAT_INTEGERS, nearest
 from mesh.flow.values.expressions.operators import COMPARISONS, flag, member, show, sliced
 from mesh.flow.values.expressions.parser import parse, unspellable_activity
 from mesh.flow.values.expressions.template import concatenation
 from mesh.flow.values.functions.calls import call_step, function_arguments, literal_warnings
+from mesh.flow.values.numbers import Date, normal
 from mesh.flow.values.results import settle
 from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected, shorten
-from mesh.flow.values.scalars import Date, normal
-from mesh.flow.values.source import Mistake, Source, Term, ValueContext
+from mesh.flow.values.terms import Mistake, Source, Term, ValueContext
 from mesh.jsondata import Json
 
 _NOTHING = constant(MISSING)
@@ -72,7 +72,7 @@ class _Compiler:
             return _NOTHING
 
     def _compile(self, node: nodes.Node, lenient: bool) -> Step:
-        if path := names.static_path(node):
+        if path := paths.static_path(node):
             return self._read(*path, lenient)
         match node:
             case nodes.Const():
@@ -121,13 +121,13 @@ class _Compiler:
             self.source.refuse(self.context, mistake)
             return constant(normal(value))
 
-    def _read(self, name: str, keys: list[names.Key], lenient: bool) -> Step:
-        read = names.resolve(name, keys, self.source.position, self.context.activities)
+    def _read(self, name: str, keys: list[paths.Key], lenient: bool) -> Step:
+        read = paths.resolve(name, keys, self.source.position, self.context.activities)
         for reference in read.references:
-            guarded = lenient or any(names.covers(guard, reference) for guard in self.guards)
+            guarded = lenient or any(paths.covers(guard, reference) for guard in self.guards)
             self.references.append(replace(reference, guarded=guarded))
         self.cost += len(keys) // 2
-        step = names.read_step(read, self.source, lenient=lenient)
+        step = paths.read_step(read, self.source, lenient=lenient)
         if read.plain:
             self.plain_read = step
         return step
@@ -223,10 +223,10 @@ class _Compiler:
         """Compile what runs only once `test` has had this outcome."""
         outer = self.guards
         self.guards = [*outer]
-        for path in filter(None, map(names.static_path, names.proven(test, outcome))):
+        for path in filter(None, map(paths.static_path, paths.proven(test, outcome))):
             # A wrong name was reported when the test itself was compiled.
             with suppress(Mistake):
-                read = names.resolve(*path, self.source.position, self.context.activities)
+                read = paths.resolve(*path, self.source.position, self.context.activities)
                 self.guards += read.references
         step = build(node)
         self.guards = outer

@@ -12,11 +12,11 @@ from mesh.flow.compile.waits import compile_waits
 from mesh.flow.compile.wiring import NOWHERE, type_of, wire
 from mesh.flow.config import SETTINGS, check_config
 from mesh.flow.durations import duration_ms
-from mesh.flow.json_schema.schema import JsonSchema
+from mesh.flow.json_schema.validator import JsonSchema
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, items, key_position, literal, one_or_many
 from mesh.flow.values.base import Maps, Value
-from mesh.flow.values.compile import ValueContext, compile_maps, compile_value
+from mesh.flow.values.compiler import ValueContext, compile_maps, compile_value
 from mesh.jsondata import Object
 
 MAPS_USED_BY = {

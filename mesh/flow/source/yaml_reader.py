@@ -8,7 +8,6 @@ import re
 
 from mesh.errors import Position, Problem
 from mesh.flow.source.node import Node
-from mesh.flow.source.parser import Event, parse, stands_at
 from mesh.flow.source.syntax_errors import needs_quotes, unknown_alias
 from mesh.flow.source.tree import (
     MAX_NESTING,
@@ -22,6 +21,7 @@ from mesh.flow.source.tree import (
     scalar_problem,
     shown,
 )
+from mesh.flow.source.yaml_events import Event, parse, stands_at
 
 _WORDS = {
     spelling: value

@@ -1,6 +1,6 @@
 """The JSON Schema with which editors complete and validate flow files."""
 
-from mesh.flow.grammar import keys as grammar
+from mesh.flow import document
 from mesh.jsondata import Object
 
 _COMPUTED = {
@@ -21,13 +21,13 @@ _INCLUDE = {
 
 def flow_schema() -> Object:
     definitions: Object = {"computed": _COMPUTED, "include": _INCLUDE}
-    app = grammar.APP.schema(definitions)
+    app = document.APP.schema(definitions)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "mesh flow",
         "description": "One version of a mesh app: its graphs, activities and transitions.",
         "if": {"required": ["graphs"]},
         "then": app,
-        "else": grammar.DOCUMENT.schema(definitions),
+        "else": document.DOCUMENT.schema(definitions),
         "definitions": dict(sorted(definitions.items())),
     }

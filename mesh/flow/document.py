@@ -1,7 +1,7 @@
 """Every key of the flow language. The checker and the editor schema both read these tables."""
 
 from mesh.flow.config import SETTINGS
-from mesh.flow.grammar import scalars as kinds
+from mesh.flow.grammar import kinds
 from mesh.flow.grammar.shapes import (
     Computed,
     Key,

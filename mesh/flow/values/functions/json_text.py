@@ -8,9 +8,9 @@ from mesh.flow.durations import iso_text
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.coercion import ordered_keys, to_integer, to_key
 from mesh.flow.values.functions.registry import function
+from mesh.flow.values.numbers import NUMBERS, Date, number_text
 from mesh.flow.values.results import measure
 from mesh.flow.values.run import Fault, Run, describe
-from mesh.flow.values.scalars import NUMBERS, Date, number_text
 from mesh.jsondata import Json
 
 

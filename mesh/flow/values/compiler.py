@@ -13,11 +13,11 @@ from mesh.errors import Position
 from mesh.flow.source.node import Node
 from mesh.flow.values.base import MISSING, Constant, Maps, Path, Reference, Value
 from mesh.flow.values.braces import compile_reference, is_braced, read_term
-from mesh.flow.values.compiled import Computed, ComputedMaps
+from mesh.flow.values.computed import Computed, ComputedMaps
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.pipes import compile_pipe
 from mesh.flow.values.run import Run, Step, constant, describe, expected
-from mesh.flow.values.source import Mistake, Source, Term, ValueContext, references_of
+from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 from mesh.limits import MAX_DATA_DEPTH, MAX_INTEGER, MIN_INTEGER
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from mesh.errors import Position
 from mesh.flow.values.base import MISSING, Leaf, Maps, MissingValue, Path, Scope, Value
 from mesh.flow.values.run import MAX_COST, Run
-from mesh.flow.values.source import Term
+from mesh.flow.values.terms import Term
 from mesh.jsondata import Json
 
 

@@ -14,8 +14,8 @@ from mesh.flow.values.functions.coercion import (
     wrap_int32,
 )
 from mesh.flow.values.functions.registry import function
+from mesh.flow.values.numbers import NUMBERS, normal, power, quotient
 from mesh.flow.values.run import Run, expected
-from mesh.flow.values.scalars import NUMBERS, normal, power, quotient
 from mesh.jsondata import Json
 
 

@@ -11,7 +11,7 @@ from mesh.flow.values.braces import mend
 from mesh.flow.values.expressions.operators import member
 from mesh.flow.values.reads import PARTS, root_reader, whole_job
 from mesh.flow.values.run import Absent, Run, Step, describe, shorten
-from mesh.flow.values.source import Mistake, Source, suggestion
+from mesh.flow.values.terms import Mistake, Source, suggestion
 from mesh.jsondata import Json
 
 Key = str | int
