@@ -75,14 +75,18 @@ def load_flow(source: Source) -> Flow:
     problems = _in_order(problems, files)
     if any(problem.severity == "error" for problem in problems):
         raise FlowError(problems)
-    stored = to_stored(app, files.sources, files.relative_names())
+    places = {
+        each.graph.topic: {name: activity.place for name, activity in each.graph.activities.items()}
+        for each in graphs
+    }
+    stored = to_stored(app, places, files.sources, files.relative_names())
     return replace(_flow(app, graphs, files.sources, stored), warnings=tuple(problems))
 
 
 def restore_flow(stored: Object) -> Flow:
     """Compile `Flow.stored` again. Nothing is read or checked: a deployed version always runs."""
-    app, sources = from_stored(stored)
-    return _flow(app, compile_graphs(app, []), sources, stored)
+    app, places, sources = from_stored(stored)
+    return _flow(app, compile_graphs(app, [], places), sources, stored)
 
 
 def _flow(app: Node, graphs: list[Compiled], sources: dict[str, str], stored: Object) -> Flow:

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from mesh.errors import UnknownTopic
+from mesh.flow.activity_types import Outline
 from mesh.flow.model import Activity, Flow, Graph
 from mesh.flow.source.tree import shown, suggest
 from mesh.flow.values.base import Constant
 
 _MAX_LABEL_CHARACTERS = 60
-_OUTLINES = {
-    "trigger": ("([", "])"),
-    "worker": ("[", "]"),
-    "await": ("[[", "]]"),
-    "hook": ("(", ")"),
-    "cycle": ("((", "))"),
-    "signal": (">", "]"),
-    "interrupt": ("{{", "}}"),
-    "fail": ("{{", "}}"),
+_OUTLINES: dict[Outline, tuple[str, str]] = {
+    "stadium": ("([", "])"),
+    "box": ("[", "]"),
+    "double box": ("[[", "]]"),
+    "rounded": ("(", ")"),
+    "circle": ("((", "))"),
+    "flag": (">", "]"),
+    "hexagon": ("{{", "}}"),
 }
 
 
@@ -41,7 +41,7 @@ def mermaid(flow: Flow, topic: str | None = None) -> str:
 
 def _graph(graph: Graph, ids: dict[str, str]) -> Iterator[str]:
     for activity in graph.activities.values():
-        left, right = _OUTLINES[activity.type]
+        left, right = _OUTLINES[activity.traits.outline]
         rows = [activity.title or activity.id, *_details(activity, graph)]
         yield f'{ids[activity.id]}{left}"{"<br/>".join(map(_text, rows))}"{right}'
     for activity in graph.activities.values():
@@ -57,7 +57,7 @@ def _links(graphs: list[Graph], ids: dict[str, dict[str, str]]) -> Iterator[str]
     for number, graph in enumerate(graphs):
         for activity in graph.activities.values():
             topic = activity.topic.value if isinstance(activity.topic, Constant) else None
-            if activity.type == "await" and topic in starts:
+            if activity.traits.topic_of == "graph" and topic in starts:
                 yield f"{ids[graph.topic][activity.id]} -.-> {starts[topic]}"
         for follower in graphs:
             if follower.after and follower.after.topic == graph.publishes:
@@ -71,6 +71,7 @@ def _details(activity: Activity, graph: Graph) -> Iterator[str]:
         yield str(activity.topic.value)
     yield from (f"signal {topic}" for topic in dict.fromkeys(r.topic for r in activity.signals))
     timers = {"sleep": activity.sleep, "until": activity.until, "timeout": activity.timeout}
+    timers |= activity.options if activity.traits.waits else {}
     for name, value in timers.items():
         if value:
             yield f"{name} {value.value}" if isinstance(value, Constant) else name

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from mesh.errors import Position, Problem
-from mesh.flow.compile.topology import Place
+from mesh.flow.activity_types import TRAITS, ActivityType, Traits
 from mesh.flow.values.base import Maps, Value
 from mesh.jsondata import Json, Object
-
-ActivityType = Literal["trigger", "worker", "await", "hook", "cycle", "signal", "interrupt", "fail"]
 
 
 class Schema(Protocol):
@@ -114,6 +112,34 @@ class Send:
     scrub: Value | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where an activity stands in its graph; see `mesh.flow.compile.topology`.
+
+    Jobs store join counts and addresses that rest on places, so a version's places are stored with
+    it and never worked out again.
+    """
+
+    depth: int
+    """Activities before this one on its longest path. Its address has one number more."""
+    before: frozenset[str]
+    """The activities on some path from the trigger to this one."""
+    always_before: frozenset[str]
+    """The activities on all those paths."""
+    loop: str | None
+    """The innermost loop that this activity is inside; never the activity itself."""
+    is_loop: bool
+    is_join: bool
+    next_joins: tuple[str, ...]
+    """The joins that count a branch which stands here."""
+    may_lose: bool
+    """Every way from here ends at a `join: any`, so it is pointless once those have run."""
+
+
+NOWHERE = Place(0, frozenset(), frozenset(), None, False, False, (), False)
+"""The place of an activity that cannot be placed, in a graph that has an error."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Activity:
     id: str
@@ -154,7 +180,11 @@ class Activity:
     ancestor: str | None = None
     send: Send | None = None
     options: dict[str, Value] = field(default_factory=dict)
-    """Of `interrupt` and `fail`: target, throw, code, reason, stack, descend, undo, expire."""
+    """The value of each key that the flow gives, of those in its type's `Traits.options`."""
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.type]
 
     @property
     def is_undoable(self) -> bool:

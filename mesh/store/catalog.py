@@ -10,6 +10,7 @@ from functools import partial
 
 import orjson
 
+from mesh.core.format.upgrade.flows import upgrade_flow
 from mesh.core.mailbox import signal_rules
 from mesh.core.record import FORMAT, require_format
 from mesh.errors import UnknownTopic, UnknownVersion, VersionConflict
@@ -171,7 +172,10 @@ class Catalog:
         if stored is None:
             return None
         raw = await parts.body(self._transport, self._layout, stored)
-        return require_format(orjson.loads(raw), f"version {version}")
+        found = require_format(orjson.loads(raw), f"version {version}")
+        if found["flow"]["format"] == 1:
+            found["flow"] = upgrade_flow(found["flow"])
+        return found
 
     async def flow(self, version: str) -> Flow:
         if version not in self.flows:
@@ -231,6 +235,9 @@ class Catalog:
                 f"version {flow.version} of {flow.app} is already deployed with other content; "
                 "jobs may be running on it, so give this flow a new `version`"
             )
+        if stored is not None and stored["flow"]["places"] != flow.stored["places"]:
+            # Another release deployed it, and its jobs count by the places that were stored.
+            self.flows[flow.version] = restore_flow(stored["flow"])
         return stored is not None
 
     async def signal_rules(self) -> dict[str, dict[tuple[str, ...], SignalRule]]:

@@ -354,7 +354,10 @@ def test_restoring_checks_nothing():
     stored["app"]["graphs"][0]["activities"]["a"] |= {"topic": "gone", "retired": 1}
     assert restore_flow(stored).graphs["demo.run"].activities["a"].topic.value == "gone"
     with pytest.raises(NewerFormat):
-        restore_flow(stored | {"format": 2})
+        restore_flow(stored | {"format": 3})
+    stored["app"]["graphs"][0]["activities"]["a"]["type"] = "added_later"
+    with pytest.raises(NewerFormat, match="no activity type 'added_later'"):
+        restore_flow(stored)
 
 
 def test_restoring_imports_no_parser_or_validator():

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from mesh.errors import Problem
-from mesh.flow.compile.graphs import MAPS_USED_BY, Compiled
-from mesh.flow.compile.wiring import NOWHERE
+from mesh.flow.compile.graphs import Compiled
 from mesh.flow.grammar.shapes import is_computed
-from mesh.flow.model import Activity, Graph, Transition
+from mesh.flow.model import NOWHERE, Activity, Graph, Transition
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, holds_broken, items, key_position, literal
 
@@ -40,10 +39,10 @@ def _warn(node: Node, message: str, fix: str) -> Problem:
 
 
 def _ignored_maps(activity: Activity, node: Node) -> Iterator[Problem]:
-    for block, users in MAPS_USED_BY.items():
-        if activity.type not in users and entries(maps := get(node, block, "maps")) and maps:
+    for block, fix in _INSTEAD_OF_MAPS.items():
+        if block not in activity.traits.maps and entries(maps := get(node, block, "maps")) and maps:
             message = f"'{block}.maps' has no effect on the {activity.type} '{activity.id}'"
-            yield _warn(maps, message, _INSTEAD_OF_MAPS[block])
+            yield _warn(maps, message, fix)
 
 
 def _lone_keys(activity: Activity, node: Node) -> Iterator[Problem]:
@@ -70,7 +69,7 @@ def _lone_keys(activity: Activity, node: Node) -> Iterator[Problem]:
 
 
 def _idle_keys(activity: Activity, node: Node, rules_in_doubt: bool) -> Iterator[Problem]:
-    if activity.type == "hook" and not (activity.signals or rules_in_doubt):
+    if activity.traits.output == "payload" and not (activity.signals or rules_in_doubt):
         if (timeout := get(node, "timeout")) and not (activity.sleep or activity.until):
             message = f"'timeout' has no effect, as '{activity.id}' waits for nothing"
             yield _warn(timeout, message, "Add `signal`, or write `sleep` to pause.")
@@ -92,7 +91,8 @@ def has_stray_rule(compiled: Compiled) -> bool:
     """Whether a faulty `hooks` rule may have been meant for any hook."""
     if holds_broken(entries(compiled.node).get("hooks")):
         return True
-    hooks = {name for name, each in compiled.graph.activities.items() if each.type == "hook"}
+    activities = compiled.graph.activities.values()
+    hooks = {each.id for each in activities if each.traits.output == "payload"}
     rules = [rule for each in entries(get(compiled.node, "hooks")).values() for rule in items(each)]
     return any(str(literal(rule, "to")) not in hooks for rule in rules)
 
@@ -109,6 +109,12 @@ def _references_as_literals(transitions: Node) -> Iterator[Problem]:
                 )
 
 
+def _pauses(activity: Activity) -> bool:
+    if activity.traits.passes_through:
+        return bool(activity.sleep or activity.until or activity.signals)
+    return activity.traits.waits
+
+
 def _endless_cycles(graph: Graph) -> Iterator[Problem]:
     for cycle in graph.activities.values():
         if cycle.ancestor not in cycle.place.always_before:
@@ -118,13 +124,12 @@ def _endless_cycles(graph: Graph) -> Iterator[Problem]:
             for transition in graph.activities[pending.pop()].transitions:
                 target = graph.activities[transition.to]
                 succeeds = transition.on_success or 200 in transition.codes
-                waits = target.sleep or target.until or target.signals or target.status_threshold
-                passes = target.type in ("hook", "cycle") and not waits and not target.place.is_join
+                may_stop = _pauses(target) or target.status_threshold or target.place.is_join
+                passes = target.traits.passes_through and not may_stop
                 if succeeds and is_unconditional(transition) and passes:
                     reached.add(target.id)
                     pending.append(target.id)
-        ancestor = graph.activities[cycle.ancestor or ""]
-        if cycle.id in reached and not (ancestor.sleep or ancestor.until or ancestor.signals):
+        if cycle.id in reached and not _pauses(graph.activities[cycle.ancestor or ""]):
             yield Problem(
                 cycle.position,
                 f"the cycle '{cycle.id}' has no condition and never waits, so it spins for ever",

@@ -5,8 +5,7 @@ that is sure to have started, and sure to go on, has run too.
 """
 
 from mesh.flow.checks.activities import is_unconditional
-from mesh.flow.compile.wiring import NOWHERE
-from mesh.flow.model import Activity, Graph, Transition
+from mesh.flow.model import NOWHERE, Activity, Graph, Transition
 
 _Names = frozenset[str]
 
@@ -73,7 +72,7 @@ def _condition(transition: Transition) -> object:
 
 def _sure_to_follow(activity: Activity, follows: dict[str, _Names], everything: _Names) -> _Names:
     """The activity, and all that run after it unless the job ends first."""
-    if activity.type == "fail":
+    if activity.traits.leads_to == "end" and not activity.traits.goes_on_with:
         return everything
     if activity.place.may_lose or activity.status_threshold:
         return frozenset()

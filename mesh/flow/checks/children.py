@@ -19,8 +19,8 @@ def _unstated_undos(graphs: list[Compiled]) -> Iterator[Problem]:
     with_undos = {each.graph.topic for each in graphs if each.graph.undoable}
     for compiled in graphs:
         for activity in compiled.graph.activities.values():
-            node, topic = compiled.source(activity.id), fixed_topic(activity)
-            if activity.type != "await" or holds_broken(node):
+            node, topic = compiled.source(activity.id), fixed_topic(activity, "graph")
+            if activity.traits.topic_of != "graph" or holds_broken(node):
                 continue
             if literal(node, "await") is False:
                 if activity.undoes_child:
@@ -59,7 +59,7 @@ def _endless_awaits(graph: Graph) -> Iterator[tuple[Activity, str]]:
     for activity in graph.activities.values():
         is_detached = isinstance(activity.awaited, Constant) and activity.awaited.value is False
         is_limited = is_detached or activity.timeout or graph.timeout
-        if activity.type == "await" and not is_limited and (topic := fixed_topic(activity)):
+        if not is_limited and (topic := fixed_topic(activity, "graph")):
             yield activity, topic
 
 

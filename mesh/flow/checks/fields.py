@@ -162,20 +162,20 @@ class Knowledge:
         return from_maps(self._compiled.source(activity.id), "input")
 
     def _first_output(self, activity: Activity) -> Fields:
-        source = self._compiled.source(activity.id)
-        if activity.type == "trigger":
+        source, origin = self._compiled.source(activity.id), activity.traits.output
+        if origin == "start data":
             return self.start
         if holds_broken(source) and not (activity.output_schema or activity.output):
             return UNKNOWN
-        if activity.type == "await":
+        if origin == "child data":
             return self._child_output(activity)
-        if activity.type == "worker":
+        if origin == "reply":
             # The schema describes the final reply; progress reports may hold other fields.
             reports = any(transition.on_pending for transition in activity.transitions)
             varies = reports or activity.code_schemas
             return UNKNOWN if varies else from_schema(activity.output_schema)
         mapped = from_maps(source, "output")
-        if activity.type == "hook":
+        if origin == "payload":
             return self.payload(activity).widened([mapped])
         return Fields([mapped])
 
@@ -185,7 +185,7 @@ class Knowledge:
             return UNKNOWN
         if isinstance(awaited, Constant) and awaited.value is False:
             return Fields([_exactly("job_id", "jc", "ju")])
-        child = self._graphs.get(fixed_topic(activity) or "")
+        child = self._graphs.get(fixed_topic(activity, "graph") or "")
         schema = activity.output_schema or (child and child.graph.output_schema)
         if schema:
             return from_schema(schema)

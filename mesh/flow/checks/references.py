@@ -15,8 +15,7 @@ from mesh.flow.checks.fields import (
 )
 from mesh.flow.checks.sites import Site, sites
 from mesh.flow.compile.graphs import Compiled
-from mesh.flow.compile.wiring import NOWHERE
-from mesh.flow.model import Activity
+from mesh.flow.model import NOWHERE, Activity
 from mesh.flow.source.tree import holds_broken, is_broken, literal, suggest
 from mesh.flow.values.base import Reference
 
@@ -47,10 +46,8 @@ class _Checker:
         self._compiled, self._graph = compiled, compiled.graph
         self._known = Knowledge(compiled, graphs)
         self._sure = surely_before(compiled.graph)
-        self._in_doubt = any(
-            activity.place is NOWHERE or (activity.type == "cycle" and not self._loops(activity))
-            for activity in self._graph.activities.values()
-        ) or any(is_broken(compiled.source(name)) for name in self._graph.activities)
+        self._in_doubt = any(map(self._is_faulty, self._graph.activities.values()))
+        """An error elsewhere leaves the order of activities in doubt."""
 
     def check(self, site: Site, reference: Reference) -> Problem | None:
         """The most basic thing that is wrong with the reference."""
@@ -72,9 +69,10 @@ class _Checker:
             or self._dropped_by_cycle(reference, read)
         )
 
-    @staticmethod
-    def _loops(cycle: Activity) -> bool:
-        return cycle.ancestor in cycle.place.always_before
+    def _is_faulty(self, activity: Activity) -> bool:
+        place, is_cycle = activity.place, activity.traits.leads_to == "ancestor"
+        lacks_loop = is_cycle and activity.ancestor not in place.always_before
+        return place is NOWHERE or lacks_loop or is_broken(self._compiled.source(activity.id))
 
     def _too_early(self, site: Site, reference: Reference, read: Activity | None) -> Problem | None:
         own = read is site.reader
@@ -108,10 +106,8 @@ class _Checker:
     def _out_of_order(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
         reader = site.reader
         if read is reader:
-            waits = reader.type == "hook" and (
-                self._known.may_listen(reader) or reader.sleep or reader.until
-            )
-            early = site.moment == "before" or (site.moment == "waking" and not waits)
+            has_payload = site.moment == "waking" and self._has_payload(reader)
+            early = site.moment in ("before", "waking") and not has_payload
             if early and reference.part in (*_PAYLOAD, "error"):
                 message = f"'{site.key}' is worked out before '{reader.id}' has a result"
                 return _problem(reference, message, self._earlier_part(reader, reference))
@@ -152,12 +148,14 @@ class _Checker:
         if reference.part == "input.data" and read.type != "trigger":
             fix = f"The start data is '{{{self._graph.trigger}.output.data.name}}' or `input`."
             return _problem(reference, f"only a trigger has 'input.data', not '{read.id}'", fix)
-        if reference.part == "hook.data":
-            waits = read.sleep or read.until or self._known.may_listen(read)
-            if read.type != "hook" or not waits:
-                message = f"'{read.id}' waits for no signal, so it has no 'hook.data'"
-                return _problem(reference, message, "Did you mean 'output.data'?")
+        if reference.part == "hook.data" and not self._has_payload(read):
+            message = f"'{read.id}' waits for no signal, so it has no 'hook.data'"
+            return _problem(reference, message, "Did you mean 'output.data'?")
         return None
+
+    def _has_payload(self, activity: Activity) -> bool:
+        is_woken = activity.sleep or activity.until or self._known.may_listen(activity)
+        return activity.traits.output == "payload" and bool(is_woken)
 
     def _fields(
         self, site: Site, reference: Reference, read: Activity | None

@@ -57,11 +57,11 @@ def check_schemas(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterato
                 sound = False
                 yield problem
     for activity in compiled.graph.activities.values():
-        if activity.type in ("worker", "await"):
-            child = graphs.get(fixed_topic(activity) or "") if activity.type == "await" else None
-            schema = activity.input_schema or (child and child.graph.input_schema)
-            if schema:
-                yield from _unfit_input(activity, compiled.source(activity.id), schema)
+        topic = fixed_topic(activity, "graph")
+        child = graphs.get(topic) if topic else None
+        schema = activity.input_schema or (child.graph.input_schema if child else None)
+        if schema and activity.traits.topic_of in ("worker", "graph"):
+            yield from _unfit_input(activity, compiled.source(activity.id), schema)
     schedule, schema = compiled.graph.schedule, compiled.graph.input_schema
     node = get(compiled.node, "schedule")
     if sound and schedule and schema and node and not holds_broken(node):

@@ -1,6 +1,6 @@
 """Every place in a graph where a value is worked out, and what exists at that moment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,10 +33,12 @@ def sites(graph: Graph) -> Iterator[Site]:
     for activity in graph.activities.values():
         yield from _before_result(activity)
         yield from _after_result(activity)
+        ends_job = activity.traits.leads_to == "end"
+        yield from _each(activity.options, activity, "after" if ends_job else "before")
 
 
 def _each(
-    values: dict[str, Value | None], reader: Activity, moment: Moment, per_item: bool = False
+    values: Mapping[str, Value | None], reader: Activity, moment: Moment, per_item: bool = False
 ) -> Iterator[Site]:
     return (Site(value, key, reader, moment, per_item) for key, value in values.items() if value)
 
@@ -69,8 +71,7 @@ def _before_result(activity: Activity) -> Iterator[Site]:
 
 def _after_result(activity: Activity) -> Iterator[Site]:
     values = {"job.maps": activity.job, "emit": activity.emit, "persist": activity.persist}
-    yield from _each({**values, **activity.options}, activity, "after")
-    yield from _each({"telemetry": activity.telemetry}, activity, "after")
+    yield from _each(values | {"telemetry": activity.telemetry}, activity, "after")
     if undo := activity.undo:
         task = {"undo.topic": undo.topic, "undo.input": undo.input, "undo.timeout": undo.timeout}
         task["undo.queue_timeout"] = undo.queue_timeout

@@ -1,6 +1,7 @@
 """Topics that one graph uses and another must provide."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from mesh.errors import Problem
 from mesh.flow.compile.graphs import Compiled
@@ -10,8 +11,9 @@ from mesh.flow.source.tree import entries, get, is_broken, items, literal, sugge
 from mesh.flow.values.base import Constant
 
 
-def fixed_topic(activity: Activity) -> str | None:
-    topic = activity.topic
+def fixed_topic(activity: Activity, of: Literal["graph", "signal"]) -> str | None:
+    """The graph that it starts, or the signal that it sends, if the topic is a literal."""
+    topic = activity.topic if activity.traits.topic_of == of else None
     return topic.value if isinstance(topic, Constant) and isinstance(topic.value, str) else None
 
 
@@ -45,15 +47,15 @@ def _hides_topics(graph: Node) -> bool:
     return any(node and is_broken(node) for node in nodes)
 
 
-def _senders(graphs: list[Compiled], kind: str) -> Iterator[tuple[str, Node]]:
+def _senders(graphs: list[Compiled], of: Literal["graph", "signal"]) -> Iterator[tuple[str, Node]]:
     for compiled in graphs:
         for activity in compiled.graph.activities.values():
-            if activity.type == kind and (topic := fixed_topic(activity)):
+            if topic := fixed_topic(activity, of):
                 yield topic, entries(compiled.source(activity.id))["topic"]
 
 
 def _unknown_children(graphs: list[Compiled], subscribed: set[str]) -> Iterator[Problem]:
-    for topic, node in _senders(graphs, "await"):
+    for topic, node in _senders(graphs, "graph"):
         if topic not in subscribed:
             fix = suggest(topic, subscribed, "graphs")
             yield Problem(node.position, f"no graph subscribes to '{topic}'", fix)

@@ -1,17 +1,20 @@
 """A document that fits the grammar, to the graphs that the core runs."""
 
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import orjson
 
 from mesh.errors import Problem
 from mesh.flow import model
+from mesh.flow.activity_types import TRAITS
 from mesh.flow.compile.routing import compile_retry, compile_transition, compile_whole
 from mesh.flow.compile.waits import compile_waits
-from mesh.flow.compile.wiring import NOWHERE, type_of, wire
+from mesh.flow.compile.wiring import Wiring, type_of, wire
 from mesh.flow.config import SETTINGS, check_config
 from mesh.flow.durations import duration_ms
+from mesh.flow.grammar import blocks, kinds
+from mesh.flow.grammar.shapes import Shape
 from mesh.flow.json_schema.validator import JsonSchema
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import entries, get, items, key_position, literal, one_or_many
@@ -19,12 +22,6 @@ from mesh.flow.values.base import Maps, Value
 from mesh.flow.values.compiler import ValueContext, compile_maps, compile_value
 from mesh.jsondata import Object
 
-MAPS_USED_BY = {
-    "input": ("worker", "await", "cycle"),
-    "output": ("hook", "signal", "interrupt"),
-    "job": ("trigger", "worker", "await", "hook", "signal", "interrupt", "fail"),
-}
-_OPTIONS = ("target", "throw", "code", "reason", "stack", "descend", "undo", "expire")
 _UNDO_ATTEMPTS = 5
 
 
@@ -39,13 +36,17 @@ class Compiled:
         return entries(get(self.node, "activities"))[activity_id]
 
 
-def compile_graphs(app: Node, problems: list[Problem]) -> list[Compiled]:
-    """With problems, the graphs are fit only for further checking."""
-    return [
-        Compiled(_GraphCompiler(node, problems).graph(), node)
-        for node in items(get(app, "graphs"))
-        if isinstance(node.value, dict)
-    ]
+def compile_graphs(
+    app: Node, problems: list[Problem], places: Mapping[str, dict[str, model.Place]] | None = None
+) -> list[Compiled]:
+    """`places` are a stored flow's, by topic. With problems, the graphs are fit only for checks."""
+    graphs = []
+    for node in items(get(app, "graphs")):
+        if isinstance(node.value, dict):
+            recorded = None if places is None else places[literal(node, "subscribes")]
+            compiler = _GraphCompiler(node, wire(node, problems, recorded), problems)
+            graphs.append(Compiled(compiler.graph(), node))
+    return graphs
 
 
 def payload_schema(hook: Node) -> Node | None:
@@ -76,11 +77,10 @@ def _title(node: Node) -> str | None:
 
 
 class _GraphCompiler:
-    def __init__(self, node: Node, problems: list[Problem]) -> None:
-        self._node = node
+    def __init__(self, node: Node, wiring: Wiring, problems: list[Problem]) -> None:
+        self._node, self._wiring = node, wiring
         self._activities = entries(get(node, "activities"))
         self._context = ValueContext(frozenset(self._activities), problems)
-        self._wiring = wire(node, problems)
         self._waits = compile_waits(node, self._context, problems)
 
     def graph(self) -> model.Graph:
@@ -116,11 +116,13 @@ class _GraphCompiler:
         found = get(node, *keys)
         return compile_value(found, self._context) if found else None
 
-    def _setting(self, node: Node | None, key: str) -> Value | None:
-        """Like `_value`, where a literal may be written in more than one way."""
+    def _option(self, node: Node, key: str, shape: Shape) -> Value | None:
+        """Like `_value`, for the shapes that can be written in more than one way."""
         found = get(node, key)
-        if found and key == "code" and str(found.value).isdecimal():
+        if found and shape is blocks.CODE and str(found.value).isdecimal():
             found = Node(int(str(found.value)), found.position)
+        if found and (shape is kinds.CONDITION or shape is kinds.ITEMS):
+            return compile_whole(found, self._context)
         return self._value(found)
 
     def _maps(self, node: Node | None, *keys: str, job: bool = False) -> Maps | None:
@@ -129,25 +131,24 @@ class _GraphCompiler:
 
     def _activity(self, name: str, node: Node) -> model.Activity:
         # An activity whose type was refused stands in as a hook that does nothing.
-        kind = cast("model.ActivityType", type_of(node) or "hook")
-        maps = {
-            block: self._maps(node, block, "maps", job=block == "job")
-            for block, users in MAPS_USED_BY.items()
-            if kind in users
-        }
-        is_task, ends_job = kind in ("worker", "await"), kind in ("interrupt", "fail")
+        kind = type_of(node) or "hook"
+        traits = TRAITS[kind]
+        options = {key: self._option(node, key, rule.shape) for key, rule in traits.options.items()}
+        # An option may be named like another type's key, as an interrupt's `undo` is.
+        node = replace(node, value={k: v for k, v in entries(node).items() if k not in options})
+        maps = {block: self._maps(node, block, "maps", job=block == "job") for block in traits.maps}
         retry = get(node, "retry")
         return model.Activity(
             id=name,
             type=kind,
             position=key_position(node),
-            place=self._wiring.places.get(name, NOWHERE),
+            place=self._wiring.places.get(name, model.NOWHERE),
             transitions=tuple(
                 compile_transition(to, transition, self._context)
                 for to, transition in self._wiring.transitions[name]
             ),
             title=_title(node),
-            topic=None if ends_job else self._value(node, "topic"),
+            topic=self._value(node, "topic") if traits.topic_of else None,
             input=maps.get("input"),
             output=maps.get("output"),
             job=maps.get("job"),
@@ -166,8 +167,8 @@ class _GraphCompiler:
             queue_timeout=self._value(node, "queue_timeout"),
             retry=compile_retry(retry) if retry else None,
             each=self._each(node),
-            undo=self._undo(get(node, "undo")) if is_task else None,
-            undoes_child=kind == "await" and literal(node, "undo") is True,
+            undo=self._undo(get(node, "undo")),
+            undoes_child=literal(node, "undo") is True,
             priority=literal(node, "priority"),
             child_config=_config(node),
             awaited=self._value(node, "await"),
@@ -175,10 +176,8 @@ class _GraphCompiler:
             until=self._value(node, "until"),
             signals=tuple(self._waits.get(name, ())),
             ancestor=self._wiring.ancestors.get(name),
-            send=self._send(node) if kind == "signal" else None,
-            options={
-                key: value for key in _OPTIONS if ends_job and (value := self._setting(node, key))
-            },
+            send=self._send(node) if traits.topic_of == "signal" else None,
+            options={key: value for key, value in options.items() if value},
         )
 
     def _each(self, node: Node) -> model.Each | None:
@@ -209,7 +208,7 @@ class _GraphCompiler:
             payload=self._maps(node, "signal", "maps"),
             to_all=literal(node, "subtype") == "all",
             status=self._value(node, "status"),
-            code=self._setting(node, "code"),
+            code=self._option(node, "code", blocks.CODE),
             key_name=self._value(node, "key_name"),
             key_value=self._value(node, "key_value"),
             resolver=self._maps(node, "resolver", "maps"),

@@ -8,28 +8,11 @@ itself counted by the next ones, so a join is ready exactly when its count falls
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
+from mesh.flow.model import Place
+
 _Stop = tuple[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Place:
-    depth: int
-    """Activities before this one on its longest path. Its address has one number more."""
-    before: frozenset[str]
-    """The activities on some path from the trigger to this one."""
-    always_before: frozenset[str]
-    """The activities on all those paths."""
-    loop: str | None
-    """The innermost loop that this activity is inside; never the activity itself."""
-    is_loop: bool
-    is_join: bool
-    next_joins: tuple[str, ...]
-    """The joins that count a branch which stands here."""
-    may_lose: bool
-    """Every way from here ends at a `join: any`, so it is pointless once those have run."""
 
 
 def lay_out(

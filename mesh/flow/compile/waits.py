@@ -6,6 +6,7 @@ from dataclasses import replace
 import orjson
 
 from mesh.errors import Problem
+from mesh.flow.activity_types import TRAITS
 from mesh.flow.compile.wiring import type_of
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.model import SignalRule
@@ -24,7 +25,9 @@ def compile_waits(
     """The rules that wake each hook."""
     activities = entries(get(graph, "activities"))
     rules: dict[str, list[SignalRule]] = {
-        name: [] for name, node in activities.items() if type_of(node) == "hook"
+        name: []
+        for name, node in activities.items()
+        if (kind := type_of(node)) and TRAITS[kind].output == "payload"
     }
     for name, found in rules.items():
         if wait := get(activities[name], "signal"):

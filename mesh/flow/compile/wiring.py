@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from mesh.errors import Problem
-from mesh.flow.compile.topology import Place, lay_out
+from mesh.errors import NewerFormat, Problem
+from mesh.flow.activity_types import TRAITS, TYPE_BY_NAME, ActivityType
+from mesh.flow.compile.topology import lay_out
+from mesh.flow.model import Place
 from mesh.flow.source.node import Node
 from mesh.flow.source.tree import (
     entries,
@@ -17,9 +19,6 @@ from mesh.flow.source.tree import (
     shown,
     suggest,
 )
-
-NOWHERE = Place(0, frozenset(), frozenset(), None, False, False, (), False)
-"""The place of an activity that cannot be placed, in a graph that has an error."""
 
 _MAX_LOOPS_REPORTED = 20
 
@@ -34,13 +33,18 @@ class Wiring:
     """Empty where a mistake leaves the order of activities in doubt."""
 
 
-def type_of(activity: Node) -> str | None:
-    kind: str | None = literal(activity, "type")
-    return "hook" if kind == "activity" else kind
+def type_of(activity: Node) -> ActivityType | None:
+    """None where the grammar check has refused the type."""
+    written = literal(activity, "type")
+    if written is not None and written not in TYPE_BY_NAME:
+        # Only a stored flow gets here, as it is not checked.
+        raise NewerFormat(f"this mesh has no activity type {shown(written)}; upgrade mesh")
+    return TYPE_BY_NAME.get(written)
 
 
-def wire(graph: Node, problems: list[Problem]) -> Wiring:
-    return _Wirer(graph, problems).wiring()
+def wire(graph: Node, problems: list[Problem], places: dict[str, Place] | None = None) -> Wiring:
+    """`places` are those of a stored graph. Without them they are worked out."""
+    return _Wirer(graph, problems).wiring(places)
 
 
 class _Wirer:
@@ -53,7 +57,7 @@ class _Wirer:
             map(is_broken, entries(graph).values())
         )
 
-    def wiring(self) -> Wiring:
+    def wiring(self, places: dict[str, Place] | None) -> Wiring:
         trigger = self._trigger()
         self._read_transitions()
         self._cut_loops()
@@ -63,7 +67,8 @@ class _Wirer:
             if (written := get(node, "ancestor"))
             and (ancestor := self._find(str(written.value), written))
         }
-        places = self._place(trigger, ancestors) if trigger and self._certain else {}
+        if places is None:
+            places = self._place(trigger, ancestors) if trigger and self._certain else {}
         return Wiring(trigger or "", self._edges, ancestors, places)
 
     def _report(self, node: Node, message: str, fix: str | None = None) -> None:
@@ -111,13 +116,11 @@ class _Wirer:
 
     def _check_may_continue(self, name: str, listed: Node) -> None:
         node = self._activities[name]
-        kind = type_of(node)
-        if kind == "cycle":
-            reason = "a cycle hands its branch back to the ancestor"
-        elif kind == "fail" or (kind == "interrupt" and "target" not in entries(node)):
-            reason = "it ends the job"
-        else:
+        traits = TRAITS[type_of(node) or "hook"]
+        if traits.leads_to == "transitions" or traits.goes_on_with in entries(node):
             return
+        ends = traits.leads_to == "end"
+        reason = "it ends the job" if ends else "a cycle hands its branch back to the ancestor"
         fix = "Start these transitions from the activity before it."
         self._report(_key(listed), f"nothing can follow '{name}': {reason}", fix)
 

@@ -4,10 +4,10 @@ import re
 
 from mesh.flow import cron
 from mesh.flow.durations import duration_ms, instant_ms
-from mesh.flow.grammar.shapes import Scalar
+from mesh.flow.grammar.shapes import Scalar, choice
 from mesh.flow.source.tree import likely
 from mesh.jsondata import Json
-from mesh.names import APP_RULE, TOPIC_RULE, is_app_id, is_topic
+from mesh.names import APP_RULE, PRIORITIES, TOPIC_RULE, is_app_id, is_topic
 
 MAX_VERSION_CHARACTERS = 128
 MAX_ATTEMPTS = 1_000_000
@@ -101,6 +101,7 @@ SCHEMA = Scalar(
 )
 APP_ID = Scalar("an app id", _STRING, is_app_id, lambda value: _sentence(APP_RULE))
 TOPIC = Scalar("a topic", _STRING, is_topic, lambda value: _sentence(TOPIC_RULE))
+PRIORITY = choice(*PRIORITIES)
 ACTIVITY_ID = Scalar(
     "an activity id",
     {"type": ["string", "integer"]},

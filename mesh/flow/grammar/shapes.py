@@ -156,7 +156,7 @@ class MapOf(Shape):
 
 
 @dataclass(frozen=True)
-class Optional(Shape):
+class Nullable(Shape):
     """A value that may be left empty."""
 
     shape: Shape
