@@ -15,7 +15,10 @@ from packaging.version import Version
 ROOT = Path(__file__).parent.parent
 FILES = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "mesh").rglob("*.py"))
 
-PINNED = {"mesh/transport/nats/client.py": "nats-py", "mesh/flow/source/parser.py": "pyrs-yaml"}
+PINNED = {
+    "mesh/transport/nats/client.py": "nats-py",
+    "mesh/flow/source/yaml_events.py": "pyrs-yaml",
+}
 """The modules that may rely on a library's internals, and that library."""
 
 PUBLIC_DESPITE_THE_NAME = {

@@ -1,7 +1,7 @@
 """A detached process that any other process can watch and stop, through its log file.
 
 The process inherits a lock on its log, which the system drops when it ends, however it ends. Lines
-of the log start with `[pid]`. So while the lock is held, that id cannot be a stranger's.
+of the log start with `[pid]`. So while the lock is held, that id has not been reused.
 """
 
 import os
@@ -95,7 +95,7 @@ class Daemon:
                 creationflags=_DETACHED,
             )
             log.write(f"[{process.pid}] Launched\n".encode())
-        # Whoever stops it, only its parent can keep it from lingering as a zombie.
+        # Another process may stop it, but only its parent can reap it.
         threading.Thread(target=process.wait, name="mesh-reaper", daemon=True).start()
 
     def stop(self, grace_seconds: float) -> None:
@@ -115,7 +115,7 @@ class Daemon:
                 first_line = self._first_line()
                 with suppress(ProcessLookupError):
                     os.kill(signalled, number)
-            # A successor can take the lock between two looks. It starts the log afresh.
+            # A new process may have taken the lock since the last poll. It rewrites the log.
             if first_line and first_line != self._first_line():
                 break
             if time.monotonic() > deadline:

@@ -1,7 +1,7 @@
 """The folder through which processes share one server.
 
-Each user of the server is a *member* and holds a lock file of its own. Whoever joins, leaves, or
-starts or stops a process holds the *gate* meanwhile, so none of these ever overlap.
+Each user of the server is a *member*, and holds a lock file of its own for as long as it lives. The
+*gate* is a mutex between processes, held to join, to leave, and to start or stop a process.
 
 The keeper loads this module without the rest of mesh, hence the relative import.
 """
@@ -57,7 +57,7 @@ class Folder:
             yield
 
     def has_members(self) -> bool:
-        """Whether any member lives. Clears away the files of dead ones that it meets."""
+        """Whether any member lives. Deletes the lock files of any dead ones that it finds."""
         for path in self.members.glob("*.lock"):
             try:
                 with FileLock(path, timeout=0):

@@ -1,7 +1,7 @@
-"""The keeper: a small detached process that does what a killed process cannot.
+"""The keeper: a detached watchdog process for the local server.
 
-It stops the server when the last member has died, and starts it again when it dies under living
-members. It owns nothing, so a member can replace it at any time.
+It stops the server when the last member (a process that uses it) was killed, and restarts it if it
+dies while it has members. The keeper has no state, so a member can replace it at any time.
 """
 
 import os
@@ -26,12 +26,12 @@ _BOOTSTRAP = (
 
 
 def command() -> list[str]:
-    """The command that keeps the folder it is run in."""
+    """The command that starts a keeper for its working directory."""
     return [sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).absolute().parent)]
 
 
 def main() -> None:
-    # A SIGTERM to every Python process must not strand the server. We end when the members have.
+    # Ignored, so that a SIGTERM to every Python process does not leave the server running.
     signal.signal(signal.SIGTERM, lambda number, frame: None)
     folder = Folder(Path.cwd())
     server_pid = None
@@ -49,13 +49,14 @@ def main() -> None:
                 server_pid = pid
                 _log(f"Watching server {pid}")
         time.sleep(_RESTART_PAUSE_SECONDS if died else _WATCH_SECONDS)
-    # The folder was deleted, and the server's lock with it. It held this id a moment ago.
+    # The folder was deleted, and the server's lock with it, so use the last process id seen.
     if server_pid is not None:
         with suppress(ProcessLookupError):
             os.kill(server_pid, signal.SIGTERM)
 
 
 def _is_ours(folder: Folder) -> bool:
+    """Whether the folder's keeper.log is still the file that this process writes."""
     try:
         return os.path.samestat(folder.keeper.log.stat(), os.fstat(sys.stderr.fileno()))
     except FileNotFoundError:

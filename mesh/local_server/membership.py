@@ -1,4 +1,4 @@
-"""Joining and leaving a shared server. Everything here blocks."""
+"""Joining and leaving the users of a shared server: the first starts it, the last stops it."""
 
 import re
 import secrets
@@ -18,7 +18,7 @@ _READY = re.compile(r"client connections on 127\.0\.0\.1:(\d+).*Server is ready"
 
 
 class Membership:
-    """One use of the server of `directory`. Join and leave on the same thread."""
+    """One use of the server of `directory`. `join` and `leave` block, and need one thread."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -44,7 +44,7 @@ class Membership:
         if not self._lock.is_locked:
             return
         self._lock.release()
-        if not self._folder.members.exists():  # Deleted under us: the keeper sees to the server.
+        if not self._folder.members.exists():  # It was deleted, so the keeper stops the server.
             return
         try:
             with self._folder.gate():
@@ -58,13 +58,13 @@ class Membership:
         folder = self._folder
         is_first = not folder.has_members()
         if is_first:
-            self._stop_all()  # Whatever killed members left behind may be half-way to stopping.
+            self._stop_all()  # A server that killed members left behind may be half stopped.
             token = secrets.token_hex(32)
             folder.write_settings(Settings(str(binary), token))
             folder.write_config(token, checked_version(binary, str(binary)))
         folder.members.mkdir(exist_ok=True)
         self._lock.acquire()
-        # The keeper comes first, so that a server is never without one should we be killed now.
+        # The keeper comes first, so that a server has one even if this process is killed now.
         if not folder.keeper.is_running():
             folder.keeper.start(keeper.command())
         if not folder.server.is_running():

@@ -35,9 +35,8 @@ def fetch(scratch: Path, base_url: str = BASE_URL) -> Path:
         (".zip", "nats-server.exe") if system == "windows" else (".tar.gz", "nats-server")
     )
     archive = _verified(f"{base_url}/v{VERSION}", build + suffix)
-    unpack = _from_zip if suffix == ".zip" else _from_tar
     try:
-        content = unpack(archive, f"{build}/{program}")
+        content = _unpack(io.BytesIO(archive), suffix, f"{build}/{program}")
     except (KeyError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise ServerError(f"cannot unpack {program} from {build}{suffix}: {error}") from error
     path = scratch / program
@@ -68,14 +67,11 @@ def _download(url: str) -> bytes:
         raise ServerError(f"cannot download {url}: {error}") from error
 
 
-def _from_zip(archive: bytes, member: str) -> bytes:
-    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
-        return opened.read(member)
-
-
-def _from_tar(archive: bytes, member: str) -> bytes:
-    with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
-        file = opened.extractfile(member)
-        if file is None:
+def _unpack(archive: io.BytesIO, suffix: str, member: str) -> bytes:
+    if suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            return zipped.read(member)
+    with tarfile.open(fileobj=archive) as opened:
+        if (file := opened.extractfile(member)) is None:
             raise KeyError(member)
         return file.read()

@@ -69,24 +69,19 @@ def _exporters(signal: str) -> set[str]:
     for name in sorted(names - {"otlp", "console"}):
         logger.warning("%s=%s is ignored: mesh has otlp, console and none", variable, name)
         names.remove(name)
-    if "otlp" in names and otlp("PROTOCOL") not in ("", _PROTOCOL):
-        logger.warning(
-            "%s are not exported: OTLP over %s is not installed. Set "
-            "OTEL_EXPORTER_OTLP_PROTOCOL=%s, and use the collector's HTTP port (usually 4318)",
-            signal.lower(),
-            otlp("PROTOCOL"),
-            _PROTOCOL,
-        )
-        names.remove("otlp")
-    endpoint = otlp("ENDPOINT").lower()
-    if "otlp" in names and endpoint and not endpoint.startswith(("http://", "https://")):
-        logger.warning(
-            "%s are not exported: OTEL_EXPORTER_OTLP_ENDPOINT, or the one for them, must begin "
-            "with http:// or https://",
-            signal.lower(),
-        )
+    if "otlp" in names and (problem := _otlp_problem(otlp("PROTOCOL"), otlp("ENDPOINT"))):
+        logger.warning("%s are not exported: %s", signal.lower(), problem)
         names.remove("otlp")
     return names
+
+
+def _otlp_problem(protocol: str, endpoint: str) -> str | None:
+    if protocol not in ("", _PROTOCOL):
+        advice = f"Set OTEL_EXPORTER_OTLP_PROTOCOL={_PROTOCOL}, and use the collector's HTTP port"
+        return f"OTLP over {protocol} is not installed. {advice} (usually 4318)"
+    if not endpoint or endpoint.lower().startswith(("http://", "https://")):
+        return None
+    return "OTEL_EXPORTER_OTLP_ENDPOINT, or the one for them, must begin with http:// or https://"
 
 
 def _resource() -> "Resource":
@@ -125,18 +120,11 @@ def _export_traces(names: set[str]) -> Callable[[], object]:
 def _export_metrics(names: set[str]) -> Callable[[], object]:
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
     from opentelemetry.metrics import set_meter_provider
-    from opentelemetry.sdk.metrics import MeterProvider
-    from opentelemetry.sdk.metrics.export import (
-        ConsoleMetricExporter,
-        PeriodicExportingMetricReader,
-    )
+    from opentelemetry.sdk.metrics import MeterProvider, export
 
-    readers = [
-        PeriodicExportingMetricReader(
-            OTLPMetricExporter() if name == "otlp" else ConsoleMetricExporter(out=sys.stderr)
-        )
-        for name in names
-    ]
+    console = export.ConsoleMetricExporter(out=sys.stderr)
+    exporters = [OTLPMetricExporter() if name == "otlp" else console for name in names]
+    readers = [export.PeriodicExportingMetricReader(each) for each in exporters]
     provider = MeterProvider(readers, _resource(), shutdown_on_exit=False)
     set_meter_provider(provider)
     return provider.shutdown

@@ -129,7 +129,5 @@ class _Exporter(SpanExporter):
 
 def span_exporter() -> SpanExporter:
     """The SDK's own if a credential provider is set, since that supplies the HTTP session."""
-    names = (
-        f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{each}CREDENTIAL_PROVIDER" for each in ("", "TRACES_")
-    )
+    names = [f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{own}CREDENTIAL_PROVIDER" for own in ("", "TRACES_")]
     return OTLPSpanExporter() if any(map(os.environ.get, names)) else _Exporter()

@@ -1,1 +1,1 @@
-"""The narrow port to JetStream, its in-memory twin, and the local server."""
+"""The interface to JetStream (the port), with one implementation on NATS and one in memory."""

@@ -1,4 +1,4 @@
-"""All that mesh asks of JetStream. One test suite holds both implementations to it.
+"""The port: all that mesh asks of JetStream. Both implementations pass one test suite.
 
 Any call may raise `Unavailable`, after which a write may or may not have landed, or
 `PermissionDenied`. A call that names a stream which does not exist raises `NoStream`.
@@ -14,8 +14,8 @@ Headers = dict[str, str]
 
 MESSAGE_ID = "Nats-Msg-Id"
 RETURNED = "$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED"
-"""With a stream and a consumer appended: notices with the `stream_seq` and `deliveries` of each
-message that is handed back."""
+"""On `<RETURNED>.<stream>.<consumer>`, the server announces each message that is handed back,
+with its `stream_seq` and `deliveries`."""
 ACK_WAIT_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 2.0
 
@@ -52,6 +52,7 @@ class Delivery(Stored):
     backlog: int
     """Messages that were still waiting behind this one."""
     receipt: str
+    """The subject on which it is acknowledged."""
 
 
 @dataclass(slots=True)
@@ -101,6 +102,7 @@ class ConsumerInfo:
     held: int
     """Messages delivered and not acknowledged."""
     pulls: int
+    """Pull requests that are waiting for messages."""
     delivered: int
     """The sequence of the newest message delivered."""
     redelivered: int
@@ -183,9 +185,10 @@ class Transport(Protocol):
         """Acknowledge without confirmation: for messages whose redelivery does no harm."""
 
     def hand_back(self, delivery: Delivery, delay_seconds: float = 0) -> None:
-        """Hand a message back, to be delivered again."""
+        """Have a message delivered again: a negative acknowledgement."""
 
-    def keep_alive(self, delivery: Delivery) -> None: ...
+    def keep_alive(self, delivery: Delivery) -> None:
+        """Put off redelivery for another `ACK_WAIT_SECONDS`."""
 
     def notify(self, subject: str, data: bytes) -> None: ...
 

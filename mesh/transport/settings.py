@@ -78,8 +78,8 @@ class Settings:
                 parts = urlsplit(text if "://" in text else "nats://" + text)
                 host, port = parts.hostname or "", parts.port
                 # A bare comma, slash, ? or # in a password makes a piece of it look like a host.
-                is_torn = index > 0 and "@" in text and "://" not in text
-                if is_torn or parts.path.strip("/") or parts.query or parts.fragment:
+                is_fragment = index > 0 and "@" in text and "://" not in text
+                if is_fragment or parts.path.strip("/") or parts.query or parts.fragment:
                     raise ValueError
                 if parts.scheme not in ("nats", "tls") or not re.fullmatch(r"[\w.:%-]+", host):
                     raise ValueError

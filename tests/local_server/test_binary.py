@@ -14,6 +14,7 @@ import pytest
 from mesh.errors import ServerError
 from mesh.local_server import debian, release
 from mesh.local_server.binary import server_binary
+from mesh.local_server.debian import is_debian
 from mesh.local_server.version import require_version
 
 PROGRAM = b'#!/bin/sh\necho "nats-server: v2.15.1"\n'
@@ -191,4 +192,57 @@ def test_interrupted_apt_ends_the_fetch(publish, monkeypatch, tmp_path):
     (tmp_path / "apt-get").write_text("#!/bin/sh\nexit 130\n")
     (tmp_path / "apt-get").chmod(0o755)
     with pytest.raises(ServerError, match="interrupted"):
+        server_binary()
+
+
+APT = """#!/bin/sh
+case "$*" in
+  indextargets*) echo "http://mirror.invalid/debian/ bookworm-updates" ;;
+  *update*) while read -r line; do echo "$line"; done < sources.list > "{seen}"; {update} ;;
+  *"download nats-server/testing") : > nats-server_2.15.1_amd64.deb ;;
+esac
+"""
+DPKG = """#!/bin/sh
+[ -f "$2" ] && /bin/mkdir -p "$3/usr/sbin" && /bin/cp "{program}" "$3/usr/sbin/"
+"""
+
+
+@pytest.fixture
+def fake_debian(monkeypatch, tmp_path, fake_server):
+    """Stand-ins for apt-get and dpkg. Gives the file in which apt's sources are noted."""
+
+    def install(update=":"):
+        seen, program = tmp_path / "seen", fake_server("packaged", "2.15.1")
+        scripts = {"apt-get": APT, "dpkg": DPKG}
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(script.format(seen=seen, update=update, program=program))
+            (tmp_path / name).chmod(0o755)
+        return seen
+
+    system = {"ID": "debian", "VERSION_CODENAME": "bookworm"}
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: system)
+    monkeypatch.setattr(debian, "is_debian", is_debian)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return install
+
+
+def test_debians_package_comes_signed_from_the_mirror_in_use(fake_debian, cache):
+    seen = fake_debian()
+    assert server_binary().read_bytes() == PROGRAM
+    assert seen.read_text().startswith("deb [signed-by=/usr/share/keyrings/debian-archive")
+    assert seen.read_text().endswith("] http://mirror.invalid/debian/ testing main\n")
+    assert {path.name for path in cache.iterdir()} <= {"fetch.lock", "nats-server"}
+
+
+def test_apts_own_error_is_shown(fake_debian):
+    fake_debian(update="echo 'no signature' >&2; exit 100")
+    with pytest.raises(ServerError, match="apt-get failed: no signature"):
+        server_binary()
+
+
+def test_a_program_that_fails_is_refused_with_its_error(fake_server, monkeypatch):
+    named = fake_server("named", "2.15.1")
+    named.write_text("#!/bin/sh\necho 'libc is too old' >&2; exit 1\n")
+    monkeypatch.setenv("MESH_NATS_SERVER", str(named))
+    with pytest.raises(ServerError, match="cannot be run: libc is too old"):
         server_binary()

@@ -11,6 +11,7 @@ import pytest
 
 from mesh.errors import ServerError
 from mesh.local_server.binary import server_binary
+from mesh.local_server.daemon import Daemon
 from mesh.local_server.server import local_server
 from tests.support.flows import until
 
@@ -225,3 +226,23 @@ async def test_folder_that_is_a_file_is_refused(directory):
     with pytest.raises(ServerError, match="Set MESH_DIR"):
         async with local_server(directory):
             pass
+
+
+async def test_the_keeper_tries_again_while_the_program_is_missing(tmp_path, monkeypatch, folder):
+    program = tmp_path / "nats-server"
+    program.symlink_to(server_binary())
+    monkeypatch.setenv("MESH_NATS_SERVER", str(program))
+    async with local_server(folder.path.parent) as server:
+        moved = program.rename(tmp_path / "moved")
+        folder.server.kill()
+        await until(lambda: "Cannot start the server" in folder.keeper.output())
+        moved.rename(program)
+        await until(lambda: listens(server))
+
+
+async def test_a_process_that_ignores_the_request_to_stop_is_killed(tmp_path):
+    daemon = Daemon(tmp_path / "stubborn.log")
+    daemon.start(["sh", "-c", "trap '' TERM; echo ready; exec sleep 60"])
+    await until(lambda: "ready" in daemon.output())
+    daemon.stop(0.05)
+    assert (daemon.is_running(), daemon.pid()) == (False, None)

@@ -1,12 +1,14 @@
 """Whatever is wrong with a server or its address gives one clear error."""
 
+import socket
+import struct
 import traceback
 
 import pytest
 
 import mesh
 from mesh.transport.settings import Settings
-from tests.server.support import greeting, open_and_close, stand_in
+from tests.server.support import greeting, listening, open_and_close, stand_in
 from tests.support.servers import HOST, Server
 
 
@@ -114,3 +116,20 @@ async def test_a_bad_setting_is_named_without_its_value(nats_url, settings, mess
     with pytest.raises(mesh.InvalidOption, match=message) as raised:
         await open_and_close(nats_url, **settings)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+async def test_a_reset_at_the_login_is_tried_again_and_then_taken_for_a_refusal():
+    logins = []
+
+    async def talk(reader, writer):
+        writer.write(greeting(auth_required=True))
+        logins.append(await reader.readline())
+        reset_on_close = struct.pack("ii", 1, 0)
+        connection = writer.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset_on_close)
+        writer.transport.abort()
+
+    async with listening(talk) as address:
+        with pytest.raises(mesh.PermissionDenied, match="hung up at the login"):
+            await open_and_close(address, token="hunter2")
+    assert len(logins) >= 2

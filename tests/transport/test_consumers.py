@@ -178,3 +178,15 @@ async def test_all_consumers_are_listed(port, name, create):
         await port.create_consumer(ConsumerSpec(name, each, f"{name}.{number}"))
     assert sorted(each.name for each in await port.consumers(name)) == sorted(names)
     await port.delete_stream(name)
+
+
+async def test_a_consumer_that_does_not_exist_cannot_be_paused(port, name, queue):
+    with pytest.raises(mesh.ServerError, match="consumer"):
+        await port.pause_consumer(name, "absent", True)
+
+
+async def test_creating_a_consumer_again_keeps_its_progress(port, name, queue):
+    await port.append(queue, b"")
+    await take(port, name)
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in.*"))
+    assert await take(port, name) == []

@@ -54,3 +54,13 @@ async def test_a_survey_gathers_all_answers(port, other, name):
     await other.listen(name, lambda notice: other.notify(notice.reply, b"two"))
     await other.flush()
     assert sorted(await port.survey(name, 1)) == [b"one", b"two"]
+
+
+async def test_only_spaces_and_tabs_end_a_subject(port, other, name):
+    heard = []
+    await port.listen(f"{name}.*", heard.append)
+    await port.flush()
+    other.notify(f"{name}.a\fb\vc", b"one")
+    other.notify(f"{name}.last", b"")
+    await until(lambda: heard)
+    assert heard[0] == Notice(f"{name}.a\fb\vc", b"one")

@@ -7,6 +7,7 @@ import pytest
 
 import mesh
 from mesh.client.connect import open_transport
+from mesh.transport.port import Delivery, StreamSpec
 from tests.server.support import greeting, listening
 
 
@@ -120,3 +121,37 @@ async def test_an_error_that_the_server_survives_is_logged_and_ends_nothing(erro
         assert await port.stream_names() == ["S"]
     assert error.replace("\x1b", "\\x1b") in caplog.text
     assert "lost the connection" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("number", "description", "message"),
+    [(10008, "no leader", "no leader"), (10005, "no suitable peers, peer offline", "offline")],
+)
+async def test_a_cluster_that_may_recover_is_unavailable(number, description, message):
+    error = {"code": 400, "err_code": number, "description": description}
+    async with answering(lambda *_: [{"error": error}]) as port:
+        with pytest.raises(mesh.Unavailable, match=message):
+            await port.create_stream(StreamSpec("S", ["s"]))
+
+
+async def test_streams_and_subjects_are_read_page_by_page():
+    def answer(operation, request):
+        page = list("abcde"[request["offset"] :][:2])
+        return [{"total": 5, "streams": page, "state": {"subjects": dict.fromkeys(page, 1)}}]
+
+    async with answering(answer) as port:
+        assert await port.stream_names() == list("abcde")
+        assert await port.subject_counts("S", ">") == dict.fromkeys("abcde", 1)
+
+
+async def test_an_acknowledgement_that_no_consumer_takes_is_an_error():
+    async with answering(lambda *_: [" 503"]) as port:
+        with pytest.raises(mesh.Unavailable, match="did not confirm"):
+            await port.acknowledge(Delivery("s", 1, b"", {}, 0, 1, 0, "$JS.ACK.S.c"))
+
+
+async def test_a_message_over_the_consumers_max_bytes_is_an_error():
+    async with answering(lambda *_: [" 409 Message Size Exceeds MaxBytes"]) as port:
+        puller = await port.puller("S", "c", print)
+        with pytest.raises(mesh.ServerError, match="over the consumer's max_bytes"):
+            await puller.pull(1, 1)

@@ -263,7 +263,7 @@ class MemoryServer:
         self.answer(delivery, delay_seconds)
 
     def notify(self, notice: Notice) -> bool:
-        # A stream stores whatever is published on its subjects, asked for an answer or not.
+        # A stream stores whatever is published on its subjects, even with no reply subject.
         with suppress(Unavailable):
             self.append(notice.subject, notice.data, None, None)
         groups: dict[object, list[Callable[[Notice], None]]] = {}
@@ -275,7 +275,7 @@ class MemoryServer:
         return bool(groups)
 
     def is_idle(self) -> bool:
-        """Whether nothing is being worked on, and nothing waits that somebody is asking for."""
+        """Whether nothing is being worked on, and no pull has a message waiting for it."""
         return not any(
             consumer.held or (consumer.waiting and consumer.pulls and not consumer.paused)
             for stream in self.streams.values()

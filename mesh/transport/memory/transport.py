@@ -1,12 +1,12 @@
 """One process's connection to a `MemoryServer`.
 
-Everything crosses the imaginary wire through three methods, which a simulator overrides to add
+All traffic to and from the server goes through three methods, which a simulator overrides to add
 faults: `request`, `post` and `arrive`.
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from typing import TypeVar
 
@@ -186,31 +186,29 @@ class MemoryTransport:
         listeners[number] = (pattern, group, hear)
         return stop
 
-    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
+    @asynccontextmanager
+    async def _asking(self, subject: str, data: bytes) -> AsyncIterator[asyncio.Queue[bytes]]:
         answers: asyncio.Queue[bytes] = asyncio.Queue()
-        inbox = f"_INBOX.{self.new_id()}"
-        stop = await self.listen(inbox, lambda notice: answers.put_nowait(notice.data))
+        question = Notice(subject, data, f"_INBOX.{self.new_id()}")
+        stop = await self.listen(question.reply, lambda notice: answers.put_nowait(notice.data))
         try:
-            if not await self.request(
-                "ask", lambda: self.server.notify(Notice(subject, data, inbox))
-            ):
+            if not await self.request("ask", lambda: self.server.notify(question)):
                 raise NoListener(f"nobody listens on {subject}")
-            async with asyncio.timeout(timeout):
-                return await answers.get()
+            yield answers
         finally:
             stop()
 
+    async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
+        async with self._asking(subject, data) as answers, asyncio.timeout(timeout):
+            return await answers.get()
+
     async def survey(self, subject: str, seconds: float) -> list[bytes]:
-        answers: list[bytes] = []
-        inbox = f"_INBOX.{self.new_id()}"
-        stop = await self.listen(inbox, lambda notice: answers.append(notice.data))
-        try:
-            if await self.request("ask", lambda: self.server.notify(Notice(subject, b"", inbox))):
-                # Answers need no wire here, only a few turns of the loop.
+        with suppress(NoListener):
+            async with self._asking(subject, b"") as answers:
+                # In memory, answers take only a few turns of the loop.
                 await asyncio.sleep(min(seconds, 0.01))
-            return answers
-        finally:
-            stop()
+                return [answers.get_nowait() for _ in range(answers.qsize())]
+        return []
 
     async def flush(self) -> None:
         await self.request("flush", lambda: None)

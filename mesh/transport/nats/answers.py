@@ -29,7 +29,7 @@ _NOT_ENABLED = (10039, 10076)
 _FULL = (10002, 10028, 10047)
 _NO_RESOURCES = 10023
 _BAD_CONFIGURATION = 10052
-_LASTING = (*NO_MESSAGE, NOT_CLUSTERED, _BAD_CONFIGURATION)
+_PERMANENT = (*NO_MESSAGE, NOT_CLUSTERED, _BAD_CONFIGURATION)
 """The server gives these a status of 500, though trying again cannot help."""
 _LIMITS = {
     TOO_MANY_CONSUMERS: "the max_consumers of the account or the stream is reached",
@@ -41,13 +41,15 @@ _LIMITS = {
 
 
 class Refused(ServerError):
+    """JetStream refused a request, with the error code `number`."""
+
     def __init__(self, number: int, message: str) -> None:
         super().__init__(message)
         self.number = number
 
 
 class NoJetStream(NoService):
-    """Nothing listens. That passes if a server is starting or stopping, or during an election."""
+    """Nothing answers JetStream's API: it is off, starting, stopping or electing a leader."""
 
 
 def status_of(message: Packet) -> str | None:
@@ -90,7 +92,7 @@ def _parse(message: Packet) -> Object:
         if "offline" in text:
             raise Unavailable(text)
         raise Refused(number, f"too few servers have room, or are under max_ha_assets ({text})")
-    if number not in _LASTING and (error.get("code", 0) >= 429 or number == _IN_FLIGHT):
+    if number not in _PERMANENT and (error.get("code", 0) >= 429 or number == _IN_FLIGHT):
         raise Unavailable(text)
     raise Refused(number, text)
 

@@ -1,6 +1,6 @@
 """Reaching one server: nats-py connects and logs in, then a `Wire` takes the socket.
 
-All that leans on nats-py's private parts is here.
+Only this module uses nats-py's private names, and because of it nats-py is pinned to one minor.
 """
 
 import asyncio
@@ -32,14 +32,14 @@ _SETTINGS = {
 
 
 def _printable(error: str) -> str:
-    """The server's words, safe for a terminal, with the setting that lies behind them."""
+    """The server's error text, safe for a terminal, with the name of the setting that caused it."""
     text = repr(error.removeprefix("nats: ").strip().strip("'")[:1000])[1:-1]
     setting = next((name for sign, name in _SETTINGS.items() if sign in text.lower()), None)
     return f"{text} ({setting})" if setting else text
 
 
 class HungUp(PermissionDenied):
-    """A refusal can be lost to the reset that follows it, but a dying server looks the same."""
+    """The server hung up at the login: it refused the credentials, or else it is stopping."""
 
 
 class NoHandshake(Unavailable):
@@ -47,7 +47,7 @@ class NoHandshake(Unavailable):
 
 
 async def log_in(url: str, options: dict[str, Any]) -> "ServerClient":
-    """One more try settles what a hang-up, or a silence, meant."""
+    """A hang-up or a silence has two possible causes, so it is tried once more to tell which."""
     try:
         return await ServerClient(url, may_handshake_first=True).open(options)
     except (HungUp, NoHandshake) as error:
@@ -55,7 +55,7 @@ async def log_in(url: str, options: dict[str, Any]) -> "ServerClient":
 
 
 class ServerClient(Client):
-    """It never reconnects: once it is closed, it is replaced."""
+    """One socket to one server. It never reconnects: once it is closed, it is replaced."""
 
     wire: Wire
 
@@ -63,8 +63,8 @@ class ServerClient(Client):
         super().__init__()
         self.url = url
         self.lost = asyncio.Event()
-        self.complaint = ""
-        """The server's last `-ERR` that was not understood, which says why if it then hangs up."""
+        self.error_text = ""
+        """The server's last unhandled `-ERR`. If the server then hangs up, this is the reason."""
         self.is_lame_duck = False
         self.on_error: Callable[[str], None] = lambda text: None
         self._may_handshake_first = may_handshake_first
@@ -87,9 +87,11 @@ class ServerClient(Client):
                 name="mesh",
                 **options,
             )
-            self._hand_over()
+            self._take_socket()
             # The limits of the account and the user follow the login, in another INFO.
-            await self._settle()
+            async with asyncio.timeout(self.options["connect_timeout"]):
+                if not await self.wire.ping():
+                    raise ConnectionResetError("it hung up after the login")
             self._require_payload()
         except BaseException as error:
             await self.abort()
@@ -109,9 +111,9 @@ class ServerClient(Client):
                         await streams._io_reader._wait_for_data("the greeting")
             except TimeoutError:
                 self.options["tls_handshake_first"] = not streams._io_reader._buffer
-            # Such a server turns a client away without a greeting, and without TLS.
+            # When such a server refuses a client, it sends a plain -ERR and no greeting.
             if error := _ERROR.match(streams._io_reader._buffer):
-                self.complaint = _printable(error[1].decode(errors="replace"))
+                self.error_text = _printable(error[1].decode(errors="replace"))
         try:
             await super()._process_connect_init()
         finally:
@@ -126,7 +128,7 @@ class ServerClient(Client):
         streams.write = lambda ping: write(login + ping) if ping else None
         return b""
 
-    def _hand_over(self) -> None:
+    def _take_socket(self) -> None:
         # These have not begun to run, so whatever followed the login is still in the reader.
         for task in (self._reading_task, self._ping_interval_task, self._flusher_task):
             assert task is not None
@@ -137,11 +139,6 @@ class ServerClient(Client):
         if streams._io_writer.transport.is_closing():
             self.lost.set()
 
-    async def _settle(self) -> None:
-        async with asyncio.timeout(self.options["connect_timeout"]):
-            if not await self.wire.ping():
-                raise ConnectionResetError("it hung up after the login")
-
     def _on_line(self, line: bytes) -> None:
         if line.startswith(b"INFO"):
             info = orjson.loads(line[4:])
@@ -150,8 +147,8 @@ class ServerClient(Client):
             self.is_lame_duck |= bool(info.get("ldm"))
         elif error := _ERROR.match(line):
             # The server itself hangs up after an error that is fatal.
-            self.complaint = _printable(error[1].decode(errors="replace"))
-            self.on_error(self.complaint)
+            self.error_text = _printable(error[1].decode(errors="replace"))
+            self.on_error(self.error_text)
 
     def _require_payload(self) -> None:
         if 0 <= self._max_payload < MINIMUM_PAYLOAD_BYTES:
@@ -161,7 +158,7 @@ class ServerClient(Client):
             )
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
-        # The greeting comes before the login, so a server that will not do never sees a secret.
+        # The greeting comes before the login, so an unsuitable server never sees a secret.
         if not self._greeted:
             self._greeted = True
             require_version(str(info.get("version", "")), f"the server at {self.url}")
@@ -188,11 +185,12 @@ class ServerClient(Client):
                 await self.close()
 
     def _explain(self, error: Exception) -> ServerError:
+        """The error to raise for a failed login, with its likely cause."""
         where = f"the server at {self.url}"
-        # A reset can come before the server's last words are read.
+        # A reset can come before the server's last error is read.
         unread = b"".join(bytes(reader._buffer) for reader in self._readers if reader)
         said = _ERROR.search(unread) if self._greeted else None
-        cause = self.complaint or _printable(
+        cause = self.error_text or _printable(
             said[1].decode(errors="replace") if said else str(error)
         )
         if any(refusal in cause.lower() for refusal in _REFUSALS):
@@ -226,6 +224,6 @@ class ServerClient(Client):
             cause = "it did not answer in time" + ("" if self._greeted else "; is it NATS?")
         elif not self._greeted and not isinstance(error, OSError):
             cause = "what listens there did not greet as NATS does"
-        is_mute = bool(self._readers) and not self._greeted and not self._tls_required
-        hint = " (a server with handshake_first needs a tls:// URL)" if is_mute else ""
+        is_silent = bool(self._readers) and not self._greeted and not self._tls_required
+        hint = " (a server with handshake_first needs a tls:// URL)" if is_silent else ""
         return Unavailable(f"{failed}: {cause}{hint}")

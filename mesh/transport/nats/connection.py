@@ -1,7 +1,7 @@
-"""A NATS connection that comes back for ever, with requests that always end.
+"""A NATS connection that reconnects without limit, and whose requests all time out.
 
-Each reconnection is a new client. So nothing written before an outage is sent after it, and the
-errors that close a client for good, such as changed credentials, are survived too.
+Each reconnection makes a new client. So nothing written before an outage is sent after it, and the
+connection also survives the errors that close a client for good, such as changed credentials.
 """
 
 import asyncio
@@ -29,12 +29,13 @@ from mesh.transport.settings import Settings
 logger = logging.getLogger("mesh")
 
 REQUEST_SECONDS = 5.0
-_MOVE_ON_SECONDS = 4.0
+_NO_SERVICE_SECONDS = 4.0
+"""After this long without an answer from JetStream, another server is tried."""
 _WARN_EVERY_SECONDS = 10.0
 _TICK_SECONDS = 0.25
 _PING_SECONDS = 2.0
 _LOOK_AGAIN_SECONDS = 1.0
-_CAUTION_SECONDS = 300.0
+_GUESSED_LIMIT_SECONDS = 300.0
 """How long a limit that was guessed from a lost connection is kept: the server's may be raised."""
 _HEADER_BYTES = 16384
 _DENIED = re.compile(
@@ -43,7 +44,7 @@ _DENIED = re.compile(
 
 
 class NoService(Unavailable):
-    """The connection stands, but JetStream cannot be reached through it."""
+    """The connection is up, but JetStream cannot be reached through it."""
 
 
 class Unanswered(NoService):
@@ -60,7 +61,7 @@ class Request:
     is_append: bool
     sent: float
     end: int
-    """Its place on the wire. Its time runs once that has left, however long the queue of writes."""
+    """The wire's `written` count after it. Its timeout starts once that many bytes are sent."""
 
 
 class Connection:
@@ -74,26 +75,32 @@ class Connection:
         self._numbers = count()
         self._requests: dict[str, Request] = {}
         self._watcher: asyncio.Task[None] | None = None
-        self._mover: asyncio.Task[None] | None = None
+        self._switching: asyncio.Task[None] | None = None
         self._closed = False
-        self._trouble: ServerError | None = None
+        self._failure: ServerError | None = None
         self._served_at, self._unserved_since = -math.inf, math.inf
         self._warned: dict[str, float] = {}
         self._lost_at = -math.inf
         self._line_limit = sys.maxsize
         self.subscriptions = Subscriptions(self._warn)
-        self._answers = self.subscriptions.add(f"{self._inbox}.*", self.on_answer, is_needed=True)
+        self._answers = self.subscriptions.add(
+            f"{self._inbox}.*", self.on_answer, is_essential=True
+        )
 
     def batch_bytes(self, usual: int) -> int:
         """How much to ask the server for at once: at least one message of any size.
 
-        A server drops a client that falls `max_pending` bytes behind, and tells neither the limit
-        nor the cause. So for a while after any loss, batches are as small as they can be.
+        A server drops a client that falls `max_pending` bytes behind, and reports neither the limit
+        nor the cause. So for a while after any lost connection, batches are as small as can be.
         """
         if self._client is None:
             return usual
         least = self._client.max_payload + _HEADER_BYTES
-        return least if self._loop.time() < self._lost_at + _CAUTION_SECONDS else max(least, usual)
+        return (
+            least
+            if self._loop.time() < self._lost_at + _GUESSED_LIMIT_SECONDS
+            else max(least, usual)
+        )
 
     async def open(self) -> None:
         try:
@@ -108,8 +115,8 @@ class Connection:
             with suppress(ServerError):
                 await self.flush()
         finally:
-            self._closed, self._trouble = True, None
-            await _end(self._watcher)
+            self._closed, self._failure = True, None
+            await _cancel(self._watcher)
             await self._drop("the connection was closed")
 
     async def _connect(self) -> None:
@@ -125,9 +132,9 @@ class Connection:
                 errors.append(error)
                 await self._drop(str(error))
                 self._urls.append(self._urls.pop(0))
-        # A server that answered says more than one that is down.
-        self._trouble = min(errors, key=lambda error: isinstance(error, Unavailable))
-        raise self._trouble
+        # Report the error of a server that answered, rather than of one that is down.
+        self._failure = min(errors, key=lambda error: isinstance(error, Unavailable))
+        raise self._failure
 
     async def _log_in(self, url: str) -> ServerClient:
         # Files are read each time, so renewed credentials and certificates need no restart.
@@ -135,7 +142,7 @@ class Connection:
         return await log_in(url, options)
 
     def _use(self, client: ServerClient) -> None:
-        self._client, self._trouble = client, None
+        self._client, self._failure = client, None
         self._note_served()
         client.on_error = partial(self._on_error, client)
         client.wire.line_limit = self._line_limit
@@ -146,20 +153,20 @@ class Connection:
         self._urls += [peer for peer in self._peers if peer not in self._urls]
 
     async def _drop(self, why: str) -> None:
-        await _end(self._mover)
+        await _cancel(self._switching)
         client, self._client = self._client, None
         self.subscriptions.use(None)
-        self._fail(lambda request: True, lambda request: Unavailable(why))
+        self._fail(lambda request: True, Unavailable, why)
         if client is None:
             return
-        if "max_control_line" in client.complaint:
+        if "max_control_line" in client.error_text:
             # The server does not tell its limit, but the longest line was surely over it.
             self._line_limit = client.wire.longest_line - 1
         self._learn_peers(client)
         await client.abort()
 
     async def _watch(self) -> None:
-        """Time requests out, and reconnect."""
+        """Ping the server, time requests out, reconnect, and leave a lame duck."""
         pinged = self._loop.time()
         while self._client is not None and not self._closed:
             before = self._loop.time()
@@ -171,22 +178,23 @@ class Connection:
                 pinged = before
                 if client.wire.is_silent():
                     client.lost.set()
-            if before > self._lost_at + _CAUTION_SECONDS:
+            if before > self._lost_at + _GUESSED_LIMIT_SECONDS:
                 client.wire.line_limit = self._line_limit = sys.maxsize
             if client.lost.is_set() or self._answers.refusal is not None:
-                await self._reconnect(str(self._answers.refusal or client.complaint))
+                await self._reconnect(str(self._answers.refusal or client.error_text))
             else:
                 sent = client.wire.sent
                 for request in self._requests.values():
                     if request.end > sent:
                         request.sent = before
-                if client.is_lame_duck and (self._mover is None or self._mover.done()):
-                    self._mover = asyncio.create_task(self._leave(client))
-            # Judged by the tick's start: after a stall of this process, answers wait to be read.
-            self._fail(
-                lambda request: request.sent + request.seconds < before,  # noqa: B023
-                lambda request: Unanswered(f"the server at {self.where} did not answer in time"),
-            )
+                if client.is_lame_duck and (self._switching is None or self._switching.done()):
+                    self._switching = asyncio.create_task(self._leave_lame_duck(client))
+            # Compare with the tick's start: if this process stalled, answers may be unread.
+            self._time_out(before)
+
+    def _time_out(self, now: float) -> None:
+        why = f"the server at {self.where} did not answer in time"
+        self._fail(lambda request: request.sent + request.seconds < now, Unanswered, why)
 
     async def _reconnect(self, cause: str) -> None:
         self._lost_at, why = self._loop.time(), f": {cause}" if cause else ""
@@ -199,7 +207,7 @@ class Connection:
                 await self._connect()
             except (ServerError, InvalidOption) as error:
                 if isinstance(error, InvalidOption):
-                    self._trouble = Unavailable(str(error))
+                    self._failure = Unavailable(str(error))
                 self._warn("reconnecting", f"not connected yet: {error}")
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, 1)
@@ -207,8 +215,8 @@ class Connection:
                 logger.warning("connected to %s again", self._urls[0])
                 return
 
-    async def _leave(self, old: ServerClient) -> None:
-        """The old server stays in use until another has taken the login."""
+    async def _leave_lame_duck(self, old: ServerClient) -> None:
+        """The old server stays in use until the login to another has succeeded."""
         logger.warning("the server at %s is in lame duck mode; looking for another", old.url)
         self._learn_peers(old)
         while (new := await self._log_in_elsewhere()) is None:
@@ -226,7 +234,7 @@ class Connection:
             self.subscriptions.previous = None
 
     async def _log_in_elsewhere(self) -> ServerClient | None:
-        # A lame duck takes no connections, so if its URL does, that leads to another server.
+        # Its own URL is tried last: a lame duck refuses connections, but a load balancer may not.
         for url in [*self._urls[1:], self._urls[0]]:
             with suppress(ServerError, InvalidOption):
                 return await self._log_in(url)
@@ -255,32 +263,22 @@ class Connection:
         is_append: bool = False,
     ) -> asyncio.Future[Any]:
         future = self._loop.create_future()
-        if self._closed:
-            future.set_exception(
-                ServerError("the connection is closed: its `async with` has ended")
-            )
-        elif (client := self._client) is None:
-            trouble = self._trouble or Unavailable(f"not connected to {self.where}")
-            kind = PermissionDenied if isinstance(trouble, PermissionDenied) else Unavailable
-            future.set_exception(kind(str(trouble)))
-        elif len(data) > client.max_payload - _HEADER_BYTES:
-            future.set_exception(ServerError(f"a message on {subject} is over max_payload"))
+        reply = f"{inbox or self._inbox}.{next(self._numbers)}"
+        try:
+            if self._closed:
+                raise ServerError("the connection is closed: its `async with` has ended")
+            if (client := self._client) is None:
+                is_denied = isinstance(self._failure, PermissionDenied)
+                cause = str(self._failure or f"not connected to {self.where}")
+                raise PermissionDenied(cause) if is_denied else Unavailable(cause)
+            if len(data) > client.max_payload - _HEADER_BYTES:
+                raise ServerError(f"a message on {subject} is over max_payload")
+            client.wire.publish(subject, reply, data, headers)
+        except ServerError as error:
+            future.set_exception(error)
         else:
-            reply = f"{inbox or self._inbox}.{next(self._numbers)}"
-            try:
-                client.wire.publish(subject, reply, data, headers)
-            except LineTooLong as error:
-                future.set_exception(error)
-            else:
-                self._requests[reply] = Request(
-                    subject,
-                    seconds,
-                    future,
-                    read,
-                    is_append,
-                    self._loop.time(),
-                    client.wire.written,
-                )
+            now, end = self._loop.time(), client.wire.written
+            self._requests[reply] = Request(subject, seconds, future, read, is_append, now, end)
         return future
 
     def on_answer(self, message: Packet) -> None:
@@ -307,33 +305,31 @@ class Connection:
             return
         # A server that is cut off from its cluster still answers pings. Another may do better.
         self._unserved_since = min(self._unserved_since, max(request.sent, self._served_at))
-        is_long = self._loop.time() - self._unserved_since > _MOVE_ON_SECONDS
+        is_due = self._loop.time() - self._unserved_since > _NO_SERVICE_SECONDS
         client = self._client
-        if is_long and client and not client.is_lame_duck and (self._urls[1:] or client.peers()):
+        if is_due and client and not client.is_lame_duck and (self._urls[1:] or client.peers()):
             client.lost.set()
 
     def new_inbox(self) -> str:
         return f"{self._inbox}-{next(self._numbers)}"
 
-    def _fail(
-        self, chosen: Callable[[Request], bool], error: Callable[[Request], Exception]
-    ) -> None:
+    def _fail(self, chosen: Callable[[Request], bool], kind: type[ServerError], why: str) -> None:
         for reply, request in list(self._requests.items()):
             if request.future.done() or chosen(request):
                 del self._requests[reply]
                 if not request.future.done():
-                    self._reject(request, error(request))
+                    self._reject(request, kind(why))
 
     def _on_error(self, client: ServerClient, text: str) -> None:
-        """Most of the server's errors end the connection. These concern one line that it read."""
+        """Handle an `-ERR` that refuses one operation. After most others, the server hangs up."""
         if denied := _DENIED.match(text):
             self._on_denied(denied[1], denied[2], "too many tokens" in text)
         elif "max_subscriptions" not in text:
             self._warn("error", f"the server at {client.url} reports an error: {text}")
             return
         elif client is self._client:
-            self.subscriptions.on_no_room(text)
-        client.complaint = ""
+            self.subscriptions.on_max_subscriptions(text)
+        client.error_text = ""
 
     def _on_denied(self, action: str, subject: str, is_too_long: bool) -> None:
         advice = "; allow it, or set inbox_prefix" if subject.startswith(self._inbox) else ""
@@ -351,7 +347,7 @@ class Connection:
             message = f"the server denies answers to {subject}; set another inbox_prefix"
             denied = {each for reply, each in self._requests.items() if reply == subject}
         if denied:
-            self._fail(lambda each: each in denied, lambda _: PermissionDenied(message))
+            self._fail(lambda each: each in denied, PermissionDenied, message)
         else:
             # Nobody waits for an answer, so there is nobody to raise it to.
             self._warn("denied", message)
@@ -373,10 +369,10 @@ class Connection:
         except TimeoutError:
             raise Unavailable(f"the server at {self.where} did not answer in time") from None
         if not is_seen:
-            raise Unavailable(f"the server at {client.url} hung up. {client.complaint}".strip())
+            raise Unavailable(f"the server at {client.url} hung up. {client.error_text}".strip())
 
 
-async def _end(task: asyncio.Task[None] | None) -> None:
+async def _cancel(task: asyncio.Task[None] | None) -> None:
     if task is not None and not task.done():
         task.cancel()
         await asyncio.wait([task])

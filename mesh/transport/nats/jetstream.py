@@ -16,23 +16,8 @@ import orjson
 from mesh.errors import ServerError, Unavailable
 from mesh.flow.durations import iso_text
 from mesh.jsondata import Object
-from mesh.transport.nats.answers import (
-    CONSUMER_EXISTS,
-    NO_CONSUMER,
-    NO_MESSAGE,
-    NO_PEERS,
-    NO_TIER,
-    NOT_CLUSTERED,
-    SECOND,
-    STREAM_EXISTS,
-    TOO_MANY_CONSUMERS,
-    NoJetStream,
-    Refused,
-    read_json,
-    read_sequence,
-    status_of,
-    time_ms,
-)
+from mesh.transport.nats import answers
+from mesh.transport.nats.answers import SECOND, NoJetStream, Refused, status_of, time_ms
 from mesh.transport.nats.connection import Connection, NoService
 from mesh.transport.nats.puller import JetStreamPuller
 from mesh.transport.nats.wire import Packet, parse_headers
@@ -65,10 +50,10 @@ _SCAN_HEADERS = frozenset(
 
 def _fewer_replicas(replicas: int, error: Refused) -> int:
     """How many to try after this refusal; 0 if fewer would not help."""
-    if error.number == NOT_CLUSTERED and replicas > 1:
+    if error.number == answers.NOT_CLUSTERED and replicas > 1:
         return 1
-    is_small = error.number == NO_PEERS and replicas == _REPLICAS
-    return replicas - 1 if is_small or error.number == NO_TIER else 0
+    is_small = error.number == answers.NO_PEERS and replicas == _REPLICAS
+    return replicas - 1 if is_small or error.number == answers.NO_TIER else 0
 
 
 def _consumer_info(answer: Object) -> ConsumerInfo:
@@ -93,10 +78,10 @@ class JetStreamTransport:
         self._api = f"$JS.{domain}.API" if domain else "$JS.API"
 
     async def require_jetstream(self) -> None:
-        """Only a plain no counts: a cluster that has no leader just now may soon have one."""
-        connection = self._connection
+        """Raise if there is no JetStream. Other errors pass: a cluster may soon have a leader."""
+        connection, subject = self._connection, f"{self._api}.INFO"
         try:
-            await connection.request(f"{self._api}.INFO", b"", read_json, seconds=_PROBE_SECONDS)
+            await connection.request(subject, b"", answers.read_json, seconds=_PROBE_SECONDS)
         except NoJetStream:
             if domain := connection.settings.domain:
                 lack = f"reaches no JetStream domain {domain}"
@@ -114,7 +99,8 @@ class JetStreamTransport:
 
     async def _call(self, operation: str, body: Object | None = None) -> Object:
         data = b"" if body is None else orjson.dumps(body)
-        answer: Object = await self._connection.request(f"{self._api}.{operation}", data, read_json)
+        subject = f"{self._api}.{operation}"
+        answer: Object = await self._connection.request(subject, data, answers.read_json)
         return answer
 
     async def _call_unless(
@@ -138,7 +124,7 @@ class JetStreamTransport:
             "allow_direct": True,
             "allow_msg_schedules": spec.schedules,
         }
-        # Only JetStream knows its size: the server in between may be a leaf node or a gateway.
+        # Found by trying: the connected server may be a leaf node, which hides the cluster's size.
         replicas = spec.replicas or _REPLICAS
         while True:
             try:
@@ -154,11 +140,11 @@ class JetStreamTransport:
 
     async def _add_stream(self, config: Object) -> Object | None:
         """None if it exists with other settings."""
-        add = partial(self._call_unless, STREAM_EXISTS, f"STREAM.CREATE.{config['name']}")
+        add = partial(self._call_unless, answers.STREAM_EXISTS, f"STREAM.CREATE.{config['name']}")
         try:
             return await add(config | {"max_consumers": _MAX_CONSUMERS})
         except Refused as error:
-            if error.number != TOO_MANY_CONSUMERS:
+            if error.number != answers.TOO_MANY_CONSUMERS:
                 raise
         # The account allows fewer. A stream with no limit of its own follows the account's.
         return await add(config)
@@ -195,14 +181,15 @@ class JetStreamTransport:
     ) -> asyncio.Future[int]:
         if expect is not None:
             headers = {**(headers or {}), "Nats-Expected-Last-Subject-Sequence": str(expect)}
-        return self._connection.request(subject, data, read_sequence, headers, is_append=True)
+        read = answers.read_sequence
+        return self._connection.request(subject, data, read, headers, is_append=True)
 
     def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
         headers = {"Nats-Schedule": f"@at {iso_text(at_ms)}", "Nats-Schedule-Target": target}
         return self.append(subject, data, headers)
 
     async def _read(self, stream: str, query: Object) -> Stored | None:
-        answer = await self._call_unless(NO_MESSAGE, f"STREAM.MSG.GET.{stream}", query)
+        answer = await self._call_unless(answers.NO_MESSAGE, f"STREAM.MSG.GET.{stream}", query)
         if answer is None:
             return None
         found = answer["message"]
@@ -260,7 +247,7 @@ class JetStreamTransport:
 
     async def delete(self, stream: str, sequence: int) -> None:
         query = {"seq": sequence, "no_erase": True}
-        await self._call_unless(NO_MESSAGE, f"STREAM.MSG.DELETE.{stream}", query)
+        await self._call_unless(answers.NO_MESSAGE, f"STREAM.MSG.DELETE.{stream}", query)
 
     async def create_consumer(self, spec: ConsumerSpec) -> None:
         # Asking first lets a process that may not create consumers use those that exist.
@@ -278,17 +265,18 @@ class JetStreamTransport:
             "inactive_threshold": spec.idle_seconds * SECOND,
         }
         body = {"stream_name": spec.stream, "config": config, "action": "create"}
-        await self._call_unless(CONSUMER_EXISTS, f"CONSUMER.CREATE.{spec.stream}.{spec.name}", body)
+        operation = f"CONSUMER.CREATE.{spec.stream}.{spec.name}"
+        await self._call_unless(answers.CONSUMER_EXISTS, operation, body)
 
     async def delete_consumer(self, stream: str, name: str) -> None:
-        await self._call_unless(NO_CONSUMER, f"CONSUMER.DELETE.{stream}.{name}")
+        await self._call_unless(answers.NO_CONSUMER, f"CONSUMER.DELETE.{stream}.{name}")
 
     async def pause_consumer(self, stream: str, name: str, paused: bool) -> None:
         body = {"pause_until": "2200-01-01T00:00:00Z"} if paused else {}
         await self._call(f"CONSUMER.PAUSE.{stream}.{name}", body)
 
     async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
-        answer = await self._call_unless(NO_CONSUMER, f"CONSUMER.INFO.{stream}.{name}")
+        answer = await self._call_unless(answers.NO_CONSUMER, f"CONSUMER.INFO.{stream}.{name}")
         return None if answer is None else _consumer_info(answer)
 
     async def consumers(self, stream: str) -> list[ConsumerInfo]:
@@ -360,18 +348,18 @@ class JetStreamTransport:
         return answer
 
     async def survey(self, subject: str, seconds: float) -> list[bytes]:
-        answers: list[bytes] = []
+        replies: list[bytes] = []
 
         def read(future: asyncio.Future[Any], message: Packet) -> None:
             if status_of(message):
                 future.set_result(None)
             else:
-                answers.append(message.data)
+                replies.append(message.data)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._connection.request(subject, b"", read, seconds=seconds + 1)
-        return answers
+        return replies
 
     async def flush(self) -> None:
         await self._connection.flush()

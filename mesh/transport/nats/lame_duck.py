@@ -1,7 +1,7 @@
-"""Moving from a server in lame duck mode to another, with no message lost, repeated or reordered.
+"""Leaving a server that is about to stop (a lame duck), with no message lost, doubled or reordered.
 
-For a moment both connections have every subscription, so answers and deliveries that are on their
-way arrive by at least one. New writes wait until the old server has dealt with the earlier ones.
+For a moment both connections have every subscription, so a message in flight arrives by at least
+one, and a second copy is dropped. New writes wait until the old server has handled earlier ones.
 """
 
 import asyncio
@@ -20,21 +20,20 @@ _OVERLAP_SECONDS = 0.5
 
 
 class ServerSwitch:
-    """Make it once the new connection's subscriptions are written, and before anything else is."""
+    """Create it after the subscriptions are written to the new wire, and before any other write."""
 
     def __init__(self, old: ServerClient, new: Wire) -> None:
         self._old, self._new = old, new
-        self._surplus: Counter[int] = Counter()
+        self._lead_of_old: Counter[int] = Counter()
         """How many more times each message has come by the old wire than by the new."""
-        old.wire.admits, new.admits = partial(self._is_first, 1), partial(self._is_first, -1)
-        new.hold()
+        old.wire.accepts = partial(self._is_first_copy, 1)
+        new.accepts = partial(self._is_first_copy, -1)
+        new.pause()
 
-    def _is_first(self, side: int, subscription: bytes, packet: Packet) -> bool:
-        key = hash(
-            (subscription, packet.subject, packet.reply, packet.data, *packet.headers.items())
-        )
-        self._surplus[key] += side
-        return self._surplus[key] * side > 0
+    def _is_first_copy(self, side: int, number: bytes, packet: Packet) -> bool:
+        key = hash((number, packet.subject, packet.reply, packet.data, *packet.headers.items()))
+        self._lead_of_old[key] += side
+        return self._lead_of_old[key] * side > 0
 
     async def run(
         self, appends: Collection[asyncio.Future[Any]], must_hurry: Callable[[], bool]
@@ -57,5 +56,5 @@ class ServerSwitch:
             await old.abort()
             await asyncio.sleep(_OVERLAP_SECONDS)
         finally:
-            self._new.admits = None
+            self._new.accepts = None
             await old.abort()

@@ -23,7 +23,7 @@ _EXCEEDED = re.compile(r"Exceeded MaxRequest(Batch|MaxBytes|Expires) of (\S+)")
 _OUT_OF_BYTES = "Message Size Exceeds MaxBytes"
 
 
-class _AskedTooMuch(Exception):
+class _RequestTooLarge(Exception):
     """The server or the consumer limits what one request may ask for."""
 
 
@@ -36,10 +36,10 @@ class JetStreamPuller:
         self._connection, self._subject, self._receive = connection, subject, receive
         self._inbox = connection.new_inbox()
         self._listener = connection.subscriptions.add(
-            f"{self._inbox}.*", self._on_message, is_needed=True
+            f"{self._inbox}.*", self._on_message, is_essential=True
         )
         self._open: asyncio.Future[None] | None = None
-        self._wanted = 0
+        self._remaining = 0
         self._closed = False
         # The most that one request may ask for. The server's refusals lower these.
         self._max_count = self._max_bytes = sys.maxsize
@@ -51,9 +51,9 @@ class JetStreamPuller:
         deadline, seconds = loop.time() + wait_seconds, wait_seconds
         while count > 0 and not self._closed:
             batch = min(count, self._max_count)
-            with suppress(_AskedTooMuch):
+            with suppress(_RequestTooLarge):
                 await self._request(batch, min(seconds, self._max_seconds))
-                if self._wanted > 0:
+                if self._remaining > 0:
                     return
                 count -= batch
             seconds = max(deadline - loop.time(), 0)
@@ -61,7 +61,7 @@ class JetStreamPuller:
     async def _request(self, count: int, seconds: float) -> None:
         wait = {"expires": int(seconds * SECOND)} if seconds else {"no_wait": True}
         size = min(self._connection.batch_bytes(_PULL_BYTES), self._max_bytes)
-        self._wanted = count
+        self._remaining = count
         self._open = self._connection.request(
             self._subject,
             orjson.dumps({"batch": count, "max_bytes": size, **wait}),
@@ -69,7 +69,7 @@ class JetStreamPuller:
             seconds=seconds + REQUEST_SECONDS / 2,
             inbox=self._inbox,
         )
-        # A pull that a dead leader took with it is simply made again.
+        # A pull is lost if the consumer's leader dies. The caller then simply pulls again.
         with suppress(Unanswered):
             await self._open
 
@@ -87,8 +87,8 @@ class JetStreamPuller:
                 self._max_bytes = int(exceeded[2])
             else:
                 self._max_seconds = seconds / 2
-            raise _AskedTooMuch
-        if cause == _OUT_OF_BYTES and self._wanted == count:
+            raise _RequestTooLarge
+        if cause == _OUT_OF_BYTES and self._remaining == count:
             raise ServerError(f"a message is over the consumer's max_bytes of {self._max_bytes}")
         if status not in ("404", "408") and cause not in (_OUT_OF_BYTES, "Batch Completed"):
             raise Unavailable(f"a pull ended: {cause}")
@@ -101,21 +101,12 @@ class JetStreamPuller:
         # $JS.ACK.[domain.account.]stream.consumer.count.sequence.delivery.time.backlog
         tokens = message.reply.split(".")
         count, sequence, _, nanoseconds, backlog = tokens[4:9] if len(tokens) == 9 else tokens[6:11]
-        self._wanted -= 1
-        if self._wanted <= 0:
+        self._remaining -= 1
+        if self._remaining <= 0:
             self._finish()
-        self._receive(
-            Delivery(
-                message.subject,
-                int(sequence),
-                message.data,
-                message.headers,
-                int(nanoseconds) // 1_000_000,
-                int(count),
-                int(backlog),
-                message.reply,
-            )
-        )
+        time_ms = int(nanoseconds) // 1_000_000
+        stored = (message.subject, int(sequence), message.data, message.headers, time_ms)
+        self._receive(Delivery(*stored, int(count), int(backlog), message.reply))
 
     def _finish(self) -> None:
         if self._open is not None and not self._open.done():

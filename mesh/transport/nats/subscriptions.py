@@ -1,4 +1,4 @@
-"""What a connection listens to, and what becomes of a subscription that the server refuses.
+"""A connection's subscriptions: renewed on each new wire, and retried if the server refuses them.
 
 The server's refusal for `max_subscriptions` names no subscription. So a ping follows each one, and
 an error belongs to the oldest whose ping is not yet answered.
@@ -26,12 +26,12 @@ class Listener:
     group: str
     receive: Callable[[Packet], None]
     number: bytes
-    is_needed: bool
-    """Work stops without it, so it takes the place of one that only hears notices."""
+    is_essential: bool
+    """It receives answers or deliveries. At `max_subscriptions`, it displaces one for notices."""
     pong: asyncio.Future[bool] | None = None
     refusal: ServerError | None = None
 
-    def hear(self, packet: Packet) -> None:
+    def deliver(self, packet: Packet) -> None:
         try:
             self.receive(packet)
         except Exception:
@@ -40,12 +40,12 @@ class Listener:
 
 class Subscriptions:
     def __init__(self, warn: Callable[[str, str], None]) -> None:
-        """`warn` takes the kind of a trouble, and its message."""
+        """`warn` takes a kind of problem, by which repeats are limited, and a message."""
         self._warn = warn
         self._numbers = count()
         self._wire: Wire | None = None
         self.previous: Wire | None = None
-        """The wire that is being left. It has the subscriptions too."""
+        """The wire to a lame duck, while that is being left. It has the subscriptions too."""
         self._listeners: dict[Listener, None] = {}
         self._without_room: dict[Listener, None] = {}
         self._unconfirmed: deque[tuple[Listener, asyncio.Future[bool]]] = deque()
@@ -54,7 +54,7 @@ class Subscriptions:
         self._wire = wire
         self._without_room.clear()
         self._unconfirmed.clear()
-        for listener in sorted(self._listeners, key=lambda each: not each.is_needed):
+        for listener in sorted(self._listeners, key=lambda each: not each.is_essential):
             self._subscribe(listener)
 
     def add(
@@ -62,9 +62,9 @@ class Subscriptions:
         pattern: str,
         receive: Callable[[Packet], None],
         group: str = "",
-        is_needed: bool = False,
+        is_essential: bool = False,
     ) -> Listener:
-        listener = Listener(pattern, group, receive, b"%d" % next(self._numbers), is_needed)
+        listener = Listener(pattern, group, receive, b"%d" % next(self._numbers), is_essential)
         self._listeners[listener] = None
         self._subscribe(listener)
         return listener
@@ -105,8 +105,10 @@ class Subscriptions:
         except LineTooLong as error:
             self._refuse(listener, error)
             return
-        hear = listener.hear if listener.is_needed else partial(_hear_notice, wire, listener)
-        wire.receivers[listener.number] = hear
+        deliver = (
+            listener.deliver if listener.is_essential else partial(_deliver_notice, wire, listener)
+        )
+        wire.receivers[listener.number] = deliver
         listener.pong = wire.ping()
         self._forget_confirmed()
         self._unconfirmed.append((listener, listener.pong))
@@ -120,35 +122,35 @@ class Subscriptions:
             if listener.pattern == pattern:
                 self._refuse(listener, error)
 
-    def on_no_room(self, cause: str) -> None:
+    def on_max_subscriptions(self, cause: str) -> None:
         self._forget_confirmed()
         if not self._unconfirmed or (listener := self._unconfirmed[0][0]) not in self._listeners:
             return
-        if listener.is_needed and (other := self._newest_for_notices()):
+        if listener.is_essential and (other := self._first_to_give_up()):
             assert self._wire is not None
             self._wire.unsubscribe(other.number)
             self._subscribe(listener)
             listener = other
-        if not listener.is_needed:
+        if not listener.is_essential:
             self._without_room[listener] = None
         message = f"the server refuses a subscription to {listener.pattern}: {cause}"
         self._refuse(listener, ServerError(message))
 
-    def _newest_for_notices(self) -> Listener | None:
-        """Those that serve calls go last: nothing makes up for them."""
-        live = [each for each in self._listeners if not each.is_needed and not each.refusal]
+    def _first_to_give_up(self) -> Listener | None:
+        """The newest for notices. Those in a group go last: they serve calls, with no fallback."""
+        live = [each for each in self._listeners if not each.is_essential and not each.refusal]
         return min(reversed(live), key=lambda each: bool(each.group), default=None)
 
     def _refuse(self, listener: Listener, error: ServerError) -> None:
         listener.refusal = error
-        if not listener.is_needed:
-            # Nobody asks after it, so there is nobody to raise it to.
+        if not listener.is_essential:
+            # Nobody calls `confirm` for it, so there is nobody to raise it to.
             self._warn(f"subscription {type(error).__name__}", str(error))
 
 
-def _hear_notice(wire: Wire, listener: Listener, packet: Packet) -> None:
+def _deliver_notice(wire: Wire, listener: Listener, packet: Packet) -> None:
     if packet.reply:
         wire.unanswered[packet.reply] = None
         if len(wire.unanswered) > _UNANSWERED_KEPT:
             del wire.unanswered[next(iter(wire.unanswered))]
-    listener.hear(packet)
+    listener.deliver(packet)

@@ -1,10 +1,12 @@
-"""NATS messages on a socket that nats-py has connected and logged in.
+"""Reading and writing the NATS protocol, on a socket that nats-py has connected and logged in.
 
 nats-py passes each message through several tasks and queues, which cost a router a fifth of its
-time. Here a message that arrives is a call, and all that one turn of the loop sends is one write.
+time. Here each arriving message is one callback, and writes are batched per turn of the loop.
 """
 
 import asyncio
+import logging
+import re
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +15,9 @@ from dataclasses import dataclass
 from mesh.errors import ServerError
 from mesh.transport.port import Headers
 
+logger = logging.getLogger("mesh")
+
+_WORD = re.compile(rb"[^ \t]+")
 _FRAMES_PER_WRITE = 64
 _SILENT_PINGS = 3
 _MAX_LINE_BYTES = 1024 * 1024
@@ -50,19 +55,20 @@ class Wire(asyncio.Protocol):
         """`on_line` gets the server's INFO and -ERR lines."""
         self._transport, self._on_line, self._on_lost = transport, on_line, on_lost
         self._loop = asyncio.get_running_loop()
-        self._first_protocol = transport.get_protocol()
+        self._nats_py_protocol = transport.get_protocol()
         self.receivers: dict[bytes, Callable[[Packet], None]] = {}
-        self.admits: Callable[[bytes, Packet], bool] | None = None
-        """If set, it chooses which messages the receivers get."""
+        """By subscription number."""
+        self.accepts: Callable[[bytes, Packet], bool] | None = None
+        """If set, messages for which it gives false are dropped."""
         self.unanswered: dict[str, None] = {}
-        """The reply subjects of notices that came by this wire, until they are answered."""
+        """The reply subjects of requests that came by this wire and are not yet answered."""
         self.written = 0
         """Bytes given to this wire so far."""
         self.longest_line = 0
         """The longest control line so far, as the server counts for `max_control_line`."""
         self.line_limit = sys.maxsize
         """Longer control lines are refused here, because the server would hang up."""
-        self._is_held = False
+        self._is_paused = False
         self._frames: list[bytes] = []
         self._unread = b""
         self._pongs: deque[asyncio.Future[bool]] = deque()
@@ -89,23 +95,23 @@ class Wire(asyncio.Protocol):
             # The server can work on these while a long turn of the loop goes on.
             self._flush()
 
-    def hold(self) -> None:
-        """Keep back whatever is written from now on, until `resume`."""
+    def pause(self) -> None:
+        """Buffer all further writes, until `resume`."""
         self._flush()
-        self._is_held = True
+        self._is_paused = True
 
     def resume(self) -> None:
-        self._is_held = False
+        self._is_paused = False
         self._flush()
 
     def _flush(self) -> None:
-        if self._is_held:
+        if self._is_paused:
             return
         frames, self._frames = self._frames, []
         if frames and self.is_open:
             self._transport.write(b"".join(frames))
 
-    def _counted(self, subject: str, arguments: str) -> bytes:
+    def _checked_line(self, subject: str, arguments: str) -> bytes:
         line = arguments.encode()
         if len(line) > self.line_limit:
             raise LineTooLong(subject)
@@ -115,7 +121,7 @@ class Wire(asyncio.Protocol):
 
     def publish(self, subject: str, reply: str, data: bytes, headers: Headers | None) -> None:
         if not headers:
-            line = self._counted(subject, f"{subject} {reply} {len(data)}")
+            line = self._checked_line(subject, f"{subject} {reply} {len(data)}")
             self.write(b"PUB %b\r\n%b\r\n" % (line, data))
             return
         text = "NATS/1.0\r\n"
@@ -124,11 +130,15 @@ class Wire(asyncio.Protocol):
                 value = value.replace("\n", " ").replace("\r", " ")
             text += f"{name}: {value}\r\n"
         block = f"{text}\r\n".encode()
-        line = self._counted(subject, f"{subject} {reply} {len(block)} {len(block) + len(data)}")
+        line = self._checked_line(
+            subject, f"{subject} {reply} {len(block)} {len(block) + len(data)}"
+        )
         self.write(b"HPUB %b\r\n%b%b\r\n" % (line, block, data))
 
     def subscribe(self, pattern: str, group: str, number: bytes) -> None:
-        self.write(b"SUB %b\r\n" % self._counted(pattern, f"{pattern} {group} {number.decode()}"))
+        self.write(
+            b"SUB %b\r\n" % self._checked_line(pattern, f"{pattern} {group} {number.decode()}")
+        )
 
     def unsubscribe(self, number: bytes) -> None:
         self.write(b"UNSUB %b\r\n" % number)
@@ -144,9 +154,9 @@ class Wire(asyncio.Protocol):
         return pong
 
     def is_silent(self) -> bool:
-        """Ask for a sign of life; true once several such questions in a row have had none."""
+        """Send a ping; true if nothing has arrived since several pings ago."""
         sent = self.sent
-        # A long write that is getting through is a sign too, and holds the pings up.
+        # Pings queue behind a long write, so progress on that write counts as an answer.
         if self._sent_at_last_ping < sent < self.written:
             self._silent_pings = 0
         self._sent_at_last_ping = sent
@@ -156,31 +166,42 @@ class Wire(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._silent_pings = 0
-        if self._unread:
-            data = self._unread + data
+        data = self._unread + data
+        try:
+            self._unread = data[self._read_frames(data) :]
+        except (ValueError, IndexError) as error:
+            logger.warning("the server sent what is not the NATS protocol: %s", error)
+            self._transport.abort()
+
+    def _read_frames(self, data: bytes) -> int:
+        """Pass on each complete frame, and give the position of the first incomplete one."""
         start = 0
         while (end := data.find(b"\r\n", start)) >= 0:
-            words = data[start:end].split()
-            verb, body = words[0] if words else b"", end + 2
+            line, body = data[start:end], end + 2
+            # `split` is faster, but also splits at these two bytes, which a subject may hold.
+            words = _WORD.findall(line) if 0x0B in line or 0x0C in line else line.split()
+            verb = words[0] if words else b""
             if verb != b"MSG" and verb != b"HMSG":
-                self._on_control(verb, data[start:end])
+                self._on_control(verb, line)
                 start = body
                 continue
+            # MSG subject subscription [reply] size; HMSG has the headers' size before the last.
             end = body + int(words.pop())
             if end + 2 > len(data):
-                break
-            start, headers = end + 2, {}
-            if verb == b"HMSG":
-                size = int(words.pop())
-                headers, body = parse_headers(data[body : body + size]), body + size
+                return start
+            split = body + int(words.pop()) if verb == b"HMSG" else body
+            if not body <= split <= end or data[end : end + 2] != b"\r\n":
+                raise ValueError("a message has the wrong size")
+            start = end + 2
             if receive := self.receivers.get(words[2]):
+                headers = parse_headers(data[body:split]) if split > body else {}
                 reply = words[3].decode(errors="replace") if len(words) > 3 else ""
-                packet = Packet(words[1].decode(errors="replace"), reply, data[body:end], headers)
-                if self.admits is None or self.admits(words[2], packet):
+                packet = Packet(words[1].decode(errors="replace"), reply, data[split:end], headers)
+                if self.accepts is None or self.accepts(words[2], packet):
                     receive(packet)
-        self._unread = data[start:]
-        if end < 0 and len(self._unread) > _MAX_LINE_BYTES:
-            self._transport.abort()
+        if len(data) - start > _MAX_LINE_BYTES:
+            raise ValueError("a line does not end")
+        return start
 
     def _on_control(self, verb: bytes, line: bytes) -> None:
         if verb == b"PING":
@@ -191,7 +212,7 @@ class Wire(asyncio.Protocol):
             pong.set_result(True)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._first_protocol.connection_lost(error)
+        self._nats_py_protocol.connection_lost(error)
         self._on_lost()
         for pong in self._pongs:
             if not pong.done():
