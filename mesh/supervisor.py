@@ -59,11 +59,11 @@ class Backoff:
         require(self.calls in ("buffer", "fail"), "calls", '"buffer" or "fail"', self.calls)
         require(is_count(self.call_buffer), "call_buffer", "a count", self.call_buffer)
 
-    def delay(self, in_a_row: int, luck: float) -> float:
+    def delay(self, in_a_row: int, fraction: float) -> float:
         wanted = self.policy(in_a_row) if self.policy else self.minimum * 2 ** min(in_a_row, 60)
         bounded = min(max(wanted, self.minimum), self.maximum)
         least = max(bounded * (1 - self.jitter), self.minimum)
-        return least + luck * (min(bounded * (1 + self.jitter), self.maximum) - least)
+        return least + fraction * (min(bounded * (1 + self.jitter), self.maximum) - least)
 
     def was_stable(self, seconds: float) -> bool:
         if self.reset == "never":
@@ -75,11 +75,10 @@ class Supervisor:
     def __init__(self, name: str, backoff: Backoff) -> None:
         self.name, self.backoff = name, backoff
         self.restarts = 0
-        self._retired = False
+        self._is_last_run = False
 
-    def retire(self) -> None:
-        """Restart no more."""
-        self._retired = True
+    def stop_restarting(self) -> None:
+        self._is_last_run = True
 
     async def run(self, body: Callable[[int], Awaitable[None]]) -> None:
         """Run `body(1)`, `body(2)`, … until it ends in a way that is not to be restarted."""
@@ -89,11 +88,11 @@ class Supervisor:
             try:
                 await body(self.restarts + 1)
             except Exception:
-                if backoff.restart_on == "stop" or self._retired:
+                if backoff.restart_on == "stop" or self._is_last_run:
                     raise
                 logger.exception("%s failed, and will be restarted", self.name)
             else:
-                if backoff.restart_on == "failure" or self._retired:
+                if backoff.restart_on == "failure" or self._is_last_run:
                     return
             if backoff.was_stable(backoff.clock.time() - began):
                 in_a_row = 0
@@ -106,7 +105,7 @@ _OWN_LOOPS = Backoff(minimum=0.1, maximum=5, restart_on="failure")
 
 
 class Background:
-    """The tasks of one component, so that none is lost, dies unheard or outlives it."""
+    """Holds a component's tasks, so that none is lost, fails unlogged or outlives it."""
 
     def __init__(self) -> None:
         # Not a set: a simulation must cancel them in the same order every time.
@@ -140,8 +139,8 @@ class Background:
         self._supervisors.append(supervisor)
         return self.spawn(supervisor.run(lambda number: loop()))
 
-    async def cancel(self, patience: float = 2) -> None:
+    async def cancel(self, timeout_seconds: float = 2) -> None:
         for task in self._tasks:
             task.cancel()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=patience)
+            await asyncio.wait(self._tasks, timeout=timeout_seconds)

@@ -47,7 +47,7 @@ async def call(
         metadata["trc"], metadata["spn"] = trace["traceparent"][3:35], trace["traceparent"][36:52]
     envelope = {"type": "call", "metadata": metadata, "data": checked, "trace": trace}
     if slot := current_slot.get():
-        envelope["held_up"] = slot.held_up(always=True)
+        envelope["held_up"] = slot.dependents(always=True)
     raw = orjson.dumps(envelope)
     if len(raw) > MAX_CALL_BYTES:
         raise InvalidData(f"a call takes up to {MAX_CALL_BYTES >> 10} KiB; use a job for more")

@@ -23,10 +23,10 @@ _MOST_FOLLOWED = 1000
 
 async def ask_for_room(backend: Backend, slot: Slot, journal: Journal) -> None:
     """Tell the topics that an unfinished job needs whom they hold up. Raises `NoWorker`."""
-    if not (held_up := slot.held_up()):
+    if not (held_up := slot.dependents()):
         return
     subjects = [backend.layout.call(topic) for topic in await _open_topics(backend, journal)]
-    if slot.is_stuck(subjects):
+    if slot.is_deadlocked(subjects):
         raise NoWorker(
             f"{slot.topic.waiting:,} handlers of {slot.topic.name} wait for jobs that need more "
             "of them, which is the limit; start such jobs with an `await` activity"
@@ -34,9 +34,9 @@ async def ask_for_room(backend: Backend, slot: Slot, journal: Journal) -> None:
 
     def tell_own_pool() -> None:
         for subject in subjects:
-            slot.lender.hear_of_task(subject, held_up)
+            slot.lender.add_task_dependents(subject, held_up)
 
-    slot.lender.soon(tell_own_pool)
+    slot.lender.call_on_loop(tell_own_pool)
     for subject in subjects:
         backend.transport.notify(subject, orjson.dumps({"held_up": held_up}))
 

@@ -1,8 +1,8 @@
-"""Reading what a model writes, where that is not what it reads.
+"""Reading back a model that writes its fields under other keys than it reads.
 
 A model writes its computed fields, and each other field under its serialization alias. It reads a
-field under its validation alias, which may be another name. So its own JSON can fail it, or leave a
-field at its default in silence.
+field under its validation alias, which may be another name. So its own JSON can fail validation, or
+silently leave a field at its default.
 
 This follows pydantic's core schema, which is alike for models, dataclasses and typed dicts.
 """
@@ -20,20 +20,20 @@ _WITH_FIELDS = ("model-fields", "dataclass-args", "typed-dict")
 class Aliases:
     def __init__(self, schema: Schema) -> None:
         self._root = schema
-        parts = list(_parts(schema))
+        parts = list(_subschemas(schema))
         self._definitions = {part["ref"]: part for part in parts if "ref" in part}
-        self._uneven = {id(part) for part in parts if _is_uneven(part)}
+        self._asymmetric = {id(part) for part in parts if _is_asymmetric(part)}
 
     def by_name(self, data: Object) -> Object | None:
-        """The data with fields' names as keys wherever it has all the keys that such a model
-        writes, or None if it has no such place."""
-        if not self._uneven:
+        """The data with field names in place of written keys, in each object that has all the keys
+        which such a model writes. None if there is no such object."""
+        if not self._asymmetric:
             return None
         renamed: Object = self._rename(self._root, data)
         return None if renamed is data else renamed
 
     def _rename(self, schema: Schema, data: Json) -> Json:
-        """Gives `data` itself where nothing in it is concerned."""
+        """Returns `data` itself if nothing in it is renamed."""
         if not isinstance(data, dict | list):
             return data
         if schema["type"] in _WITH_FIELDS:
@@ -64,7 +64,7 @@ class Aliases:
         names = {_written(name, field): name for name, field in fields.items()}
         computed = {_computed(field) for field in schema.get("computed_fields", ())}
         sent = (key for key, name in names.items() if not fields[name].get("serialization_exclude"))
-        if id(schema) in self._uneven and data.keys() >= {*sent, *computed}:
+        if id(schema) in self._asymmetric and data.keys() >= {*sent, *computed}:
             data = {names.get(key, key): data[key] for key in data if key not in computed}
         schemas = {key: fields[name]["schema"] for key, name in names.items()}
         return self._rename_children(schemas | {n: fields[n]["schema"] for n in fields}, data)
@@ -78,10 +78,10 @@ class Aliases:
         return renamed
 
 
-def _parts(schema: object) -> Iterator[Schema]:
+def _subschemas(schema: object) -> Iterator[Schema]:
     if isinstance(schema, list | tuple):
         for each in schema:
-            yield from _parts(each)
+            yield from _subschemas(each)
     elif isinstance(schema, Mapping):
         is_schema = isinstance(schema.get("type"), str)
         if is_schema:
@@ -89,7 +89,7 @@ def _parts(schema: object) -> Iterator[Schema]:
         for key, each in schema.items():
             # These two hold the user's own values.
             if not (is_schema and key in ("default", "metadata")):
-                yield from _parts(each)
+                yield from _subschemas(each)
 
 
 def _fields(schema: Schema) -> Mapping[str, Schema]:
@@ -105,7 +105,7 @@ def _computed(field: Schema) -> str:
     return str(field.get("alias", field["property_name"]))
 
 
-def _is_uneven(schema: Schema) -> bool:
+def _is_asymmetric(schema: Schema) -> bool:
     if schema["type"] not in _WITH_FIELDS:
         return False
     return bool(schema.get("computed_fields")) or any(

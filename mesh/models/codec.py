@@ -1,7 +1,7 @@
 """Users' pydantic models and dataclasses, to and from JSON.
 
-A model is sent if its own class reads the JSON back as equal. Where a validator cannot run on that
-JSON, it is sent if the JSON holds each field as it is. No message quotes a value.
+A model is accepted only if it survives a round trip: its class reads its JSON back as equal. If a
+validator cannot run on that JSON, the JSON must hold each field unchanged. No error quotes a value.
 """
 
 import re
@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 from mesh.errors import InvalidData
 from mesh.jsondata import Json, Object, copy_object, shown_path
 from mesh.models.aliases import Aliases
-from mesh.models.parts import (
+from mesh.models.inspection import (
     IS_SECRET,
     bare_values,
     differences,
@@ -29,15 +29,15 @@ from mesh.models.parts import (
 
 _ERRORS_SHOWN = 5
 _MAX_MESSAGE_CHARACTERS = 1000
-_TELLING_CHARACTERS = 12
+_PREFIX_CHARACTERS = 12
 _STARS = "**********"
 _HIDDEN = "…"
-_QUOTING = ("error", "encoding_error", "reason", "tag", "tz_actual", "unit", "value")
+_KEYS_WITH_DATA = ("error", "encoding_error", "reason", "tag", "tz_actual", "unit", "value")
 """The parts of pydantic's own messages that come from the data."""
 
 
 class Model:
-    """The class of a user's data."""
+    """Reads and writes one class of a user's data."""
 
     def __init__(self, annotation: Any) -> None:
         self._adapter: TypeAdapter[object] = TypeAdapter(annotation)
@@ -59,7 +59,7 @@ class Model:
             raise
 
     def write(self, model: object, *, by_alias: bool = True, **options: Any) -> Json:
-        # Pydantic's warnings quote values. What they warn of is refused, if it matters.
+        # Pydantic's warnings quote values. The round trip catches what they would warn of.
         options |= {"mode": "json", "by_alias": by_alias, "warnings": False}
         if isinstance(model, BaseModel):
             return model.model_dump(**options)
@@ -77,7 +77,7 @@ def plain_data(value: object, what: str) -> Object:
         if is_model(value):
             require_small(value, what)
             data = copy_object(_written(value, what), what)
-            if cause := _loss(value, data):
+            if cause := _round_trip_loss(value, data):
                 raise InvalidData(f"{what} would not arrive as it is: {cause}")
             return data
     return copy_object(value, what)
@@ -96,7 +96,7 @@ def _written(model: object, what: str) -> Json:
     raise InvalidData(f"{what} is not JSON: {cause}")
 
 
-def _loss(sent: object, data: Object) -> str | None:
+def _round_trip_loss(sent: object, data: Object) -> str | None:
     """Why a handler that takes this class would not get an equal model from `data`."""
     model = _model_of(type(sent))
     try:
@@ -105,14 +105,14 @@ def _loss(sent: object, data: Object) -> str | None:
         except ValidationError as error:
             if any(each["input"] is not None for each in error.errors()):
                 raise
-            # A default such as `name: str = None`. The JSON is true to it, so only the rest counts.
+            # A default such as `name: str = None` fails validation, so compare the other fields.
             read = model.read(data := model.write(sent, exclude_none=True))
         # A private attribute that is new in each instance, such as a time, can never be equal.
-        fresh = None
+        unstable = None
         for path, cause, is_private in differences(sent, read):
-            if is_private and fresh is None:
-                fresh = {each.path for each in differences(read, model.read(data))}
-            if path not in (fresh or ()):
+            if is_private and unstable is None:
+                unstable = {each.path for each in differences(read, model.read(data))}
+            if path not in (unstable or ()):
                 return f"{shown_path(path) or 'it'} {cause}"
     except ValidationError as error:
         for each in error.errors():
@@ -130,8 +130,8 @@ def _loss(sent: object, data: Object) -> str | None:
 
 
 def _is_written_whole(sent: object) -> bool:
-    """For a model whose validator cannot run here, as one that parses another system's format or
-    queries a database. Flows and other classes can still read its JSON."""
+    """Whether the JSON holds each field unchanged. This stands in for the round trip where a
+    validator cannot run, such as one that parses another system's format or queries a database."""
     try:
         written = _model_of(type(sent)).write(sent, by_alias=False, round_trip=True)
         return bool(written == to_jsonable_python(bare_values(sent)))
@@ -156,7 +156,7 @@ def _rule(error: ErrorDetails, data: object) -> str:
     message, context = error["msg"], error.get("ctx", {})
     if isinstance(inner := context.get("error"), ValidationError):
         return describe(inner, data)
-    for name in _QUOTING:
+    for name in _KEYS_WITH_DATA:
         if isinstance(part := context.get(name), str | int) and part != "":
             message = re.sub(rf"(?<!\w){re.escape(str(part))}(?!\w)", _HIDDEN, message, count=1)
     if _is_from_validator(error):
@@ -169,7 +169,7 @@ def without_values(message: str, data: object) -> str:
     folded, found = message.lower(), set()
     for text in _texts(data):
         # A message may cut a long value short.
-        if (start := folded.find(text[:_TELLING_CHARACTERS].lower())) >= 0:
+        if (start := folded.find(text[:_PREFIX_CHARACTERS].lower())) >= 0:
             both = [folded[start:], text[: len(folded)].lower()]
             found.add(commonprefix(both))  # noqa: RUF071 (these are not paths)
     for text in sorted(filter(None, found), key=len, reverse=True):

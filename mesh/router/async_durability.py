@@ -80,7 +80,7 @@ async def run_ahead(
         if not pool.claim(topic):
             return
         pool.unclaim(topic)
-        if not pool.topics[topic].is_brief:
+        if not pool.topics[topic].is_fast:
             return
         relay = actor.relay = Relay(effect)
         pool.submit_local(*task, turn.state.head.get("trace"), relay.answer)

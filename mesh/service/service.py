@@ -16,10 +16,8 @@ from mesh.store.backend import Backend
 from mesh.store.retries import patiently
 from mesh.supervisor import Background
 from mesh.transport.port import Notice
-from mesh.worker.calls import Calls
-from mesh.worker.lifespan import REPLY_SECONDS, LifespanKeeper
 from mesh.worker.options import ServeOptions
-from mesh.worker.pool import Pool
+from mesh.worker.runtime import REPLY_SECONDS, WorkerRuntime
 from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
@@ -38,11 +36,10 @@ class Service:
         self._stopping = self._workers_stopped = False
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Resolved when the service cannot go on."""
-        self.pool: Pool | None = None
+        self._workers: WorkerRuntime | None = None
         if workers is not None and workers.handlers:
-            self.pool = Pool(backend, workers, options)
-            self._calls = Calls(backend, self.pool, workers.restart)
-            self._keeper = LifespanKeeper(workers, self.pool, self._calls, options.drain_timeout)
+            self._workers = WorkerRuntime(backend, workers, options)
+        self.pool = self._workers.pool if self._workers else None
         self.router = Router(backend, self.pool) if options.router else None
 
     @property
@@ -55,17 +52,14 @@ class Service:
         if self.options.stop_on_permanent_rejection:
             backend.retries.rejection_watchers.append(self.fail)
             self._stops.append(lambda: backend.retries.rejection_watchers.remove(self.fail))
-        listen = backend.transport.listen
-        self._stops.append(
-            await listen(backend.layout.changed, lambda _: self._catalog_changed.set())
-        )
-        self._stops.append(await listen(backend.layout.status, self._report))
+        listen, layout = backend.transport.listen, backend.layout
+        self._stops.append(await listen(layout.changed, lambda _: self._catalog_changed.set()))
+        self._stops.append(await listen(layout.status, self._report))
         self._background.keep("the catalog's watcher", self._follow_catalog)
-        if self.pool is not None:
-            await self.pool.start()
-            await self._calls.start()
-            self._background.spawn(self._keep_lifespan())
-            await self._keeper.tried.wait()
+        if self._workers is not None:
+            await self._workers.start()
+            self._background.spawn(self._run_lifespan(self._workers))
+            await self._workers.tried_lifespan.wait()
         if self.router is not None:
             await self.router.start()
         with suppress(ServerError):
@@ -74,34 +68,33 @@ class Service:
     async def stop(self) -> None:
         """Take no more; let handlers finish for `drain_timeout`; hand back whatever is left."""
         self._stopping = True
-        pool, router, drain_seconds = self.pool, self.router, self.options.drain_timeout
+        workers, router = self._workers, self.router
         try:
-            if pool is not None:
-                self._calls.stop_taking()
-            await asyncio.gather(*(part.stop_taking() for part in (pool, router) if part))
-            if pool is not None:
-                await self._keeper.drain(drain_seconds)
+            await asyncio.gather(*(part.stop_taking() for part in (workers, router) if part))
+            if workers is not None:
+                await workers.drain(self.options.drain_timeout)
         finally:
             for stop in self._stops:
                 stop()
-            if pool is not None:
-                await self._calls.finish()
-                await pool.finish()
+            if workers is not None:
+                await workers.finish()
             if router is not None:
                 await router.finish(REPLY_SECONDS)
-            if pool is not None:
-                await self._keeper.finish()
+            if workers is not None:
+                await workers.leave_lifespan()
             await self._background.cancel(REPLY_SECONDS)
             with suppress(ServerError):
                 await self._backend.transport.flush()
+        if workers is not None:
+            workers.assert_idle()
 
     def fail(self, error: BaseException) -> None:
         if not self.failure.done():
             self.failure.set_result(error)
 
-    async def _keep_lifespan(self) -> None:
+    async def _run_lifespan(self, workers: WorkerRuntime) -> None:
         try:
-            await self._keeper.run()
+            await workers.run_lifespan()
         except Exception as error:
             if self.failure.done():
                 logger.exception("the workers' lifespan failed while stopping")
@@ -110,7 +103,6 @@ class Service:
             if not self._stopping:
                 logger.warning("the workers' lifespan has stopped, and is not to be restarted")
         self._workers_stopped = True
-        self._calls.stop_taking()
 
     async def _follow_catalog(self) -> None:
         backend = self._backend
@@ -124,7 +116,7 @@ class Service:
     @property
     def ready(self) -> bool:
         """Whether it is taking work."""
-        return not self._stopping and (self.pool is None or self.pool.books.available)
+        return not self._stopping and (self._workers is None or self._workers.is_up)
 
     def _state(self) -> str:
         if self._stopping:
@@ -136,33 +128,25 @@ class Service:
             self._backend.transport.notify(notice.reply, orjson.dumps(self.describe()))
 
     def describe(self) -> Object:
-        pool, router, retries = self.pool, self.router, self._backend.retries
+        workers, router, retries = self._workers, self.router, self._backend.retries
         counts: dict[str, int] = {}
         restarts, job_ids = self._background.restarts, []
         if router is not None:
             counts |= {"messages": router.carriers.settled, "records": router.committer.records}
             restarts += router.background.restarts
-        if pool is not None:
-            counts |= {name: pool.runner.counts[name] for name in ("succeeded", "failed")}
-            counts |= {
-                "running": len(pool.books.running),
-                "declined": pool.declined,
-                "calls": self._calls.answered,
-                "declined_calls": self._calls.declined,
-            }
-            restarts += pool.background.restarts + self._keeper.supervisor.restarts
-            job_ids = [work.task.job_id for work in pool.books.running if work.task]
+        if workers is not None:
+            counts |= workers.counts()
+            restarts += workers.restarts
+            job_ids = workers.running_job_ids()[:_JOB_IDS_SHOWN]
         return {
             "worker_id": self.worker_id,
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "started": self._started_ms,
             "router": router is not None,
-            "topics": sorted(pool.topics) if pool else [],
+            "topics": sorted(self.pool.topics) if self.pool else [],
             "state": self._state(),
-            "running_job_ids": [str(each)[:200] for each in dict.fromkeys(job_ids)][
-                :_JOB_IDS_SHOWN
-            ],
+            "running_job_ids": [str(each)[:200] for each in job_ids],
             "counts": counts,
             "restarts": restarts,
             "write_retries": retries.describe(),

@@ -21,7 +21,7 @@ _QUIET_TURNS = 12
 
 
 class WatchedTransport(MemoryTransport):
-    """It tells of each use, so that the clock need not poll."""
+    """Counts and signals each use of the server, so that the clock need not poll."""
 
     def __init__(self, server: MemoryServer) -> None:
         super().__init__(server)
@@ -77,7 +77,7 @@ class VirtualClock:
             milliseconds = duration_ms(duration)
         except ValueError as error:
             raise InvalidOption(f"cannot advance the clock: {error}") from None
-        # Counted from here, so that a wait which is just beginning is over after its own length.
+        # First let jobs reach their waits, so that advancing by a wait's length always ends it.
         await self.settle()
         end = self._server.now_ms() + milliseconds
         while (due := self._server.next_schedule()) is not None and due <= end:

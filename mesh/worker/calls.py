@@ -15,10 +15,10 @@ from mesh.store.incoming import read_task
 from mesh.store.jobs import read_job
 from mesh.supervisor import Background, Backoff
 from mesh.transport.port import Notice
-from mesh.worker.capacity import Topic
 from mesh.worker.execution import error_reply
 from mesh.worker.lending import Slot, current_slot
 from mesh.worker.pool import Pool
+from mesh.worker.queues import Topic
 from mesh.worker.task import Task
 
 MAX_CALL_BYTES = 256 * 1024
@@ -26,10 +26,10 @@ _CANCEL_SECONDS = 1.0
 
 
 async def _ignore_progress(data: Any) -> None:
-    """Nobody follows a call."""
+    """A call has no job to report its progress to."""
 
 
-class Calls:
+class CallServer:
     def __init__(self, backend: Backend, pool: Pool, restart: Backoff) -> None:
         self._backend, self._pool, self._restart = backend, pool, restart
         self._background = Background()
@@ -37,14 +37,13 @@ class Calls:
         self._running: dict[asyncio.Task[Any], None] = {}
         self._buffered = 0
         self.up = asyncio.Event()
+        """Set while the lifespan is up."""
         self.answered = self.declined = 0
 
     async def start(self) -> None:
-        for name in self._pool.topics:
-            subject = self._backend.layout.call(name)
-            self._stops.append(
-                await self._backend.transport.listen(subject, self._receive, "workers")
-            )
+        listen = self._backend.transport.listen
+        for topic in self._pool.topics.values():
+            self._stops.append(await listen(topic.call_subject, self._receive, "workers"))
 
     def stop_taking(self) -> None:
         while self._stops:
@@ -61,7 +60,7 @@ class Calls:
 
     def _cancel_running(self) -> None:
         for call in self._running:
-            self._pool.runner.execution.stop(call)
+            self._pool.execution.stop(call)
 
     async def finish(self) -> None:
         self._cancel_running()
@@ -74,19 +73,21 @@ class Calls:
         elif notice.reply:
             self._background.spawn(self._serve(notice))
         else:
-            # With no reply subject, it says that handlers wait for a task of this topic.
+            # With no reply subject, it names the topics that wait for this one: see `lending`.
             with suppress(ValueError, TypeError, KeyError):
-                self._pool.lender.hear_of_task(notice.subject, orjson.loads(notice.data)["held_up"])
+                dependents = orjson.loads(notice.data)["held_up"]
+                self._pool.lender.add_task_dependents(notice.subject, dependents)
 
     async def _serve(self, notice: Notice) -> None:
         name = notice.subject.removeprefix(self._backend.layout.call(""))
+        # `reply` is always what the caller should hear if this is cancelled at the next await.
         reply = _declined("its workers are stopping")
         try:
             topic, envelope = self._pool.topics[name], read_task(notice.data, name)
-            self._pool.lender.hear(topic.subject, envelope.get("held_up"))
-            if obstacle := await self._obstacle(topic, envelope["metadata"]):
+            self._pool.lender.add_dependents(topic.call_subject, envelope.get("held_up"))
+            if refusal := await self._refusal(topic, envelope["metadata"]):
                 self.declined += 1
-                reply = _declined(obstacle)
+                reply = _declined(refusal)
             else:
                 reply = error_reply(503, f"the worker of {name} stopped during the call")
                 reply = await self._answer(topic, envelope)
@@ -99,21 +100,20 @@ class Calls:
         finally:
             raw = orjson.dumps(reply)
             if len(raw) > MAX_CALL_BYTES:
-                cause = (
-                    f"the result of {name} is over {MAX_CALL_BYTES >> 10} KiB, too much for a call"
-                )
-                raw = orjson.dumps(error_reply(422, cause))
+                cause = f"is over {MAX_CALL_BYTES >> 10} KiB, too much for a call"
+                raw = orjson.dumps(error_reply(422, f"the result of {name} {cause}"))
             self._backend.transport.notify(notice.reply, raw)
 
     def _seconds_left(self, metadata: Object) -> float | None:
         deadline: int | None = metadata.get("deadline")
         return None if deadline is None else (deadline - self._backend.transport.now_ms()) / 1000
 
-    async def _obstacle(self, topic: Topic, metadata: Object) -> str | None:
+    async def _refusal(self, topic: Topic, metadata: Object) -> str | None:
         if not self.up.is_set() and not await self._wait_until_up(self._seconds_left(metadata)):
             return "its workers are restarting"
-        books = self._pool.books
-        if books.is_full or topic.running - topic.excused >= (topic.handler.limit or books.total):
+        capacity = self._pool.capacity
+        limit = topic.handler.limit or capacity.total_slots
+        if not capacity.has_slot_for_call or topic.running - topic.exempt >= limit:
             return "every worker is busy"
         return None
 
@@ -121,22 +121,20 @@ class Calls:
         pool, metadata, call = self._pool, envelope["metadata"], asyncio.current_task()
         assert call is not None
         self._running[call] = None
-        pool.books.calls += 1
-        topic.running += 1
+        pool.capacity.start_call(topic)
         slot = Slot(pool.lender, topic, is_call=True)
         current_slot.set(slot)
         try:
-            task = Task(envelope, pool.runner.resource, _ignore_progress)
+            task = Task(envelope, pool.execution.resource, _ignore_progress)
             if metadata.get("jid"):
                 task.job = view((await read_job(self._backend, metadata["jid"])).state)
             trace, seconds = envelope.get("trace"), self._seconds_left(metadata)
-            return await pool.runner.execution.run(topic.handler, task, metadata, trace, seconds)
+            return await pool.execution.run(topic.handler, task, metadata, trace, seconds)
         finally:
             del self._running[call]
             self.answered += 1
-            pool.books.calls -= 1
-            topic.running -= 1
             pool.lender.end(slot)
+            pool.capacity.end_call(topic)
             pool.dispatch()
 
     async def _wait_until_up(self, seconds: float | None) -> bool:

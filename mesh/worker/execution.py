@@ -15,11 +15,11 @@ from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.models.codec import describe, plain_data
 from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
-from mesh.worker.failures import failure_of, is_code, leaves
+from mesh.worker.failures import failure_of, flatten_group, is_code
 from mesh.worker.handler import Handler, Middleware
 from mesh.worker.process_signals import came_from_signal
 from mesh.worker.task import Reply, Task
-from mesh.worker.threads import Host, PlainCall, Threads
+from mesh.worker.threads import Executor, PlainCall, Threads
 
 
 def error_reply(
@@ -37,22 +37,23 @@ def error_reply(
 
 
 class Execution:
-    def __init__(self, middlewares: list[Middleware]) -> None:
+    def __init__(self, middlewares: list[Middleware], is_loop_closing: Callable[[], bool]) -> None:
         self._middlewares, self._threads = middlewares, Threads()
         self._stopped: WeakSet[asyncio.Task[None]] = WeakSet()
-        self.companion: asyncio.Task[None] | None = None
-        """One of mesh's own tasks. If it is cancelled too, the event loop is shutting down."""
+        self._is_loop_closing = is_loop_closing
+        self.resource: object = None
+        """What the workers' lifespan yielded."""
 
     def close(self) -> None:
         self._threads.close()
 
     def stop(self, running: asyncio.Task[None]) -> None:
-        """Cancel a run with no reply. A cancellation by the user's own code is an error."""
+        """Cancel a handler so that it sends no reply. Any other cancellation is its error."""
         self._stopped.add(running)
         running.cancel()
 
     def _is_stopped(self, running: asyncio.Task[None]) -> bool:
-        return running in self._stopped or bool(self.companion and self.companion.cancelling())
+        return running in self._stopped or self._is_loop_closing()
 
     async def run(
         self,
@@ -62,7 +63,7 @@ class Execution:
         trace: spans.TraceHeaders | None,
         seconds: float | None,
     ) -> Object:
-        """The reply, without metadata. Raises only `Restart`, or what stops it from outside."""
+        """The reply, without metadata. Raises only on `Restart`, `stop` or a process signal."""
         current_task.set(metadata)
         if not spans.is_tracing():
             return await self._answer(handler, task, seconds)
@@ -75,7 +76,7 @@ class Execution:
         return reply | {"span": f"{span.get_span_context().span_id:016x}"}
 
     async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:
-        running, limit = asyncio.current_task(), None
+        running, timeout = asyncio.current_task(), None
         assert running is not None
         try:
             if seconds is None:
@@ -84,15 +85,15 @@ class Execution:
                 # A thread cannot be stopped, so it keeps its slot and may yet report a success.
                 due = running.get_loop().time() + seconds
                 is_async = handler.is_async and all(each.is_async for each in self._middlewares)
-                async with asyncio.timeout_at(due if is_async else None) as limit:
-                    start_limit = None if is_async else partial(_start_limit, limit, due)
-                    result = await self._call(handler, task, 0, start_limit, self._threads)
+                async with asyncio.timeout_at(due if is_async else None) as timeout:
+                    arm_timeout = None if is_async else partial(_arm_timeout, timeout, due)
+                    result = await self._call(handler, task, 0, arm_timeout, self._threads)
             reply = _success(result, handler.topic)
         except BaseException as error:
-            # In another task, or in none, this coroutine is being closed.
+            # If its own task is not the current one, this coroutine is being garbage collected.
             if asyncio.current_task(running.get_loop()) is not running or came_from_signal(error):
                 raise
-            reply = self._failure(error, task, running, limit is not None and limit.expired())
+            reply = self._failure(error, task, running, timeout is not None and timeout.expired())
         if running.cancelling() and not self._is_stopped(running):
             # The handler cancelled its own task. That must not hit the sending of the reply.
             with suppress(asyncio.CancelledError):
@@ -104,13 +105,13 @@ class Execution:
     def _failure(
         self, error: BaseException, task: Task, running: asyncio.Task[None], is_late: bool
     ) -> Object:
-        causes = leaves(error)
+        causes = flatten_group(error)
         for each in causes:
             if isinstance(each, Restart):
                 raise each
         is_cancelled = any(isinstance(each, asyncio.CancelledError) for each in causes)
         if is_cancelled and self._is_stopped(running):
-            # The only way to tell a handler in a thread.
+            # A handler in a thread cannot be cancelled, but may check this flag.
             task.interrupted = True
             raise asyncio.CancelledError
         if is_late and not any(isinstance(each, TaskError) for each in causes):
@@ -122,16 +123,16 @@ class Execution:
         handler: Handler,
         task: Task,
         depth: int,
-        start_limit: Callable[[], None] | None,
-        host: Host,
+        arm_timeout: Callable[[], None] | None,
+        executor: Executor,
     ) -> object:
-        """The middleware at `depth` and all within it. Plain code runs on `host`."""
+        """Call the middleware at `depth`, and all within it. Plain code runs on `executor`."""
         if depth < len(self._middlewares):
             middleware = self._middlewares[depth]
-            inner = partial(self._call, handler, task, depth + 1, start_limit)
+            inner = partial(self._call, handler, task, depth + 1, arm_timeout)
             if middleware.is_async:
-                return await middleware.call(task, partial(inner, host))
-            plain = PlainCall(host)
+                return await middleware.call(task, partial(inner, executor))
+            plain = PlainCall(executor)
             result = await plain.run(
                 partial(middleware.call, task, partial(plain.call_back, inner))
             )
@@ -139,19 +140,19 @@ class Execution:
         if handler.is_async:
             result = _call_handler(handler, task)
         else:
-            result = await PlainCall(host).run(partial(_call_handler, handler, task))
+            result = await PlainCall(executor).run(partial(_call_handler, handler, task))
         if not inspect.isawaitable(result):
             return result
-        # An async handler, if only behind a plain decorator: from here on it can be cancelled.
-        if start_limit is not None:
-            start_limit()
+        # The handler is async, perhaps behind a plain decorator, so a timeout can now cancel it.
+        if arm_timeout is not None:
+            arm_timeout()
         return await result
 
 
-def _start_limit(limit: asyncio.Timeout, due: float) -> None:
+def _arm_timeout(timeout: asyncio.Timeout, due: float) -> None:
     # Middleware may call the handler again.
-    if limit.when() is None:
-        limit.reschedule(due)
+    if timeout.when() is None:
+        timeout.reschedule(due)
 
 
 def _call_handler(handler: Handler, task: Task) -> object:

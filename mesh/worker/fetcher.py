@@ -1,7 +1,15 @@
-"""Fetching the pool's tasks from the server, and holding their claims.
+"""The task fetcher: it pulls tasks from the server, and keeps them alive while they are held.
 
-A queue with a backlog pulls exactly as many tasks as it was granted slots, plus the prefetch. An
-idle queue keeps one small pull open, so it may bring a task that finds no slot.
+Each task queue has a loop, which is always doing one of three things:
+
+- Pulling its backlog. The pool has set slots aside (`TaskQueue.fetching`), and the loop asks for
+  that many tasks, plus the prefetch. Each delivery uses up one slot, and the rest are freed.
+- Long polling, when it knows of no backlog. No slot is set aside for a pull that may take seconds,
+  so the task that it brings may find none. Every delivery says how long the backlog is.
+- Sleeping, when there is no room for a task. `Pool.dispatch` wakes it.
+
+The server gives a task to another worker unless it hears keep-alives. They are sent from delivery
+until the task is acknowledged (`forget`) or handed back (`hand_back`).
 """
 
 import asyncio
@@ -11,133 +19,129 @@ from functools import partial
 from mesh.errors import ServerError
 from mesh.store.backend import Backend
 from mesh.store.timed_tasks import TIMED, say_not_started
-from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
-from mesh.worker.capacity import Books, Lane, Work
+from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery, Puller
+from mesh.worker.capacity import Capacity
+from mesh.worker.queues import FetchedTask, TaskQueue
 
-_PULL_SECONDS = 5.0
-_BRIEF_PULL = 32
+_LONG_POLL_SECONDS = 5.0
+_MAX_FAST_POLL_TASKS = 32
 
 
-class Feeder:
+class TaskFetcher:
     def __init__(
         self,
         backend: Backend,
-        books: Books,
+        capacity: Capacity,
         prefetch: int,
-        admit: Callable[[Work, bool], None],
+        admit: Callable[[FetchedTask, bool], None],
         dispatch: Callable[[], None],
     ) -> None:
-        self._backend, self._transport, self._books = backend, backend.transport, books
+        self._backend, self._transport, self._capacity = backend, backend.transport, capacity
         self._prefetch, self._admit, self._dispatch = prefetch, admit, dispatch
         self._loop = asyncio.get_running_loop()
-        self._held: dict[int, Work] = {}
-        self.asleep: dict[Lane, None] = {}
+        self._held: dict[int, FetchedTask] = {}
+        self.sleeping: dict[TaskQueue, None] = {}
 
-    def offer(self) -> None:
-        """Let sleeping lanes look at their queues, though others may take the slot that is free.
-        Else a flood would keep them from ever learning that they have a backlog."""
-        for lane in self.asleep:
-            if not lane.backlog and self._books.has_room(lane.topic):
-                lane.may_look = True
+    def allow_polls(self) -> None:
+        """Let sleeping queues poll, even if a busy queue now takes the free slot. Otherwise a
+        flood on one queue would keep the others from ever learning that they have a backlog."""
+        for queue in self.sleeping:
+            if not queue.backlog and self._capacity.has_slot_for(queue.topic):
+                queue.poll_due = True
 
     def wake(self) -> None:
-        for lane in self.asleep:
-            if self._pull_size(lane):
-                lane.wake.set()
+        for queue in self.sleeping:
+            if self._pull_size(queue):
+                queue.wake.set()
 
-    def forget(self, delivery: Delivery) -> None:
-        del self._held[delivery.sequence]
+    def forget(self, held: FetchedTask) -> None:
+        del self._held[held.delivery.sequence]
 
-    def release(self, lane: Lane, delivery: Delivery, delay_seconds: float) -> None:
-        self.forget(delivery)
-        say_not_started(self._backend, delivery, "returned")
-        self._transport.hand_back(delivery, delay_seconds)
-        lane.backlog += 1
-        self._books.review(lane)
+    def hand_back(self, held: FetchedTask, delay_seconds: float) -> None:
+        self.forget(held)
+        say_not_started(self._backend, held.delivery, "returned")
+        self._transport.hand_back(held.delivery, delay_seconds)
+        self._capacity.set_backlog(held.queue, held.queue.backlog + 1)
 
-    def _pull_size(self, lane: Lane) -> int:
-        books, topic = self._books, lane.topic
-        if not books.is_open(topic):
+    def free_unused_slots(self, queue: TaskQueue) -> None:
+        """Those that were set aside for a pull which has not begun."""
+        if queue.fetching > queue.pulling:
+            self._capacity.add_fetching(queue, queue.pulling - queue.fetching)
+            self._dispatch()
+
+    def _pull_size(self, queue: TaskQueue) -> int:
+        capacity, topic = self._capacity, queue.topic
+        if not capacity.accepts(topic):
             return 0
-        limited = books.throttle(topic.name)
-        spare = 0 if limited else max(self._prefetch - len(lane.ready), 0)
-        if lane.backlog or lane.credit:
-            return lane.credit + spare
-        holds_one = lane.ready and lane.ready[-1].delivery is not None
-        if holds_one or not (lane.may_look or books.has_room(topic)):
-            return spare
-        room = min(books.free, topic.room, _BRIEF_PULL)
-        return max(room, 1) if topic.is_brief and not limited else 1
+        throttle = capacity.throttle(topic.name)
+        prefetch = 0 if throttle else max(self._prefetch - len(queue.buffer), 0)
+        if queue.backlog or queue.fetching:
+            return queue.fetching + prefetch
+        holds_one = queue.buffer and isinstance(queue.buffer[-1], FetchedTask)
+        if holds_one or not (queue.poll_due or capacity.has_slot_for(topic)):
+            return prefetch
+        free = min(capacity.free_slots, topic.free_slots, _MAX_FAST_POLL_TASKS)
+        return max(free, 1) if topic.is_fast and not throttle else 1
 
-    async def feed(self, lane: Lane) -> None:
-        backend = self._backend
-        spec = backend.layout.task_consumer(lane.priority, lane.topic.name)
-        if lane.puller is None:
-            lane.puller = await self._transport.puller(
-                spec.stream, spec.name, partial(self._receive, lane)
-            )
-        while self._books.taking:
-            if not (count := self._pull_size(lane)):
-                await self._sleep(lane)
+    async def fetch(self, queue: TaskQueue) -> None:
+        spec = self._backend.layout.task_consumer(queue.priority, queue.topic.name)
+        if queue.puller is None:
+            receive = partial(self._receive, queue)
+            queue.puller = await self._transport.puller(spec.stream, spec.name, receive)
+        while not self._capacity.is_stopping:
+            if not (count := self._pull_size(queue)):
+                await self._sleep(queue)
                 continue
             try:
-                await self._pull(lane, count)
+                await self._pull(queue, queue.puller, count)
             except ServerError as error:
-                lane.waiting = True
-                self._return_credit(lane)
+                queue.is_blocked = True
+                self.free_unused_slots(queue)
                 repair = partial(self._transport.create_consumer, spec)
                 what = f"take tasks of {spec.subject}"
-                await backend.retries.again(what, repair, error, pause=0.25)
-                lane.waiting = False
+                await self._backend.retries.again(what, repair, error, pause=0.25)
+                queue.is_blocked = False
             self._dispatch()
 
-    async def _sleep(self, lane: Lane) -> None:
-        self._return_credit(lane)
-        self.asleep[lane] = None
-        lane.wake.clear()
-        await lane.wake.wait()
-        del self.asleep[lane]
+    async def _sleep(self, queue: TaskQueue) -> None:
+        self.free_unused_slots(queue)
+        self.sleeping[queue] = None
+        queue.wake.clear()
+        await queue.wake.wait()
+        del self.sleeping[queue]
 
-    def _return_credit(self, lane: Lane) -> None:
-        if lane.credit:
-            self._books.grant(lane.topic, -lane.credit)
-            lane.credit = 0
-            self._dispatch()
-
-    async def _pull(self, lane: Lane, count: int) -> None:
-        assert lane.puller is not None
-        lane.waiting, lane.may_look = not (lane.backlog or lane.credit), False
-        lane.pulling, lane.credit, expected = lane.credit, 0, lane.received + count
+    async def _pull(self, queue: TaskQueue, puller: Puller, count: int) -> None:
+        queue.is_blocked, queue.poll_due = not (queue.backlog or queue.fetching), False
+        queue.pulling, expected = queue.fetching, queue.received + count
         try:
-            await lane.puller.pull(count, _PULL_SECONDS if lane.waiting else 0)
+            await puller.pull(count, _LONG_POLL_SECONDS if queue.is_blocked else 0)
         finally:
-            self._books.grant(lane.topic, -lane.pulling)
-            lane.pulling, lane.waiting = 0, False
-            if lane.received < expected:
-                lane.backlog = 0
-                self._books.review(lane)
+            unused, queue.pulling, queue.is_blocked = queue.pulling, 0, False
+            self._capacity.add_fetching(queue, -unused)
+            if queue.received < expected:
+                self._capacity.set_backlog(queue, 0)
                 self._dispatch()
 
-    def _receive(self, lane: Lane, delivery: Delivery) -> None:
+    def _receive(self, queue: TaskQueue, delivery: Delivery) -> None:
         if held := self._held.get(delivery.sequence):
             held.delivery = delivery
             return
-        lane.received += 1
-        lane.backlog = delivery.backlog
-        self._books.review(lane)
-        if granted := lane.pulling > 0:
-            lane.pulling -= 1
-            self._books.grant(lane.topic, -1)
-        work = self._held[delivery.sequence] = Work(lane, self._loop.time(), delivery)
-        self._admit(work, granted)
+        queue.received += 1
+        self._capacity.set_backlog(queue, delivery.backlog)
+        if had_turn := queue.pulling > 0:
+            queue.pulling -= 1
+            self._capacity.add_fetching(queue, -1)
+        held = self._held[delivery.sequence] = FetchedTask(queue, self._loop.time(), delivery)
+        self._admit(held, had_turn)
 
     async def keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             recent = self._loop.time() - KEEP_ALIVE_SECONDS / 2
-            for work in self._held.values():
-                if work.arrived < recent and work.delivery is not None:
-                    self._transport.keep_alive(work.delivery)
-                    if TIMED in work.delivery.headers and not (work.began or work.replying):
-                        work.said_waiting = True
-                        say_not_started(self._backend, work.delivery, "waiting")
+            for held in self._held.values():
+                if held.arrived < recent:
+                    self._transport.keep_alive(delivery := held.delivery)
+                    # A job assumes that a task with a timeout starts as soon as it is delivered.
+                    if TIMED in delivery.headers and not (held.has_started or held.is_replying):
+                        held.reported_waiting = True
+                        say_not_started(self._backend, delivery, "waiting")

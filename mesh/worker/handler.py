@@ -41,7 +41,7 @@ def make_middleware(function: Callable[..., Any]) -> Middleware:
 def make_handler(
     topic: str, function: Callable[..., Any], limit: int | None, local_names: Mapping[str, Any]
 ) -> Handler:
-    """`local_names` serve annotations that are text and name a class of an enclosing function."""
+    """`local_names` resolves string annotations that name a class local to a function."""
     try:
         parameters = list(_signature(function).parameters.values())
         routine = _routine(function)

@@ -10,27 +10,27 @@ from mesh.errors import MeshError
 from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head
-from mesh.worker.capacity import SLOW_SECONDS, Work
+from mesh.worker.queues import SLOW_SECONDS, HeldTask
 
 WATCH_SECONDS = 0.25
 _MAX_WATCH_SECONDS = 5.0
 
 
-async def watch_for_interrupts(backend: Backend, running: Collection[Work]) -> None:
-    """Older tasks are checked less often."""
+async def watch_for_interrupts(backend: Backend, running: Collection[HeldTask]) -> None:
+    """Read the jobs of running tasks, less often as the tasks grow older."""
     loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(WATCH_SECONDS)
         now = loop.time()
         heads: dict[str, Object] = {}
-        for work in [each for each in running if each.task and each.next_check <= now]:
-            task, age = work.task, now - work.arrived
-            if task is None or work.envelope is None or task.interrupted:
+        for held in [each for each in running if each.attempt and each.next_interrupt_check <= now]:
+            if held.attempt is None or held.attempt[0].interrupted:
                 continue
+            (task, metadata), age = held.attempt, now - held.arrived
             if age > SLOW_SECONDS:
-                work.lane.topic.seconds = max(work.lane.topic.seconds or 0, age)
-            work.next_check = now + min(age / 10, _MAX_WATCH_SECONDS)
-            metadata = work.envelope["metadata"]
+                # The topic counts as slow at once, and so leaves the shortcut before the task ends.
+                held.queue.topic.seconds = max(held.queue.topic.seconds or 0, age)
+            held.next_interrupt_check = now + min(age / 10, _MAX_WATCH_SECONDS)
             key = job_key(metadata.get("jid") or "-")
             with suppress(MeshError):
                 if key not in heads:

@@ -3,11 +3,11 @@
 A handler that waits for a job lends its slot to any task or call, and one that waits for a call
 lends it to calls. It still counts under its own topic's limit, which bounds how many can wait.
 
-That leaves a topic whose handlers, all waiting, need more of that same topic. To find this, the
-waiters of a full topic tell each topic that they wait for who is held up, and its waiters pass that
-on. A topic that hears its own name is recursive: its waiting handlers then stop counting under its
-limit, up to `Lender.most_excused` of them. Topics are named by their call subjects, since the chain
-may cross apps and processes.
+That can deadlock a topic whose handlers all wait for jobs that need the same topic. To detect it,
+the waiting handlers of a full topic tell each topic that they need: "these topics depend on you".
+Its own waiting handlers pass that on. A topic that finds itself among its dependents is recursive,
+and up to `Lender.max_exempt` of its waiting handlers are then exempt from its limit. Topics are
+named by their call subjects, since the chain may cross apps and processes.
 """
 
 import asyncio
@@ -18,13 +18,14 @@ from contextvars import ContextVar
 from enum import Enum
 
 from mesh.errors import JobFailed, NoWorker, TaskError
-from mesh.worker.capacity import Books, Topic
+from mesh.worker.capacity import Capacity
+from mesh.worker.queues import Topic
 
-_LEAST_EXCUSED = 1000
-_EXCUSED_PER_SLOT = 10
-_LONGEST_CHAIN = 100
-_PATIENCE_SECONDS = 1.0
-_STUCK_SECONDS = 10.0
+_MIN_EXEMPT = 1000
+_EXEMPT_PER_SLOT = 10
+_MAX_DEPENDENTS = 100
+_RESUME_SECONDS = 1.0
+_DEADLOCK_SECONDS = 10.0
 
 
 class Loan(Enum):
@@ -45,42 +46,41 @@ class Slot:
         self.waits, self.ended = 0, False
         self.loan: Loan | None = None
         self.followed: dict[str, tuple[float, bool]] = {}
-        """The unfinished jobs that the handler has read: when, and whether it counts as a wait."""
+        """The unfinished jobs that the handler has read: when, and whether it is polling them."""
 
     def lend(self, loan: Loan) -> None:
         """`take_back` must follow."""
-        self.lender.soon(lambda: self.lender.lend(self, loan))
+        self.lender.call_on_loop(lambda: self.lender.lend(self, loan))
 
     async def take_back(self, *, at_once: bool = False, gave_up: bool = False) -> None:
-        """Wait for a free slot, but only while slots are coming free. Their holders may be
-        waiting for something that this handler has, such as a lock."""
+        """Wait for a free slot, but go on without one once none has come free for a moment:
+        their holders may be waiting for something that this handler has, such as a lock."""
         lender = self.lender
         turn: Future[None] = Future()
-        lender.soon(lambda: lender.take_back(self, turn, gave_up))
-        # With no loan yet, the pool's loop is blocked by this very call, or is another process's.
-        if turn.done() or at_once or self.loan is None:
-            lender.soon(lambda: lender.resume(self))
-            return
-        waited, resumed = asyncio.wrap_future(turn), None
+        lender.call_on_loop(lambda: lender.take_back(self, turn, gave_up))
         try:
-            while not turn.done() and resumed != (resumed := lender.resumed):
-                await asyncio.wait([waited], timeout=_PATIENCE_SECONDS)
+            # If the loan is not yet recorded, the pool's loop cannot answer: this very call blocks
+            # it, or this is a forked process.
+            if not (turn.done() or at_once or self.loan is None):
+                waited, resumed = asyncio.wrap_future(turn), None
+                while not turn.done() and resumed != (resumed := lender.resumed):
+                    await asyncio.wait([waited], timeout=_RESUME_SECONDS)
         finally:
-            lender.soon(lambda: lender.resume(self))
+            lender.call_on_loop(lambda: lender.resume(self))
 
-    def held_up(self, *, always: bool = False) -> list[str]:
-        """The topics that are held up by what this handler waits for."""
+    def dependents(self, *, always: bool = False) -> list[str]:
+        """The topics that depend on what this handler waits for. Its own does once it is full."""
         topic = self.topic
-        own = [topic.subject] if always or topic.waiting >= topic.limit else []
-        return [] if self.ended else sorted({*topic.holds_up, *own})
+        own = [topic.call_subject] if always or topic.waiting >= topic.limit else []
+        return [] if self.ended else sorted({*topic.dependents, *own})
 
-    def is_stuck(self, needed: Collection[str]) -> bool:
-        """Whether it needs a topic that it holds up, with no room left to let more in."""
+    def is_deadlocked(self, needed: Collection[str]) -> bool:
+        """Whether it needs a topic that depends on its own, which can exempt no more handlers."""
         topic, lender = self.topic, self.lender
         return (
-            topic.waiting >= topic.limit + lender.most_excused
-            and not topic.holds_up.isdisjoint(needed)
-            and lender.loop.time() > topic.moved + _STUCK_SECONDS
+            topic.waiting >= topic.limit + lender.max_exempt
+            and not topic.dependents.isdisjoint(needed)
+            and lender.loop.time() > topic.last_progress + _DEADLOCK_SECONDS
         )
 
 
@@ -104,21 +104,21 @@ async def lending(loan: Loan) -> AsyncIterator[None]:
 
 
 class Lender:
-    """Keeps the books of the loans. Apart from `soon`, it runs on the pool's event loop."""
+    """Records the loans. From other threads, it is called only through `call_on_loop`."""
 
     def __init__(
-        self, books: Books, topics: Collection[Topic], dispatch: Callable[[], None]
+        self, capacity: Capacity, topics: Collection[Topic], dispatch: Callable[[], None]
     ) -> None:
-        self._books, self._dispatch = books, dispatch
-        self._topics = {topic.subject: topic for topic in topics}
+        self._capacity, self._dispatch = capacity, dispatch
+        self._topics = {topic.call_subject: topic for topic in topics}
         self.loop = asyncio.get_running_loop()
-        self.most_excused = max(_LEAST_EXCUSED, _EXCUSED_PER_SLOT * books.total)
+        self.max_exempt = max(_MIN_EXEMPT, _EXEMPT_PER_SLOT * capacity.total_slots)
         self._calling: dict[Slot, None] = {}
-        self.returning: dict[Slot, Future[None]] = {}
+        self.resuming: dict[Slot, Future[None]] = {}
         """Handlers whose wait is over. They come before all new tasks."""
         self.resumed = 0
 
-    def soon(self, action: Callable[[], None]) -> None:
+    def call_on_loop(self, action: Callable[[], None]) -> None:
         if asyncio.get_running_loop() is self.loop:
             action()
         else:
@@ -127,83 +127,82 @@ class Lender:
 
     def lend(self, slot: Slot, loan: Loan) -> None:
         slot.waits += 1
-        self._stop_returning(slot)
+        self._stop_resuming(slot)
         if not slot.ended and slot.loan is not Loan.TO_ALL:
-            self._book(slot, loan)
+            self._set_loan(slot, loan)
             self._dispatch()
 
     def take_back(self, slot: Slot, turn: Future[None], gave_up: bool) -> None:
         slot.waits -= 1
         if not gave_up:
-            slot.topic.moved = self.loop.time()
+            slot.topic.last_progress = self.loop.time()
         if slot.waits or slot.loan is None:
             turn.set_result(None)
             return
-        self.returning[slot] = turn
-        if self._has_room(slot):
+        self.resuming[slot] = turn
+        if self._can_resume(slot):
             self.resume(slot)
 
     def resume(self, slot: Slot) -> None:
-        if slot in self.returning:
-            self._book(slot, None)
-            self._stop_returning(slot)
+        if slot in self.resuming:
+            self._set_loan(slot, None)
+            self._stop_resuming(slot)
 
-    def resume_those_with_room(self) -> None:
-        for slot in list(self.returning):
-            if self._has_room(slot):
+    def resume_those_with_slots(self) -> None:
+        for slot in list(self.resuming):
+            if self._can_resume(slot):
                 self.resumed += 1
                 self.resume(slot)
 
     def end(self, slot: Slot) -> None:
-        """The handler is over, and is no longer counted in its topic's `running`."""
+        """The handler is over, though a task that it started may still wait."""
         slot.ended = True
         if slot.loan is not None:
-            self._book(slot, None)
-            self._stop_returning(slot)
-        if slot.topic.holds_up and not slot.topic.running:
-            slot.topic.holds_up = frozenset()
+            self._set_loan(slot, None)
+            self._stop_resuming(slot)
 
-    def hear(self, subject: str, held_up: object) -> None:
-        """These topics wait for the one with this subject. The list may come from outside."""
+    def add_dependents(self, subject: str, dependents: object) -> None:
+        """These topics wait for the one with this subject. The list is unchecked input."""
         topic = self._topics.get(subject)
-        if topic is None or not isinstance(held_up, list):
+        if topic is None or not isinstance(dependents, list):
             return
-        names = {name for name in held_up[:_LONGEST_CHAIN] if isinstance(name, str)}
-        if subject in names and subject not in topic.holds_up:
-            topic.moved = self.loop.time()
-        topic.holds_up |= names if len(topic.holds_up) < _LONGEST_CHAIN else names & {subject}
-        self._excuse(topic)
+        names = {name for name in dependents[:_MAX_DEPENDENTS] if isinstance(name, str)}
+        if subject in names and subject not in topic.dependents:
+            topic.last_progress = self.loop.time()
+        topic.dependents |= names if len(topic.dependents) < _MAX_DEPENDENTS else names & {subject}
+        self._update_exempt(topic)
 
-    def hear_of_task(self, subject: str, held_up: object) -> None:
-        """A call that waits for this task must not keep its caller's slot from it."""
-        self.hear(subject, held_up)
+    def add_task_dependents(self, subject: str, dependents: object) -> None:
+        """They wait for a task, so slots that they have lent only to calls now go to tasks too."""
+        self.add_dependents(subject, dependents)
         if subject in self._topics:
-            holds_up = self._topics[subject].holds_up
-            for slot in [each for each in self._calling if each.topic.subject in holds_up]:
-                self._book(slot, Loan.TO_ALL)
+            names = self._topics[subject].dependents
+            for slot in [each for each in self._calling if each.topic.call_subject in names]:
+                self._set_loan(slot, Loan.TO_ALL)
             self._dispatch()
 
-    def _has_room(self, slot: Slot) -> bool:
-        books, topic = self._books, slot.topic
-        if topic.excused and topic.running - topic.waiting >= topic.limit:
+    def _can_resume(self, slot: Slot) -> bool:
+        capacity, topic = self._capacity, slot.topic
+        if topic.exempt and topic.running - topic.waiting >= topic.limit:
             return False
-        return slot.loan is Loan.TO_CALLS or (not books.is_full if slot.is_call else books.free > 0)
+        is_free = capacity.has_slot_for_call if slot.is_call else capacity.free_slots > 0
+        return is_free or slot.loan is Loan.TO_CALLS
 
-    def _stop_returning(self, slot: Slot) -> None:
-        if (turn := self.returning.pop(slot, None)) is not None:
+    def _stop_resuming(self, slot: Slot) -> None:
+        if (turn := self.resuming.pop(slot, None)) is not None:
             turn.set_result(None)
 
-    def _book(self, slot: Slot, loan: Loan | None) -> None:
-        books, topic = self._books, slot.topic
-        topic.waiting += (loan is not None) - (slot.loan is not None)
-        books.lent += (loan is Loan.TO_ALL) - (slot.loan is Loan.TO_ALL)
+    def _set_loan(self, slot: Slot, loan: Loan | None) -> None:
+        to_all = (loan is Loan.TO_ALL) - (slot.loan is Loan.TO_ALL)
+        to_calls = (loan is Loan.TO_CALLS) - (slot.loan is Loan.TO_CALLS)
+        self._capacity.add_waiting(slot.topic, to_all=to_all, to_calls=to_calls)
+        slot.loan = loan
         if loan is Loan.TO_CALLS:
             self._calling[slot] = None
         else:
             self._calling.pop(slot, None)
-        books.lent_to_calls, slot.loan = len(self._calling), loan
-        self._excuse(topic)
+        self._update_exempt(slot.topic)
 
-    def _excuse(self, topic: Topic) -> None:
-        is_recursive = topic.subject in topic.holds_up
-        topic.excused = min(topic.waiting, self.most_excused) if is_recursive else 0
+    def _update_exempt(self, topic: Topic) -> None:
+        is_recursive = topic.call_subject in topic.dependents
+        topic.exempt = min(topic.waiting, self.max_exempt) if is_recursive else 0

@@ -1,13 +1,21 @@
-"""The worker pool: which task gets a slot.
+"""The worker pool: it decides which task gets a slot, the room for one running handler.
 
-Each free slot goes, by its priority's weight, to a queue that has a task ready here or a backlog on
-the server. A task that finds no slot is declined after a moment, and goes to another worker.
+A slot is free, or used by a running task or call, or set aside for a task that is being fetched.
+A handler that waits for a job lends its slot out (see `lending`). `Capacity` counts all this, for
+the process and for each topic, since both have a limit. The life of one task:
+
+1. It arrives, from the server (`TaskFetcher`) or from this process's router (`submit_local`).
+2. `_admit` starts it if a slot is free and no other queue is waiting. Otherwise it is buffered.
+3. `dispatch` runs whenever a slot may have come free. It picks a queue by its priority's weight,
+   and starts a buffered task or sets the slot aside for one from the backlog on the server.
+4. A task that stays buffered for a moment is declined: handed back, for another worker to take.
+5. A started task waits for its topic's rate limit, if any. `Runner` then runs it and replies.
+6. `_on_end` frees the slot. A task that was cancelled, or that mesh failed to run, is handed back.
 """
 
 import asyncio
 import contextvars
 import logging
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,11 +25,14 @@ from mesh.errors import Restart, ServerError
 from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
-from mesh.worker.capacity import SLOW_SECONDS, Books, Lane, Shares, Topic, Work
-from mesh.worker.fetcher import Feeder
+from mesh.worker.capacity import Capacity, PriorityScheduler
+from mesh.worker.execution import Execution
+from mesh.worker.fetcher import TaskFetcher
 from mesh.worker.interrupts import watch_for_interrupts
 from mesh.worker.lending import Lender, Slot, current_slot
 from mesh.worker.options import ServeOptions
+from mesh.worker.queues import SLOW_SECONDS, FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
+from mesh.worker.rate_limit import wait_for_turn
 from mesh.worker.runner import Runner
 from mesh.worker.workers import Workers
 
@@ -29,82 +40,93 @@ logger = logging.getLogger("mesh")
 
 _GRACE_SECONDS = 0.1
 _LOCAL_GRACE_SECONDS = 0.5
-_BRIEF_OVERBOOKING = 10
+_FAST_TASKS_PER_SLOT = 10
 
 
 class Pool:
-    def __init__(self, backend: Backend, workers: Workers, options: ServeOptions) -> None:
-        self._backend, self._prefetch = backend, options.prefetch
+    def __init__(
+        self,
+        backend: Backend,
+        workers: Workers,
+        options: ServeOptions,
+        on_restart: Callable[[Restart], None],
+    ) -> None:
+        self._backend, self._prefetch, self.on_restart = backend, options.prefetch, on_restart
         self._loop = asyncio.get_running_loop()
-        self.books = books = Books(backend.catalog, options)
+        self.capacity = capacity = Capacity(backend.catalog, options)
         self.topics: dict[str, Topic] = {}
         for name, handler in workers.handlers.items():
-            limit = min(handler.limit or books.capacity, books.capacity)
+            limit = min(handler.limit or capacity.task_slots, capacity.task_slots)
             self.topics[name] = Topic(name, backend.layout.call(name), handler, limit)
-        self.lender = Lender(books, self.topics.values(), self.dispatch)
-        # A task may be started from within another's handler, whose variables are not its own.
+        self.lender = Lender(capacity, self.topics.values(), self.dispatch)
+        # A task may be started from within another's handler, and must not inherit its context.
         self._context = contextvars.copy_context()
         self.background = Background()
-        self.runner = Runner(backend, workers, self.dispatch)
+        self.execution = Execution(workers.middlewares, self._is_loop_closing)
+        self.runner = Runner(backend, self.execution)
         self.declined = 0
-        self.on_restart: Callable[[Restart], None] = lambda error: None
-        self._feeder = Feeder(backend, books, options.prefetch, self._admit, self.dispatch)
-        self._lanes: dict[tuple[str, str], Lane] = {}
-        self._shares = Shares(options.priority_weights)
-        self._sweep: asyncio.TimerHandle | None = None
+        self._fetcher = TaskFetcher(backend, capacity, self._prefetch, self._admit, self.dispatch)
+        self._queues: dict[tuple[str, str], TaskQueue] = {}
+        self._scheduler = PriorityScheduler(options.priority_weights)
+        self._decline_timer: asyncio.TimerHandle | None = None
+        self._keep_alive: asyncio.Task[None] | None = None
         self._last_start = 0.0
 
     async def start(self) -> None:
-        backend = self._backend
+        backend, keep = self._backend, self.background.keep
         for name in self.topics:
             for priority in backend.catalog.record["priorities"]:
                 spec = backend.layout.task_consumer(priority, name)
-                # The lane's own loop reports a failure, and tries again.
+                # The fetcher reports a failure, and tries again.
                 with suppress(ServerError):
                     await backend.transport.create_consumer(spec)
         backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
-        keep_alive = self.background.keep("the workers' keep-alive", self._feeder.keep_alive)
-        self.runner.execution.companion = keep_alive
-        watch = partial(watch_for_interrupts, backend, self.books.running)
-        self.background.keep("the watch for interrupts", watch)
+        self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
+        watch = partial(watch_for_interrupts, backend, self.capacity.running)
+        keep("the watch for interrupts", watch)
+
+    def _is_loop_closing(self) -> bool:
+        """A loop that shuts down cancels every task, so one of mesh's own serves as the sign."""
+        return bool(self._keep_alive and self._keep_alive.cancelling())
 
     def _on_catalog(self) -> None:
         for name in self.topics:
             for priority in self._backend.catalog.record["priorities"]:
-                self._lane(name, priority)
+                self._queue(name, priority)
         self.dispatch()
 
-    def _lane(self, name: str, priority: str) -> Lane:
-        lane = self._lanes.get((name, priority))
-        if lane is None:
-            lane = self._lanes[name, priority] = Lane(self.topics[name], priority)
-            self.background.keep(f"the worker of {name}", partial(self._feeder.feed, lane))
-        return lane
+    def _queue(self, name: str, priority: str) -> TaskQueue:
+        queue = self._queues.get((name, priority))
+        if queue is None:
+            queue = self._queues[name, priority] = TaskQueue(self.topics[name], priority)
+            self.background.keep(f"the worker of {name}", partial(self._fetcher.fetch, queue))
+        return queue
 
-    # The shortcut
+    # The shortcut: tasks from this process's router
 
     def claim(self, name: str) -> bool:
-        """Set a slot aside for a task that is being recorded. `unclaim` must follow."""
-        books, topic = self.books, self.topics.get(name)
-        if topic is None or not books.available or not books.taking:
+        """Promise room to a task while the router records it. If true, `unclaim` must follow."""
+        capacity, topic = self.capacity, self.topics.get(name)
+        if topic is None or not capacity.lifespan_is_up or capacity.is_stopping:
             return False
-        if books.throttle(name) or (topic.seconds or 0) > SLOW_SECONDS:
+        if capacity.throttle(name) or (topic.seconds or 0) > SLOW_SECONDS:
             return False
-        # Brief tasks turn slots over faster than a record is written, so they may queue for one.
-        running = len(books.running) - books.lent
-        turning = running < books.capacity or self._last_start > self._loop.time() - _GRACE_SECONDS
-        scale = _BRIEF_OVERBOOKING if turning and topic.is_brief else 1
+        # Fast tasks end sooner than a record is written, so several may be promised one slot,
+        # unless slow tasks have taken every slot.
+        busy, slots = len(capacity.running) - capacity.lent_to_all, capacity.task_slots
+        is_moving = busy < slots or self._last_start > self._loop.time() - _GRACE_SECONDS
+        per_slot = _FAST_TASKS_PER_SLOT if is_moving and topic.is_fast else 1
         if (
-            running + books.granted + books.booked >= books.capacity * scale
-            or topic.booked - topic.room >= topic.limit * (scale - 1)
+            busy + capacity.fetching + capacity.unstarted >= slots * per_slot
+            or topic.unstarted - topic.free_slots >= topic.limit * (per_slot - 1)
         ):
             return False
-        books.book(topic, 1)
+        capacity.add_unstarted(topic, 1)
         return True
 
     def unclaim(self, name: str) -> None:
-        self.books.book(self.topics[name], -1)
+        self.capacity.add_unstarted(self.topics[name], -1)
 
     def submit_local(
         self,
@@ -113,139 +135,133 @@ class Pool:
         trace: dict[str, str] | None,
         answer: Callable[[Message | None], None],
     ) -> None:
-        lane = self._lane(envelope["metadata"]["topic"], priority)
-        self._admit(Work(lane, self._loop.time(), None, envelope, trace, answer), False)
+        queue = self._queue(envelope["metadata"]["topic"], priority)
+        self._admit(LocalTask(queue, self._loop.time(), envelope, trace, answer), False)
 
-    # Slots
+    # The life of a task
 
-    def _admit(self, work: Work, granted: bool) -> None:
-        """A task that was fetched for a granted slot has had its turn already."""
-        books, lane = self.books, work.lane
-        if not books.is_open(lane.topic):
-            self._give_back(work)
+    def _admit(self, held: HeldTask, had_turn: bool) -> None:
+        """With `had_turn`, a slot was set aside for this task, so it goes before other queues."""
+        capacity, topic = self.capacity, held.queue.topic
+        if not capacity.accepts(topic):
+            self._hand_back(held)
             self.dispatch()
-        elif (granted or not books.contenders) and books.has_room(lane.topic):
-            self._start(work)
+        elif (had_turn or not capacity.queues_with_tasks) and capacity.has_slot_for(topic):
+            self._start(held)
         else:
-            lane.ready.append(work)
-            books.book(lane.topic, 1)
-            books.review(lane)
-            if books.free > 0:
+            capacity.buffer(held)
+            if capacity.free_slots > 0:
                 self.dispatch()
-            if lane.ready and self._sweep is None:
-                self._sweep = self._loop.call_later(_GRACE_SECONDS, self._decline_overdue)
+            self._decline_later(held.queue)
 
     def dispatch(self) -> None:
         """Give out whatever slots are free."""
-        books, feeder = self.books, self._feeder
-        if self.lender.returning:
-            self.lender.resume_those_with_room()
-        if feeder.asleep:
-            feeder.offer()
-        while books.contenders and books.free > 0:
-            lane = self._shares.pick(filter(books.can_use_slot, books.contenders))
-            if lane is None:
+        capacity, fetcher = self.capacity, self._fetcher
+        if self.lender.resuming:
+            self.lender.resume_those_with_slots()
+        if fetcher.sleeping:
+            fetcher.allow_polls()
+        while capacity.queues_with_tasks and capacity.free_slots > 0:
+            queue = self._scheduler.pick(filter(capacity.can_use_slot, capacity.queues_with_tasks))
+            if queue is None:
                 break
-            if lane.next_is_ready():
-                books.book(lane.topic, -1)
-                self._start(lane.ready.popleft())
-                books.review(lane)
+            if queue.choose_buffer():
+                capacity.unbuffer(held := queue.buffer[0])
+                self._start(held)
             else:
-                lane.credit += 1
-                books.grant(lane.topic, 1)
-        if feeder.asleep:
-            feeder.wake()
+                capacity.add_fetching(queue, 1)
+        if fetcher.sleeping:
+            fetcher.wake()
 
-    def _start(self, work: Work) -> None:
-        topic = work.lane.topic
-        self.books.running[work] = None
+    def _start(self, held: HeldTask) -> None:
+        self.capacity.start_task(held)
         self._last_start = self._loop.time()
-        topic.running += 1
-        if self.books.throttle(topic.name):
-            topic.gated += 1
-            work.gated = True
-        slot, context = Slot(self.lender, topic, is_call=False), self._context.copy()
+        slot, context = Slot(self.lender, held.queue.topic, is_call=False), self._context.copy()
         context.run(current_slot.set, slot)
-        work.runner = self._loop.create_task(self.runner.run(work), context=context)
-        work.runner.add_done_callback(partial(self._on_end, work, slot), context=self._context)
+        run = self._run_throttled(held) if held.is_throttled else self.runner.run(held)
+        held.runner = self._loop.create_task(run, context=context)
+        held.runner.add_done_callback(partial(self._on_end, held, slot), context=self._context)
 
-    def _on_end(self, work: Work, slot: Slot, runner: asyncio.Task[None]) -> None:
-        del self.books.running[work]
-        topic = work.lane.topic
-        topic.running -= 1
-        topic.gated -= work.gated
+    async def _run_throttled(self, held: HeldTask) -> None:
+        await wait_for_turn(self._backend, held.queue.topic.name)
+        self.capacity.unthrottle(held)
+        self.dispatch()
+        await self.runner.run(held)
+
+    def _on_end(self, held: HeldTask, slot: Slot, runner: asyncio.Task[None]) -> None:
         self.lender.end(slot)
+        self.capacity.end_task(held)
         if runner.cancelled():
-            self._give_back(work)
+            self._hand_back(held)
         elif isinstance(error := runner.exception(), Restart):
             self.on_restart(error)
-            self._give_back(work)
+            self._hand_back(held)
         elif error is not None:
-            logger.error("a task of %s was handed back", topic.name, exc_info=error)
-            self._give_back(work, delay_seconds=1)
-        elif work.delivery is not None:
-            self._feeder.forget(work.delivery)
+            logger.error("a task of %s was handed back", held.queue.topic.name, exc_info=error)
+            self._hand_back(held, delay_seconds=1)
+        elif isinstance(held, FetchedTask):
+            self._fetcher.forget(held)
         self.dispatch()
 
-    def _give_back(self, work: Work, delay_seconds: float = 0) -> None:
-        if work.delivery is not None:
-            self._feeder.release(work.lane, work.delivery, delay_seconds)
-        elif work.answer is not None:
-            work.answer(None)
+    def _hand_back(self, held: HeldTask, delay_seconds: float = 0) -> None:
+        if isinstance(held, FetchedTask):
+            self._fetcher.hand_back(held, delay_seconds)
+        else:
+            held.answer(None)
+
+    def _decline_later(self, queue: TaskQueue) -> None:
+        if queue.buffer and self._decline_timer is None:
+            self._decline_timer = self._loop.call_later(_GRACE_SECONDS, self._decline_overdue)
 
     def _decline_overdue(self) -> None:
-        if self._sweep is not None:
-            self._sweep.cancel()
-            self._sweep = None
-        for lane in list(self.books.contenders):
-            self._decline_in(lane)
-            if lane.ready and self._sweep is None:
-                self._sweep = self._loop.call_later(_GRACE_SECONDS, self._decline_overdue)
+        if self._decline_timer is not None:
+            self._decline_timer.cancel()
+            self._decline_timer = None
+        for queue in list(self.capacity.queues_with_tasks):
+            now, accepts, kept = self._loop.time(), self.capacity.accepts(queue.topic), 0
+            for held in list(queue.buffer):
+                is_fetched = isinstance(held, FetchedTask)
+                due = held.arrived + (_GRACE_SECONDS if is_fetched else _LOCAL_GRACE_SECONDS)
+                if accepts and (now < due or (is_fetched and kept < self._prefetch)):
+                    kept += 1
+                else:
+                    self.declined += accepts
+                    self.capacity.unbuffer(held)
+                    self._hand_back(held)
+            self._decline_later(queue)
         self.dispatch()
 
-    def _decline_in(self, lane: Lane) -> None:
-        now, is_open = self._loop.time(), self.books.is_open(lane.topic)
-        waiting, lane.ready = lane.ready, deque()
-        for work in waiting:
-            grace = _GRACE_SECONDS if work.delivery else _LOCAL_GRACE_SECONDS
-            prefetched = work.delivery is not None and len(lane.ready) < self._prefetch
-            if is_open and (prefetched or now < work.arrived + grace):
-                lane.ready.append(work)
-            else:
-                self.declined += is_open
-                self.books.book(lane.topic, -1)
-                self._give_back(work)
-        self.books.review(lane)
-
-    # Going up and down
+    # Opening and closing, with the lifespan; then stopping for good
 
     def open(self, resource: object) -> None:
-        self.runner.resource, self.books.available = resource, True
+        self.execution.resource, self.capacity.lifespan_is_up = resource, True
         self.dispatch()
 
     async def close(self, drain_seconds: float, reply_seconds: float) -> None:
         """Let handlers finish for a time, then cancel the rest and hand their tasks back."""
-        self.books.available = False
+        self.capacity.lifespan_is_up = False
         self._decline_overdue()
-        await self._cancel(lambda work: work.gated, drain_seconds)
-        await self._cancel(lambda work: not work.replying, reply_seconds)
+        await self._cancel(lambda held: held.is_throttled, drain_seconds)
+        await self._cancel(lambda held: not held.is_replying, reply_seconds)
 
-    async def _cancel(self, chosen: Callable[[Work], bool], seconds: float) -> None:
+    async def _cancel(self, chosen: Callable[[HeldTask], bool], seconds: float) -> None:
         """Cancel some of the running tasks, and wait a while for all to end."""
-        runners = {work.runner: chosen(work) for work in self.books.running if work.runner}
+        runners = {held.runner: chosen(held) for held in self.capacity.running if held.runner}
         for runner in filter(runners.get, runners):
-            self.runner.execution.stop(runner)
+            self.execution.stop(runner)
         if runners:
             await asyncio.wait(runners, timeout=seconds)
 
     async def stop_taking(self) -> None:
-        self.books.taking = False
+        self.capacity.is_stopping = True
         with suppress(ValueError):
             self._backend.catalog.watchers.remove(self._on_catalog)
         self._decline_overdue()
-        await asyncio.gather(*(lane.puller.close() for lane in self._lanes.values() if lane.puller))
+        for queue in (queues := self._queues.values()):
+            self._fetcher.free_unused_slots(queue)
+        await asyncio.gather(*(queue.puller.close() for queue in queues if queue.puller))
 
     async def finish(self) -> None:
-        await self._cancel(lambda work: True, _GRACE_SECONDS)
+        await self._cancel(lambda held: True, _GRACE_SECONDS)
         await self.background.cancel()
-        self.runner.execution.close()
+        self.execution.close()

@@ -40,7 +40,7 @@ def while_serving() -> Iterator[None]:
 
 
 def _may_be_for_a_task() -> bool:
-    """A handler's own threads have no task: a `Pool` forks its later workers from one."""
+    """A thread that a handler starts has no `current_task`, and `multiprocessing` forks on one."""
     is_main = threading.current_thread() is threading.main_thread()
     return current_task.get(None) is not None or (bool(_services) and not is_main)
 
@@ -74,7 +74,7 @@ def came_from_signal(error: BaseException) -> bool:
 
 
 def _before_fork() -> None:
-    # Held until the child has its own handlers, or one that is sent at once would be lost.
+    # Signals are blocked until the child has its own handlers, or an early one would be lost.
     _forking.is_for_task = _may_be_for_a_task()
     concerned = _replaced or _forking.is_for_task
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _DEFAULTS) if concerned else None

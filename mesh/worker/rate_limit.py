@@ -1,4 +1,4 @@
-"""Rate limits. The fleet shares one note per limited topic: when its last task was let through."""
+"""Rate limits. All workers share one stored value per topic: when its last task started."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from mesh.transport.port import Conflict
 
 _RECHECK_SECONDS = 0.25
 _CATCH_UP_MS = 20
-"""This much lateness is made up for, or the delays would add up."""
+"""A turn taken up to this late counts as on time, or small delays would lower the rate."""
 
 
 async def wait_for_turn(backend: Backend, topic: str) -> None:
@@ -29,7 +29,7 @@ async def wait_for_turn(backend: Backend, topic: str) -> None:
 
 
 async def _take_turn(backend: Backend, topic: str, rate: float) -> float:
-    """Gives 0, or the seconds until the next turn."""
+    """Returns 0 if this worker got the turn, or else the seconds until the next one."""
     transport, subject = backend.transport, backend.layout.rate(topic)
     last = await transport.last(backend.layout.notes, subject)
     now = transport.now_ms()

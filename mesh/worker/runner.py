@@ -1,8 +1,7 @@
-"""Seeing one task through: its checks, its handler, its replies and its acknowledgement."""
+"""Running a task that has a slot: its checks, its handler, its replies and its acknowledgement."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -25,39 +24,29 @@ from mesh.store.timed_tasks import TIMED, state_reply
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
 from mesh.transport.port import Delivery
-from mesh.worker.capacity import Work
 from mesh.worker.execution import Execution, error_reply
 from mesh.worker.interrupts import WATCH_SECONDS
-from mesh.worker.rate_limit import wait_for_turn
-from mesh.worker.stopwatch import Send, Stopwatch
+from mesh.worker.overdue import OverdueTimer, Send
+from mesh.worker.queues import FetchedTask, HeldTask, LocalTask
 from mesh.worker.task import Task
-from mesh.worker.workers import Workers
 
 _STALE_MS = 1000
+"""A task that was queued for longer is started only if its job still wants it."""
 
 
 class Runner:
-    def __init__(self, backend: Backend, workers: Workers, dispatch: Callable[[], None]) -> None:
-        self._backend, self._transport, self._dispatch = backend, backend.transport, dispatch
+    def __init__(self, backend: Backend, execution: Execution) -> None:
+        self._backend, self._transport, self._execution = backend, backend.transport, execution
         self._loop = asyncio.get_running_loop()
         self._strikes = Strikes(backend, backend.layout.tasks)
-        self.execution = Execution(workers.middlewares)
-        self.resource: Any = None
-        self.counts: Counter[str] = Counter()
+        self.counts = {"succeeded": 0, "failed": 0}
 
-    async def run(self, work: Work) -> None:
-        """If this raises or is cancelled, the task is handed back."""
-        if work.gated:
-            await wait_for_turn(self._backend, work.lane.topic.name)
-            work.lane.topic.gated -= 1
-            work.gated = False
-            self._dispatch()
-        if work.delivery is not None:
-            await self._run_queued(work, work.delivery)
-            return
-        assert work.envelope is not None and work.answer is not None
-        answer, envelope = work.answer, work.envelope
-        metadata = envelope["metadata"]
+    def run(self, held: HeldTask) -> Coroutine[None, None, None]:
+        """If this raises or is cancelled, the pool hands the task back."""
+        return self._run_fetched(held) if isinstance(held, FetchedTask) else self._run_local(held)
+
+    async def _run_local(self, held: LocalTask) -> None:
+        answer, envelope, metadata = held.answer, held.envelope, held.envelope["metadata"]
 
         async def report(reply: Message) -> None:
             answer(reply)
@@ -68,12 +57,11 @@ class Runner:
         except InvalidData as error:
             result = error_reply(422, str(error))
         else:
-            result = await self._attempt(work, {**envelope, "data": data}, report)
+            result = await self._attempt(held, {**envelope, "data": data}, held.trace, report)
         answer({"type": "response", "metadata": metadata, **result})
 
-    async def _run_queued(self, work: Work, delivery: Delivery) -> None:
-        backend = self._backend
-        retries = backend.retries
+    async def _run_fetched(self, held: FetchedTask) -> None:
+        transport, delivery, retry = self._transport, held.delivery, self._backend.retries.forever
         async with AsyncExitStack() as stack:
             may_run = True
             if delivery.count >= SUSPECT_FROM_DELIVERY:
@@ -81,30 +69,25 @@ class Runner:
             raw = delivery.data
             try:
                 if parts.PARTS in delivery.headers:
-                    load = partial(parts.body, self._transport, backend.layout, delivery)
-                    raw = await retries.forever("read a large task", load)
-                work.envelope = read_task(raw, work.lane.topic.name)
+                    load = partial(parts.body, transport, self._backend.layout, delivery)
+                    raw = await retry("read a large task", load)
+                envelope = read_task(raw, held.queue.topic.name)
             except InvalidData as error:
-                await self._bury(delivery, raw, str(error))
+                await self._dead_letter(delivery, raw, str(error))
             else:
-                work.trace = spans.outside_trace(delivery.headers) if spans.is_tracing() else None
-                await self._answer_queued(work, delivery, raw, may_run)
-            work.replying = True
-            await retries.forever("acknowledge a task", lambda: self._acknowledge(work))
+                await self._answer(held, delivery, envelope, raw, may_run)
+            held.is_replying = True
+            await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
 
-    def _acknowledge(self, work: Work) -> Awaitable[None]:
-        assert work.delivery is not None
-        return self._transport.acknowledge(work.delivery)
-
-    async def _answer_queued(
-        self, work: Work, delivery: Delivery, raw: bytes, may_run: bool
+    async def _answer(
+        self, held: FetchedTask, delivery: Delivery, envelope: Object, raw: bytes, may_run: bool
     ) -> None:
-        assert work.envelope is not None
-        metadata, backend = work.envelope["metadata"], self._backend
+        metadata, backend = envelope["metadata"], self._backend
         after: int | None = None
         in_order = asyncio.Lock()
 
         async def send(reply: Message) -> None:
+            """Each reply names the one before it, so that routers can apply them in order."""
             nonlocal after
             async with in_order:
                 extra = {"after": after, "span": reply.pop("span", None)}
@@ -117,51 +100,51 @@ class Runner:
         waited_ms = self._transport.now_ms() - delivery.time_ms
         if metrics.is_measuring():
             metrics.queue_wait(backend.layout.app, metadata["topic"], waited_ms / 1000)
-        # A task that may have been started before must run on, or its undo would be missed.
-        untouched = delivery.count == 1 and RESUMED not in delivery.headers
         if not may_run:
-            await self._bury(delivery, raw, CONDEMNED)
+            await self._dead_letter(delivery, raw, CONDEMNED)
             result = error_reply(POISONED, f"{metadata['topic']} was given up: {CONDEMNED}")
         elif len(raw) > MAX_VALUE_BYTES + ENVELOPE_BYTES:
             result = error_reply(
                 422, f"the input of {metadata['aid']} is over {MAX_VALUE_BYTES >> 20} MiB"
             )
-        elif untouched and waited_ms > _STALE_MS and not await self._is_wanted(metadata):
+        elif waited_ms > _STALE_MS and not await self._is_wanted(delivery, metadata):
             result = error_reply(410, "the job no longer wanted this task, so it was not started")
-        elif not await self._announce_start(work, delivery, metadata, send):
+        elif not await self._announce_start(held, delivery, metadata, send):
             result = error_reply(408, f"{metadata['topic']} was not started in time")
         else:
-            result = await self._attempt(work, work.envelope, send)
-        work.replying = True
+            trace = spans.outside_trace(delivery.headers) if spans.is_tracing() else None
+            result = await self._attempt(held, envelope, trace, send)
+        held.is_replying = True
         await send({"type": "response", **result})
 
     async def _announce_start(
-        self, work: Work, delivery: Delivery, metadata: Object, send: Send
+        self, held: FetchedTask, delivery: Delivery, metadata: Object, send: Send
     ) -> bool:
-        """Tell the job of a timed task's start, unless it can assume it. False if too late."""
-        work.began = True
+        """Tell the job that a task with a timeout starts. False if the job has given it up."""
+        held.has_started = True
         if TIMED not in delivery.headers:
             return True
-        is_again = delivery.count > 1 or RESUMED in delivery.headers
-        if not (is_again or work.said_waiting or "queue_timeout_ms" in metadata):
+        # Otherwise the job already takes the delivery for the start.
+        if not (_is_repeat(delivery) or held.reported_waiting or "queue_timeout_ms" in metadata):
             return True
-        await send(
-            state_reply(metadata, "started", self._transport.new_id(), delivery=delivery.count)
-        )
+        identity = self._transport.new_id()
+        await send(state_reply(metadata, "started", identity, delivery=delivery.count))
         try:
             return not has_given_up(await self._head_for(metadata), metadata)
         except MeshError:
             return True
 
-    async def _bury(self, delivery: Delivery, raw: bytes, reason: str) -> None:
+    async def _dead_letter(self, delivery: Delivery, raw: bytes, reason: str) -> None:
         identity = f"task-{delivery.sequence}"
         letter = partial(
             bury, self._backend, identity, delivery.subject, raw, delivery.headers, reason
         )
         await self._backend.retries.forever("store a dead letter", letter)
 
-    async def _attempt(self, work: Work, envelope: Object, send: Send) -> Object:
-        metadata, topic = envelope["metadata"], work.lane.topic
+    async def _attempt(
+        self, held: HeldTask, envelope: Object, trace: spans.TraceHeaders | None, send: Send
+    ) -> Object:
+        metadata, topic = envelope["metadata"], held.queue.topic
         seconds = None
         if "timeout_ms" in metadata:
             seconds = metadata["timeout_ms"] / 1000
@@ -174,34 +157,38 @@ class Runner:
 
         async def report(data: Any) -> None:
             checked = plain_data(data, f"the progress of {metadata['topic']}")
-            if work.task is not None:
+            if held.attempt is not None:
                 pending = {"type": "response", "status": "pending", "code": 202, "data": checked}
                 await send({**pending, "metadata": metadata, "id": self._transport.new_id()})
 
-        task = work.task = Task(envelope, self.resource, report)
-        began = self._loop.time()
-        work.next_check = began + WATCH_SECONDS
-        stopwatch = None
+        task, began = Task(envelope, self._execution.resource, report), self._loop.time()
+        held.attempt, held.next_interrupt_check = (task, metadata), began + WATCH_SECONDS
+        timer = None
         if seconds is not None:
             overdue = state_reply(metadata, "overdue", self._transport.new_id())
-            stopwatch = Stopwatch(task, seconds, overdue, send)
+            timer = OverdueTimer(task, seconds, overdue, send)
         try:
-            result = await self.execution.run(topic.handler, task, metadata, work.trace, seconds)
-            if stopwatch is not None:
-                await stopwatch.finish()
+            result = await self._execution.run(topic.handler, task, metadata, trace, seconds)
+            if timer is not None:
+                await timer.finish()
         finally:
-            work.task = None
-            if stopwatch is not None:
-                stopwatch.cancel()
-        topic.took(self._loop.time() - began)
+            held.attempt = None
+            if timer is not None:
+                timer.cancel()
+        topic.record_duration(self._loop.time() - began)
         self.counts["failed" if result["status"] == "error" else "succeeded"] += 1
         return result
 
-    async def _is_wanted(self, metadata: Object) -> bool:
+    async def _is_wanted(self, delivery: Delivery, metadata: Object) -> bool:
         try:
-            return wants_task(await self._head_for(metadata), metadata)
+            # A task that may have been started before must run again, or its undo would be missed.
+            return _is_repeat(delivery) or wants_task(await self._head_for(metadata), metadata)
         except MeshError:
             return True
 
     def _head_for(self, metadata: Object) -> Awaitable[Object]:
         return read_head(self._backend, job_key(metadata.get("jid") or "-"))
+
+
+def _is_repeat(delivery: Delivery) -> bool:
+    return delivery.count > 1 or RESUMED in delivery.headers

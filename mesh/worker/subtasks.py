@@ -32,6 +32,7 @@ def containing_exits(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
 class _Factory:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.previous = loop.get_task_factory()
+        self._create = self.previous or _plain_task
         self.users = 0
 
     def __call__(
@@ -40,24 +41,18 @@ class _Factory:
         context = options.get("context")
         metadata = current_task.get(None) if context is None else context.get(current_task)
         if metadata is None or not asyncio.iscoroutine(coroutine):
-            return self._create(loop, coroutine, options)
+            return self._create(loop, coroutine, **options)
         contained: Any = _contained(coroutine)
         # So that the task's repr still names the user's function.
         contained.__qualname__ = getattr(coroutine, "__qualname__", contained.__qualname__)
-        task = self._create(loop, contained, options)
+        task = self._create(loop, contained, **options)
         # A task that is cancelled before its start would leave the coroutine never awaited.
         task.add_done_callback(lambda task: coroutine.close())
         return task
 
-    def _create(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        coroutine: Coroutine[Any, Any, object],
-        options: dict[str, Any],
-    ) -> asyncio.Future[Any]:
-        if self.previous is None:
-            return asyncio.Task(coroutine, loop=loop, **options)
-        return self.previous(loop, coroutine, **options)
+
+def _plain_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    return asyncio.Task(coroutine, loop=loop, **options)
 
 
 async def _contained(coroutine: Coroutine[Any, Any, object]) -> object:

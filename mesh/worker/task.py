@@ -31,7 +31,7 @@ class Task:
     """One attempt at a step, or one call."""
 
     interrupted = False
-    """Turns true, after a tenth of the task's age and 5 s at most, once its work is unwanted."""
+    """Turns true once the job has stopped or the attempt has timed out: within 5 s at most."""
     job: JobState | None = None
     """The job's state, in a call that names a job."""
 

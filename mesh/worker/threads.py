@@ -20,45 +20,47 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 Result = TypeVar("Result")
 
 
-class Outcome(NamedTuple):
-    result: object = None
+class CallResult(NamedTuple):
+    """What a call returned or raised."""
+
+    value: object = None
     error: BaseException | None = None
 
     def unwrap(self) -> object:
         if self.error is not None:
             raise self.error
-        return self.result
+        return self.value
 
 
-class Host(Protocol):
-    """Where plain code runs."""
+class Executor(Protocol):
+    """Where plain code runs: on any idle thread, or on the thread of a plain middleware."""
 
-    def start(self, call: Callable[[], object], report: Callable[[Outcome], None]) -> None: ...
+    def start(self, call: Callable[[], object], report: Callable[[CallResult], None]) -> None: ...
 
 
-def _outcome_of(call: Callable[[], object]) -> Outcome:
+def _result_of(call: Callable[[], object]) -> CallResult:
     try:
-        return Outcome(call())
+        return CallResult(call())
     except StopIteration as error:
         # A coroutine cannot pass this one on.
         substitute = RuntimeError("the handler raised StopIteration")
         substitute.__cause__ = error
-        return Outcome(error=substitute)
+        return CallResult(error=substitute)
     except BaseException as error:
-        return Outcome(error=error)
+        return CallResult(error=error)
 
 
-_Submission = tuple[Callable[[], object], Callable[[Outcome], None]]
+_Submission = tuple[Callable[[], object], Callable[[CallResult], None]]
 
 
 class Threads:
-    """The pool bounds how many are busy, so a thread is added whenever none is idle."""
+    """Adds a thread whenever none is idle. The pool's slots bound how many there are."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[_Submission | None] = SimpleQueue()
         self._idle = threading.Semaphore(0)
 
-    def start(self, call: Callable[[], object], report: Callable[[Outcome], None]) -> None:
+    def start(self, call: Callable[[], object], report: Callable[[CallResult], None]) -> None:
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._work, name="mesh-handler", daemon=True).start()
         self._calls.put((call, report))
@@ -68,11 +70,11 @@ class Threads:
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()
 
-        def report(outcome: Outcome) -> None:
-            if outcome.error is None:
-                future.set_result(cast("Result", outcome.result))
+        def report(result: CallResult) -> None:
+            if result.error is None:
+                future.set_result(cast("Result", result.value))
             else:
-                future.set_exception(outcome.error)
+                future.set_exception(result.error)
 
         self.start(call, report)
         return future
@@ -82,21 +84,24 @@ class Threads:
 
     def _work(self) -> None:
         while (item := self._calls.get()) is not None:
-            outcome = _outcome_of(item[0])
-            # Before the slot is free again, or the next task would start another thread.
+            result = _result_of(item[0])
+            # Before the report frees the slot, or the next task would start another thread.
             self._idle.release()
-            item[1](outcome)
-            del item, outcome
+            item[1](result)
+            del item, result
         self._calls.put(None)
 
 
-class _Request:
-    """A thread that waits for a coroutine, and meanwhile runs the plain code within it."""
+class _CallBack:
+    """A plain middleware's `call_next()`. Its thread waits while the event loop runs the inner
+    layers, and runs the plain ones among them itself, so that they share its thread."""
 
-    def __init__(self, operation: Callable[[Host], Awaitable[object]], otherwise: Host) -> None:
-        self._operation, self._otherwise = operation, otherwise
+    def __init__(
+        self, operation: Callable[[Executor], Awaitable[object]], others: Executor
+    ) -> None:
+        self._operation, self._others = operation, others
         self._context = contextvars.copy_context()
-        self._inbox: SimpleQueue[_Submission | Outcome] = SimpleQueue()
+        self._inbox: SimpleQueue[_Submission | CallResult] = SimpleQueue()
         self._answered = False
         self._submitted = self._finished = 0
 
@@ -105,78 +110,78 @@ class _Request:
         return self._submitted > self._finished
 
     def wait(self) -> object:
-        while not isinstance(item := self._inbox.get(), Outcome):
-            outcome = _outcome_of(item[0])
+        while not isinstance(item := self._inbox.get(), CallResult):
+            result = _result_of(item[0])
             self._finished += 1
-            item[1](outcome)
+            item[1](result)
         return item.unwrap()
 
-    def start(self, call: Callable[[], object], report: Callable[[Outcome], None]) -> None:
+    def start(self, call: Callable[[], object], report: Callable[[CallResult], None]) -> None:
         if self._answered:
-            self._otherwise.start(call, report)
+            self._others.start(call, report)
         else:
             self._submitted += 1
             self._inbox.put((call, report))
 
-    async def perform(self) -> Outcome:
-        """In the task that waits for the thread, so that a timeout or a stop reaches it."""
+    async def perform(self) -> CallResult:
+        """Runs in the asyncio task that awaits the thread, so a timeout or a stop reaches it."""
         tokens = [variable.set(value) for variable, value in self._context.items()]
         try:
-            return Outcome(await self._operation(self))
+            return CallResult(await self._operation(self))
         except BaseException as error:
-            return Outcome(error=error)
+            return CallResult(error=error)
         finally:
             for token in tokens:
                 # This fails only if the coroutine is collected unfinished.
                 with suppress(ValueError):
                     token.var.reset(token)
 
-    def answer(self, outcome: Outcome) -> None:
+    def answer(self, result: CallResult) -> None:
         self._answered = True
-        self._inbox.put(outcome)
+        self._inbox.put(result)
 
 
 class PlainCall:
-    """One call of plain code from the event loop, which may call back into it."""
+    """One call of a plain function on a thread. It may call back into the event loop."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self._inbox: asyncio.Queue[_Request | Outcome] = asyncio.Queue()
+        self._inbox: asyncio.Queue[_CallBack | CallResult] = asyncio.Queue()
         self._ended = False
 
     async def run(self, call: Callable[[], object]) -> object:
-        self._host.start(partial(contextvars.copy_context().run, call), self._send)
+        self._executor.start(partial(contextvars.copy_context().run, call), self._send)
         try:
-            while isinstance(item := await self._inbox.get(), _Request):
-                outcome = await item.perform()
-                item.answer(outcome)
-                if isinstance(outcome.error, asyncio.CancelledError) and item.is_busy:
+            while isinstance(item := await self._inbox.get(), _CallBack):
+                result = await item.perform()
+                item.answer(result)
+                if isinstance(result.error, asyncio.CancelledError) and item.is_busy:
                     # The thread is still in the handler, and a stop does not wait for that.
-                    raise outcome.error
+                    raise result.error
         finally:
             self._ended = True
             while not self._inbox.empty():
                 self._receive(self._inbox.get_nowait())
         return item.unwrap()
 
-    def call_back(self, operation: Callable[[Host], Awaitable[object]]) -> object:
-        """From the thread, wait for the operation. On the event loop, give it to be awaited."""
+    def call_back(self, operation: Callable[[Executor], Awaitable[object]]) -> object:
+        """On the thread, wait for the operation's result. On the loop, return its awaitable."""
         if threading.get_ident() == self._loop_thread:
-            return operation(self._host)
-        request = _Request(operation, self._host)
-        self._send(request)
-        return request.wait()
+            return operation(self._executor)
+        call_back = _CallBack(operation, self._executor)
+        self._send(call_back)
+        return call_back.wait()
 
-    def _send(self, item: _Request | Outcome) -> None:
+    def _send(self, item: _CallBack | CallResult) -> None:
         try:
             self._loop.call_soon_threadsafe(self._receive, item)
         except RuntimeError:
             self._ended = True
             self._receive(item)
 
-    def _receive(self, item: _Request | Outcome) -> None:
+    def _receive(self, item: _CallBack | CallResult) -> None:
         if not self._ended:
             self._inbox.put_nowait(item)
-        elif isinstance(item, _Request):
-            item.answer(Outcome(error=asyncio.CancelledError()))
+        elif isinstance(item, _CallBack):
+            item.answer(CallResult(error=asyncio.CancelledError()))

@@ -255,7 +255,7 @@ async def test_every_way_out_of_a_wait_leaves_the_slots_as_they_were(app):
 
 @virtually
 async def test_past_the_bound_on_waiting_handlers_a_wait_fails_and_the_rest_go_on(app, monkeypatch):
-    monkeypatch.setattr(lending, "_LEAST_EXCUSED", 20)
+    monkeypatch.setattr(lending, "_MIN_EXEMPT", 20)
     begun = Count()
 
     async def work(data):

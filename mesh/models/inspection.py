@@ -44,7 +44,7 @@ def fields_of(value: object) -> dict[str, object] | None:
 
 
 def require_small(model: object, what: str) -> None:
-    """Refuse a model that cannot fit, before writing it copies each of its parts at every use."""
+    """Refuse a model that is too large, before it is written: JSON repeats every shared part."""
     known: dict[int, int] = {}
 
     def least_bytes(value: object, path: Path, room: int) -> int:

@@ -1,4 +1,4 @@
-"""Timing a handler."""
+"""Telling a job that a handler has outlasted its timeout, since not every one can be cancelled."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,25 +9,23 @@ from mesh.worker.task import Task
 Send = Callable[[Message], Awaitable[None]]
 
 
-class Stopwatch:
-    """Tells the job when a handler outlasts its timeout, since not every one can be cancelled."""
-
+class OverdueTimer:
     def __init__(self, task: Task, seconds: float, overdue: Message, send: Send) -> None:
         self._task, self._overdue, self._send = task, overdue, send
         self._loop = asyncio.get_running_loop()
         self._due = self._loop.time() + seconds
-        self._timer = self._loop.call_at(self._due, self._run_out)
+        self._timer = self._loop.call_at(self._due, self._fire)
         self._sending: asyncio.Future[None] | None = None
 
-    def _run_out(self) -> None:
+    def _fire(self) -> None:
         self._task.interrupted = True
         self._sending = asyncio.ensure_future(self._send(self._overdue))
 
     async def finish(self) -> None:
-        """Before the handler's result is sent. One that blocked the event loop is late too."""
+        """Await this before replying: a handler that blocked the loop has delayed the timer too."""
         self._timer.cancel()
         if self._sending is None and self._loop.time() >= self._due:
-            self._run_out()
+            self._fire()
         if self._sending is not None:
             await self._sending
 

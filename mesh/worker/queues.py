@@ -1,0 +1,130 @@
+"""What the pool keeps for each topic, each task queue and each task that it holds.
+
+Only `Capacity` changes the counts in here, and `TaskQueue.buffer`.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mesh.core.turn import Message
+from mesh.jsondata import Object
+from mesh.transport.port import Delivery, Puller
+from mesh.worker.handler import Handler
+from mesh.worker.task import Task
+
+FAST_SECONDS = 0.01
+SLOW_SECONDS = 1.0
+
+
+@dataclass(slots=True, eq=False)
+class Topic:
+    name: str
+    call_subject: str
+    handler: Handler
+    limit: int
+    running: int = 0
+    """Tasks and calls that have a slot, even one that they have lent."""
+    fetching: int = 0
+    """Slots set aside for tasks that are still on the server."""
+    unstarted: int = 0
+    """Tasks that have no slot yet: buffered, or promised to the router."""
+    throttled: int = 0
+    """Running tasks whose handler has yet to be let through by the rate limit."""
+    waiting: int = 0
+    """Running handlers that wait for a job or a call, and have lent their slots."""
+    dependents: frozenset[str] = frozenset()
+    """The call subjects of the topics whose handlers wait for this topic."""
+    exempt: int = 0
+    """Waiting handlers that do not count under the limit, since the topic waits for itself."""
+    last_progress: float = 0
+    """The loop's time when a wait of one of its handlers last ended."""
+    seconds: float | None = None
+    """A moving average of how long its handler takes."""
+
+    @property
+    def free_slots(self) -> int:
+        return self.limit + self.exempt - self.running - self.fetching
+
+    @property
+    def is_fast(self) -> bool:
+        return self.seconds is not None and self.seconds < FAST_SECONDS
+
+    def record_duration(self, seconds: float) -> None:
+        self.seconds = seconds if self.seconds is None else 0.8 * self.seconds + 0.2 * seconds
+
+
+@dataclass(slots=True, eq=False)
+class TaskQueue:
+    """A topic at a priority: one consumer on the server, and one buffer in this process."""
+
+    topic: Topic
+    priority: str
+    buffer: deque["HeldTask"] = field(default_factory=deque)
+    """Tasks that have arrived and wait for a slot."""
+    backlog: int = 0
+    """Tasks that the server still had at the last delivery."""
+    fetching: int = 0
+    """Slots set aside for the pull under way and for the next one."""
+    pulling: int = 0
+    """Those of them that are for the pull under way."""
+    is_blocked: bool = False
+    """It is in a long poll or is retrying, so a slot set aside now could lie idle for long."""
+    poll_due: bool = False
+    """A slot has come free since its last pull, so it may ask for a task even with none free."""
+    backlog_has_turn: bool = False
+    last_turn: int = 0
+    received: int = 0
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    puller: Puller | None = None
+
+    @property
+    def wants_to_fetch(self) -> bool:
+        return self.backlog > self.fetching and not self.is_blocked
+
+    def choose_buffer(self) -> bool:
+        """Whether the next slot goes to the buffer rather than to the backlog on the server.
+
+        Local tasks and the backlog take turns, so that the shortcut cannot starve the queue.
+        """
+        if not self.buffer or not self.wants_to_fetch or isinstance(self.buffer[0], FetchedTask):
+            return bool(self.buffer)
+        self.backlog_has_turn = not self.backlog_has_turn
+        return not self.backlog_has_turn
+
+
+@dataclass(slots=True, eq=False)
+class _HeldTask:
+    queue: TaskQueue
+    arrived: float
+    runner: asyncio.Task[None] | None = field(default=None, init=False)
+    is_throttled: bool = field(default=False, init=False)
+    attempt: tuple[Task, Object] | None = field(default=None, init=False)
+    """While its handler runs: what the handler was given, and the task's metadata."""
+    next_interrupt_check: float = field(default=0, init=False)
+    is_replying: bool = field(default=False, init=False)
+
+
+@dataclass(slots=True, eq=False)
+class FetchedTask(_HeldTask):
+    """A task from the server, which must be kept alive and then acknowledged or handed back."""
+
+    delivery: Delivery
+    """The latest one, if the server has delivered the task again while it was held."""
+    has_started: bool = False
+    reported_waiting: bool = False
+    """Its job was told that it has not started, and so must be told when it does."""
+
+
+@dataclass(slots=True, eq=False)
+class LocalTask(_HeldTask):
+    """A task that this process's router handed over in memory, by the shortcut."""
+
+    envelope: Object
+    trace: dict[str, str] | None
+    answer: Callable[[Message | None], None]
+    """Takes each reply. None hands the task back, and the router then queues it on the server."""
+
+
+HeldTask = FetchedTask | LocalTask
