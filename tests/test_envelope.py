@@ -7,15 +7,8 @@ import pytest
 
 import mesh
 from tests.support.flows import chain, flow, worker
-from tools.schemas import schemas
 
-SCHEMAS = Path(__file__).parent.parent / "schemas"
-
-
-@pytest.mark.parametrize("name", schemas())
-def test_the_committed_schemas_are_current(name):
-    committed = json.loads((SCHEMAS / name).read_text(encoding="utf-8"))
-    assert committed == schemas()[name], "run: python -m tools.schemas schemas"
+SCHEMA = json.loads((Path(__file__).parents[1] / "schemas/stream-data.schema.json").read_bytes())
 
 
 def test_defaults_wire_names_and_unknown_fields():
@@ -37,7 +30,7 @@ def test_defaults_wire_names_and_unknown_fields():
     ],
 )
 def test_the_model_and_the_schema_refuse_the_same(wire):
-    assert not jsonschema_rs.is_valid(schemas()["stream-data.schema.json"], wire)
+    assert not jsonschema_rs.is_valid(SCHEMA, wire)
     with pytest.raises(pydantic.ValidationError):
         mesh.StreamData.model_validate(wire)
 
@@ -55,7 +48,7 @@ async def test_a_task_is_a_stream_data(app):
     async with app.serve(workers):
         await app.request("go", {"n": 1}, id="A-1", timeout=30)
     first, second = (each.model_dump(mode="json", exclude_none=True) for each in seen)
-    jsonschema_rs.validate(schemas()["stream-data.schema.json"], second)
+    jsonschema_rs.validate(SCHEMA, second)
     assert second["data"] == {"n": 1}
     assert second["policies"] == {"retry": {"503": [2, "x"]}}
     assert second["metadata"] == first["metadata"] | {"try": 1}

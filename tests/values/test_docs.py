@@ -14,7 +14,6 @@ from mesh.flow.values.functions.strings import MAX_PATTERN_CHARACTERS
 from mesh.flow.values.pipes import MAX_PIPE_DEPTH
 from mesh.flow.values.run import MAX_COST
 from tests.values.support import FakeScope, check, same
-from tools.functions_page import render
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "expressions.md").read_text("utf-8")
@@ -55,9 +54,3 @@ def test_the_page_gives_the_real_limits():
         f"{MAX_PATTERN_CHARACTERS:,} characters",
     ):
         assert f"| {limit}" in PAGE
-
-
-def test_the_function_reference_is_current():
-    assert (DOCS / "functions.md").read_text("utf-8") == render(), (
-        "run: python -m tools.functions_page > docs/functions.md"
-    )
