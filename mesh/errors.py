@@ -1,4 +1,4 @@
-"""Every error that mesh raises. Each message is whole: it can be shown without a traceback."""
+"""Every error that mesh raises. Each message is complete, and can be shown without a traceback."""
 
 from __future__ import annotations
 

@@ -113,8 +113,8 @@ def _may_be_deep(raw: bytes) -> bool:
 def _is_surely_small(
     value: Object | Sequence[object], size: int = MAX_VALUE_BYTES, depth: int = MAX_DATA_DEPTH
 ) -> bool:
-    """Whether it fits even at its largest, and has nothing that orjson would change, such as NaN
-    or a UUID. Every task passes through here, so it keeps no paths."""
+    """A quick test that every task passes through: whether the value fits even if all its text
+    were escaped, and holds nothing that orjson would change, such as NaN or a UUID."""
     room = size // _MOST_BYTES_PER_CHARACTER
     level: list[Json] = [value]
     while True:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from mesh.errors import InvalidData, InvalidOption
-from mesh.flow.source.tree import shown, suggest
+from mesh.flow.wording import shown, suggest
 from mesh.jsondata import Json, Object, copy_object, kind_of
 
 MAX_HISTORY_WINDOW = 100_000

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from mesh.errors import Position, Problem
-from mesh.flow.source.tree import shown
+from mesh.flow.wording import shown
 
 if TYPE_CHECKING:
     from cronsim import CronSim
@@ -51,7 +51,7 @@ _NICKNAMES = {
 }
 
 
-def objection(expression: str) -> str | None:
+def refusal(expression: str) -> str | None:
     """Why a schedule may not have this expression, and the likely fix; None if it may."""
     fields = expression.upper().split()
     if len(expression) > MAX_CHARACTERS:
@@ -72,8 +72,8 @@ def objection(expression: str) -> str | None:
 
 
 def warnings(expression: str, position: Position) -> Iterator[Problem]:
-    """At most one, and only for an expression that a schedule may have."""
-    if objection(expression) is not None:
+    """At most one warning, for an expression that is valid but may surprise."""
+    if refusal(expression) is not None:
         return
     fields = expression.upper().split()
     if fix := next(_surprises(fields, _parse(fields)), None):
@@ -91,7 +91,7 @@ def _parse(fields: list[str]) -> "CronSim":
 
 
 def _wrong_count(fields: list[str]) -> str:
-    """Other schedulers put seconds first, a year last, or both, so each reading is offered."""
+    """The fix for a wrong count of fields. Other schedulers put seconds first or a year last."""
     fields = ["*" if field == "?" else field for field in fields]
     readings = []
     if len(fields) == 6 and fields[5] == "*":
@@ -103,7 +103,7 @@ def _wrong_count(fields: list[str]) -> str:
     offers = [
         f"'{' '.join(reading)}' ({_parse(reading).explain()})"
         for reading in readings
-        if objection(" ".join(reading)) is None
+        if refusal(" ".join(reading)) is None
     ]
     count = f"It has {len(fields)} field{'s' * (len(fields) != 1)}, not 5. {_LAYOUT}"
     count += ", with no seconds or year." if len(fields) > 5 else "."
@@ -113,23 +113,23 @@ def _wrong_count(fields: list[str]) -> str:
 
 
 def _surprises(fields: list[str], schedule: "CronSim") -> Iterator[str]:
-    for place, text in enumerate(fields):
+    for index, text in enumerate(fields):
         terms = text.split(",")
         if "*" in terms and len(terms) > 1:
             rest = ",".join(term for term in terms if term != "*") or "*"
-            name = _FIELDS[place].name
-            yield f"A list with * in it means every {name}. Write {_with(fields, place, rest)}."
+            name = _FIELDS[index].name
+            yield f"A list with * in it means every {name}. Write {_with(fields, index, rest)}."
         for term in terms:
             if "/" in term:
-                yield from _odd_step(fields, place, term)
+                yield from _odd_step(fields, index, term)
     yield from _every_minute(fields)
     yield from _day_or_weekday(fields, schedule)
     yield from _short_months(fields, schedule)
 
 
-def _odd_step(fields: list[str], place: int, term: str) -> Iterator[str]:
+def _odd_step(fields: list[str], index: int, term: str) -> Iterator[str]:
     """A step counts within its field, and starts again in each hour, day, month, year or week."""
-    field = _FIELDS[place]
+    field = _FIELDS[index]
     span, _, step_text = term.partition("/")
     if span in ("L", "LW") or not step_text.isdigit():
         yield f"The step in {term} has no effect. Write {span} alone."
@@ -140,49 +140,49 @@ def _odd_step(fields: list[str], place: int, term: str) -> Iterator[str]:
     end = field.number(high) if dash else field.last
     size = field.last - field.first + 1
     if step > (end - start + 1 if dash else size):
-        fix = _longer_step(fields, place, step)
+        fix = _longer_step(fields, index, step)
         yield f"{term} means only {field.name} {start}: a step counts within its field. {fix}"
-    elif not dash and not _is_plain_step(place, span, step):
+    elif not dash and not _is_plain_step(index, span, step):
         # An open step over weekdays runs on to 7, which is Sunday again.
-        end += place == _WEEKDAY and start > 0
+        end += index == _WEEKDAY and start > 0
         values = [str(value) for value in range(start, end + 1, step)]
         listed = ", ".join(values if len(values) <= 5 else [*values[:2], "…", values[-1]])
         explicit = ",".join(values) if len(values) <= 3 else f"{start}-{end}/{step}"
-        text = ",".join(explicit if each == term else each for each in fields[place].split(","))
+        text = ",".join(explicit if each == term else each for each in fields[index].split(","))
         yield (
             f"{term} does not repeat evenly: it means {field.name} {listed}, and then starts "
-            f"again. If that is meant, write {_with(fields, place, text)}. {_EVEN_PERIOD}"
+            f"again. If that is meant, write {_with(fields, index, text)}. {_EVEN_PERIOD}"
         )
 
 
-def _is_plain_step(place: int, span: str, step: int) -> bool:
+def _is_plain_step(index: int, span: str, step: int) -> bool:
     """Whether it repeats evenly, or is the usual way to write every other day."""
-    if place == _DAY:
+    if index == _DAY:
         return step <= 2
-    if place == _WEEKDAY:
+    if index == _WEEKDAY:
         # `MON/2` reads as every other Monday.
         return span == "*" or step == 1
-    field = _FIELDS[place]
+    field = _FIELDS[index]
     return (field.last - field.first + 1) % step == 0
 
 
-def _longer_step(fields: list[str], place: int, step: int) -> str:
+def _longer_step(fields: list[str], index: int, step: int) -> str:
     hours, minutes = divmod(step, 60)
-    if place == _MINUTE and not minutes and 24 % hours == 0 and fields[_HOUR] == "*":
+    if index == _MINUTE and not minutes and 24 % hours == 0 and fields[_HOUR] == "*":
         return f"Write {_with(['0', *fields[1:]], _HOUR, f'*/{hours}')}."
     return _EVEN_PERIOD
 
 
 def _every_minute(fields: list[str]) -> Iterator[str]:
-    """`* 9 * * *` is a slip for `0 9 * * *`. A range, as in `* 9-17 * * *`, is a window."""
-    place = next((place for place, text in enumerate(fields) if text not in ("*", "*/1")), None)
-    if fields[_MINUTE] != "*" or place is None:
+    """`* 9 * * *` likely means `0 9 * * *`. With a range, as in `* 9-17 * * *`, it is meant."""
+    index = next((index for index, text in enumerate(fields) if text not in ("*", "*/1")), None)
+    if fields[_MINUTE] != "*" or index is None:
         return
-    if "-" not in fields[place] or "/" in fields[place]:
-        zeros = min(place, _DAY)
+    if "-" not in fields[index] or "/" in fields[index]:
+        zeros = min(index, _DAY)
         once = " ".join(["0"] * zeros + fields[zeros:])
         yield (
-            f"With * as its minute it is due every minute of that {_FIELDS[place].name}. "
+            f"With * as its minute it is due every minute of that {_FIELDS[index].name}. "
             f"Write '{once}' for once, or {_with(fields, _MINUTE, '*/1')} for every minute."
         )
 
@@ -211,7 +211,7 @@ def _day_or_weekday(fields: list[str], schedule: "CronSim") -> Iterator[str]:
 
 
 def _short_months(fields: list[str], schedule: "CronSim") -> Iterator[str]:
-    """The 31st is a slip for a month's last day. `28,29,30,31` leaves no month out."""
+    """The 31st likely means a month's last day. `28,29,30,31` leaves no month out."""
     terms = fields[_DAY].split(",")
     day = max((int(term) for term in terms if term.isdigit()), default=0)
     short = sorted(month for month in schedule.months if _MONTH_DAYS[month - 1] < day)
@@ -228,6 +228,6 @@ def _short_months(fields: list[str], schedule: "CronSim") -> Iterator[str]:
     yield f"Day {day} is skipped in months that are too short ({names}). {fix}."
 
 
-def _with(fields: list[str], place: int, text: str) -> str:
+def _with(fields: list[str], index: int, text: str) -> str:
     """The expression, in quotes, with one field changed."""
-    return f"'{' '.join([*fields[:place], text, *fields[place + 1 :]])}'"
+    return f"'{' '.join([*fields[:index], text, *fields[index + 1 :]])}'"

@@ -8,7 +8,6 @@ from mesh.flow.grammar.shapes import (
     Key,
     ListOf,
     MapOf,
-    Nullable,
     Record,
     Variants,
     choice,
@@ -151,7 +150,7 @@ GRAPH = Record(
             MapOf(ACTIVITY, kinds.ACTIVITY_ID), "The steps by id, with one trigger.", required=True
         ),
         "transitions": Key(
-            MapOf(Nullable(ListOf(TRANSITION, example="[{to: ...}]"))),
+            MapOf(ListOf(TRANSITION, example="[{to: ...}]", nullable=True)),
             "For each activity, what follows it.",
         ),
         "hooks": Key(
@@ -180,5 +179,5 @@ DOCUMENT = Record(
         "app": Key(APP, "One version of an app.", required=True),
         "$schema": Key(kinds.TEXT, "Where editors find this schema."),
     },
-    strays="Everything goes under 'app'. A key that only holds anchors must start with x-.",
+    unknown_fix="Everything goes under 'app'. A key that only holds anchors must start with x-.",
 )

@@ -9,24 +9,15 @@ from mesh.flow.checks import check_graphs
 from mesh.flow.compile.graphs import Compiled, compile_graphs
 from mesh.flow.document import APP, DOCUMENT
 from mesh.flow.model import Activity, Flow
+from mesh.flow.source.bounds import MAX_ACTIVITIES, refuse
 from mesh.flow.source.files import Files
 from mesh.flow.source.includes import write_out
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import (
-    MAX_ACTIVITIES,
-    entries,
-    from_python,
-    get,
-    items,
-    key_position,
-    literal,
-    refuse,
-)
+from mesh.flow.source.node import Node, entries, get, items, key_position, literal
+from mesh.flow.source.python_data import from_python
 from mesh.flow.stored import digest_of, from_stored, to_stored
 from mesh.jsondata import Json, Object, kind_of
 
 Source = str | os.PathLike[str] | Mapping[str, Json]
-
 
 MAX_ERRORS = 500
 
@@ -36,7 +27,7 @@ class _TooManyErrors(Exception):
 
 
 class _Problems(list[Problem]):
-    """Ends a hopeless check early: finding a likely fix for each error takes time."""
+    """Stops the check at `MAX_ERRORS`, since finding a likely fix for each error takes time."""
 
     _errors = 0
 
@@ -147,7 +138,7 @@ def _check_size(app: Node) -> None:
 
 
 def _in_order(problems: list[Problem], files: Files) -> list[Problem]:
-    """Without repeats: an anchor or a `$ref` brings one mistake to many places."""
+    """In file order and without repeats, which an anchor or a `$ref` used twice gives."""
     rank = {name: number for number, name in enumerate(files.sources)}
     return sorted(
         dict.fromkeys(problems),

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from mesh.errors import UnknownTopic
 from mesh.flow.activity_types import Outline
 from mesh.flow.model import Activity, Flow, Graph
-from mesh.flow.source.tree import shown, suggest
 from mesh.flow.values.base import Constant
+from mesh.flow.wording import shown, suggest
 
 _MAX_LABEL_CHARACTERS = 60
 _OUTLINES: dict[Outline, tuple[str, str]] = {

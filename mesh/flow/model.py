@@ -1,4 +1,4 @@
-"""A compiled flow: what the core runs. Nothing here changes after compilation."""
+"""A compiled flow: what the core runs. Only `Graph.readers`, a cache, ever changes."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ class Place:
     """
 
     depth: int
-    """Activities before this one on its longest path. Its address has one number more."""
+    """How many activities precede it on its longest path. Its address has `depth + 1` numbers."""
     before: frozenset[str]
     """The activities on some path from the trigger to this one."""
     always_before: frozenset[str]
@@ -133,7 +133,7 @@ class Place:
     next_joins: tuple[str, ...]
     """The joins that count a branch which stands here."""
     may_lose: bool
-    """Every way from here ends at a `join: any`, so it is pointless once those have run."""
+    """Every way from here ends at a `join: any`, so a branch is cancelled once those have run."""
 
 
 NOWHERE = Place(0, frozenset(), frozenset(), None, False, False, (), False)
@@ -211,7 +211,7 @@ class Concurrency:
     """Reads only the start data. None puts all the graph's jobs under one key."""
     limit: int
     key_source: str
-    """The key as it was written. Versions that have the same one count the same jobs."""
+    """The key as it was written. Versions in which it is the same share their limit's count."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -237,7 +237,7 @@ class Graph:
     undoable: frozenset[str] = frozenset()
     """The activities that can be undone, and so be done again."""
     readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
-    """The cache of `mesh.flow.compile.output_use`."""
+    """For each activity, those that read it. `mesh.flow.compile.output_use` fills it on use."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -251,7 +251,7 @@ class Flow:
     hooks: dict[str, list[Activity]]
     """By the signal topics that they wait on."""
     digest: str
-    """Of the meaning alone: comments, layout, key order and file names do not change it."""
+    """A hash of the document: comments, layout, key order and file names do not change it."""
     warnings: tuple[Problem, ...] = ()
     sources: dict[str, str] = field(default_factory=dict)
     """File name -> text, for showing."""

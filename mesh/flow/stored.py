@@ -8,8 +8,8 @@ import orjson
 
 from mesh.errors import NewerFormat, Position
 from mesh.flow.model import Place
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, from_python, items
+from mesh.flow.source.node import Node, entries, items
+from mesh.flow.source.python_data import from_python
 from mesh.jsondata import Json, Object
 
 FORMAT = 2

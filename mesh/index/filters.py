@@ -11,7 +11,7 @@ from mesh.arguments import is_count, require
 from mesh.core.job.scope import as_text
 from mesh.errors import InvalidOption
 from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms
-from mesh.flow.source.tree import suggest
+from mesh.flow.wording import suggest
 from mesh.index.results import STATUSES
 
 DEFAULT_LIMIT = 100

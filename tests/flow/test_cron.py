@@ -124,7 +124,7 @@ def test_a_version_that_was_deployed_with_six_fields_still_runs(monkeypatch):
 
     async def play(stage):
         with monkeypatch.context() as older:
-            older.setattr(cron, "objection", lambda expression: None)
+            older.setattr(cron, "refusal", lambda expression: None)
             await stage.deploy(built, serve=False)
         async with (
             mesh.App(MemoryTransport(stage.server), "stage") as app,

@@ -79,7 +79,7 @@ def test_a_new_version_in_the_repeated_hour_does_not_repeat_the_tick(cron):
 
 async def test_three_routers_start_each_tick_once(live, connect, monkeypatch):
     # The check refuses a field for seconds, but a real server's minute is too long to wait for.
-    monkeypatch.setattr("mesh.flow.cron.objection", lambda expression: None)
+    monkeypatch.setattr("mesh.flow.cron.refusal", lambda expression: None)
     built = ticking("* * * * * *", overlap="allow")
     await live.deploy(built)
     for _ in range(2):

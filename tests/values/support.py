@@ -7,7 +7,8 @@ import orjson
 from mesh.errors import Position
 from mesh.flow.source.node import Node
 from mesh.flow.values.base import MISSING
-from mesh.flow.values.compiler import ValueContext, compile_maps, compile_value
+from mesh.flow.values.compiler import compile_maps, compile_value
+from mesh.flow.values.terms import ValueContext
 
 NOW_MS = 1709214330250  # 2024-02-29T13:45:30.250Z
 POSITION = Position("flow.yaml", 7, 3)

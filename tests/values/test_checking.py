@@ -43,7 +43,6 @@ from tests.values.support import POSITION, FakeScope, check, compiled, fold, pip
         (pipe(pipe([1]), {"@reduce": [["{$item}"]]}), "no collection", "[collection, seed]"),
         ({"@pipe": [[1]], "other": 1}, "only key", "its own"),
         ({"@reduce": [[1]]}, "row of a pipe", "@pipe"),
-        ([2**64], "past 64 bits", "quote"),
     ],
 )
 def test_a_mistake_is_reported_and_throws_if_run(source, message, fix):

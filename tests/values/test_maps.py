@@ -1,7 +1,8 @@
 import pytest
 
 from mesh.flow.values.base import MISSING, Constant, ExpressionError, Maps, MissingValue
-from mesh.flow.values.compiler import ValueContext, compile_maps, payload_field, payload_value
+from mesh.flow.values.compiler import compile_maps, payload_field, payload_value
+from mesh.flow.values.terms import ValueContext
 from tests.values.support import POSITION, FakeScope, compiled, maps, node_of, pipe
 
 

@@ -6,8 +6,7 @@ from mesh.errors import Problem
 from mesh.flow.compile.graphs import Compiled
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.model import NOWHERE, Activity, Graph, Transition
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, holds_broken, items, key_position, literal
+from mesh.flow.source.node import Node, entries, get, holds_broken, items, key_position, literal
 
 _INSTEAD_OF_MAPS = {
     "input": "Values that a hook works out go in 'output.maps'.",
@@ -16,18 +15,22 @@ _INSTEAD_OF_MAPS = {
 }
 
 
+def takes_success(transition: Transition) -> bool:
+    return transition.on_success or 200 in transition.codes
+
+
 def is_unconditional(transition: Transition) -> bool:
     return not (transition.when or transition.match or transition.otherwise)
 
 
 def check_activities(compiled: Compiled) -> Iterator[Problem]:
-    rules_in_doubt = has_stray_rule(compiled)
+    rules_in_doubt = has_faulty_rule(compiled)
     for activity in compiled.graph.activities.values():
         node = compiled.source(activity.id)
         yield from _ignored_maps(activity, node)
         if not holds_broken(node):
-            yield from _lone_keys(activity, node)
-            yield from _idle_keys(activity, node, rules_in_doubt)
+            yield from _conflicting_keys(activity, node)
+            yield from _ineffective_keys(activity, node, rules_in_doubt)
     for listed in entries(get(compiled.node, "transitions")).values():
         yield from _references_as_literals(listed)
     if not holds_broken(compiled.node):
@@ -45,7 +48,7 @@ def _ignored_maps(activity: Activity, node: Node) -> Iterator[Problem]:
             yield _warn(maps, message, fix)
 
 
-def _lone_keys(activity: Activity, node: Node) -> Iterator[Problem]:
+def _conflicting_keys(activity: Activity, node: Node) -> Iterator[Problem]:
     for key in ("concurrency", "tolerate"):
         if (found := get(node, key)) and not activity.each:
             fix = "Add `each`, or remove it."
@@ -68,7 +71,7 @@ def _lone_keys(activity: Activity, node: Node) -> Iterator[Problem]:
                 yield Problem(activity.position, f"a signal to all needs '{key}'", fix)
 
 
-def _idle_keys(activity: Activity, node: Node, rules_in_doubt: bool) -> Iterator[Problem]:
+def _ineffective_keys(activity: Activity, node: Node, rules_in_doubt: bool) -> Iterator[Problem]:
     if activity.traits.output == "payload" and not (activity.signals or rules_in_doubt):
         if (timeout := get(node, "timeout")) and not (activity.sleep or activity.until):
             message = f"'timeout' has no effect, as '{activity.id}' waits for nothing"
@@ -87,7 +90,7 @@ def _idle_keys(activity: Activity, node: Node, rules_in_doubt: bool) -> Iterator
                 break
 
 
-def has_stray_rule(compiled: Compiled) -> bool:
+def has_faulty_rule(compiled: Compiled) -> bool:
     """Whether a faulty `hooks` rule may have been meant for any hook."""
     if holds_broken(entries(compiled.node).get("hooks")):
         return True
@@ -123,10 +126,9 @@ def _endless_cycles(graph: Graph) -> Iterator[Problem]:
         while pending:
             for transition in graph.activities[pending.pop()].transitions:
                 target = graph.activities[transition.to]
-                succeeds = transition.on_success or 200 in transition.codes
                 may_stop = _pauses(target) or target.status_threshold or target.place.is_join
                 passes = target.traits.passes_through and not may_stop
-                if succeeds and is_unconditional(transition) and passes:
+                if takes_success(transition) and is_unconditional(transition) and passes:
                     reached.add(target.id)
                     pending.append(target.id)
         if cycle.id in reached and not _pauses(graph.activities[cycle.ancestor or ""]):

@@ -1,10 +1,10 @@
 """Which activities have surely run by the time another one starts.
 
-That is more than those on all its paths. A join waits for every open branch, so a parallel branch
-that is sure to have started, and sure to go on, has run too.
+That includes those on all its paths, and some on parallel branches: a join waits for every open
+branch, so a branch that is sure to start and sure to go on has run by then too.
 """
 
-from mesh.flow.checks.activities import is_unconditional
+from mesh.flow.checks.activities import is_unconditional, takes_success
 from mesh.flow.model import NOWHERE, Activity, Graph, Transition
 
 _Names = frozenset[str]
@@ -36,10 +36,6 @@ def _shared(sets: list[_Names]) -> _Names:
     return frozenset.intersection(*sets) if sets else frozenset()
 
 
-def _on_success(transition: Transition) -> bool:
-    return transition.on_success or 200 in transition.codes
-
-
 def takes_errors(transition: Transition) -> bool:
     return transition.on_error or any(code >= 400 for code in transition.codes)
 
@@ -52,21 +48,17 @@ def _with_siblings(source: Activity, follows: dict[str, _Names]) -> list[tuple[T
     for transition in source.transitions:
         names = follows.get(transition.to, frozenset())
         alike.setdefault(_condition(transition), set()).update(names)
-        if is_unconditional(transition) and _on_success(transition):
+        if is_unconditional(transition) and takes_success(transition):
             (always if transition.on_error else on_success).update(names)
-    return [
-        (
-            each,
-            frozenset(
-                alike[_condition(each)].union(always, () if takes_errors(each) else on_success)
-            ),
-        )
-        for each in source.transitions
-    ]
+    found = []
+    for each in source.transitions:
+        sure = alike[_condition(each)].union(always, () if takes_errors(each) else on_success)
+        found.append((each, frozenset(sure)))
+    return found
 
 
 def _condition(transition: Transition) -> object:
-    # Labels do not tell one pipe from another.
+    """Equal for transitions that fire together. All pipes have one label, so each is apart."""
     return id(transition) if "@pipe" in transition.label else transition.label
 
 
@@ -80,7 +72,7 @@ def _sure_to_follow(activity: Activity, follows: dict[str, _Names], everything: 
     def after(transition: Transition) -> _Names:
         return follows.get(transition.to, frozenset())
 
-    successes = [each for each in activity.transitions if _on_success(each)]
+    successes = [each for each in activity.transitions if takes_success(each)]
     outcomes = [frozenset().union(*(after(each) for each in successes if is_unconditional(each)))]
     if any(each.otherwise and not (each.when or each.match) for each in successes):
         outcomes[0] |= _shared([after(each) for each in successes])

@@ -6,13 +6,13 @@ from mesh.errors import Problem
 from mesh.flow.checks.topics import fixed_topic
 from mesh.flow.compile.graphs import Compiled
 from mesh.flow.model import Activity, Graph
-from mesh.flow.source.tree import entries, get, holds_broken, key_position, literal
+from mesh.flow.source.node import entries, get, holds_broken, key_position, literal
 from mesh.flow.values.base import Constant
 
 
 def check_children(graphs: list[Compiled]) -> Iterator[Problem]:
     yield from _unstated_undos(graphs)
-    yield from _circles_of_keys({each.graph.topic: each.graph for each in graphs})
+    yield from _possible_deadlocks({each.graph.topic: each.graph for each in graphs})
 
 
 def _unstated_undos(graphs: list[Compiled]) -> Iterator[Problem]:
@@ -39,10 +39,10 @@ def _unstated_undos(graphs: list[Compiled]) -> Iterator[Problem]:
                 )
 
 
-def _circles_of_keys(graphs: dict[str, Graph]) -> Iterator[Problem]:
-    """A job lends its own key to its child, but not one that another job holds."""
+def _possible_deadlocks(graphs: dict[str, Graph]) -> Iterator[Problem]:
+    """Awaits that can deadlock: two jobs each hold the key that the other's child waits for."""
     for graph in graphs.values():
-        for activity, topic in _endless_awaits(graph) if graph.concurrency else ():
+        for activity, topic in _unlimited_awaits(graph) if graph.concurrency else ():
             reached = _awaited_from(topic, graphs)
             limits = [graphs[each].concurrency for each in reached if graphs[each].concurrency]
             if graph.topic in reached and (len(limits) > 1 or any(x and x.key for x in limits)):
@@ -55,7 +55,7 @@ def _circles_of_keys(graphs: dict[str, Graph]) -> Iterator[Problem]:
                 )
 
 
-def _endless_awaits(graph: Graph) -> Iterator[tuple[Activity, str]]:
+def _unlimited_awaits(graph: Graph) -> Iterator[tuple[Activity, str]]:
     for activity in graph.activities.values():
         is_detached = isinstance(activity.awaited, Constant) and activity.awaited.value is False
         is_limited = is_detached or activity.timeout or graph.timeout
@@ -68,5 +68,5 @@ def _awaited_from(topic: str, graphs: dict[str, Graph]) -> set[str]:
     while pending:
         if (each := pending.pop()) in graphs and each not in reached:
             reached.add(each)
-            pending += (child for _, child in _endless_awaits(graphs[each]))
+            pending += (child for _, child in _unlimited_awaits(graphs[each]))
     return reached

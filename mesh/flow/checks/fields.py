@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from mesh.flow.checks.activities import has_stray_rule
+from mesh.flow.checks.activities import has_faulty_rule
 from mesh.flow.checks.topics import fixed_topic
 from mesh.flow.compile.graphs import Compiled
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.json_schema.validator import applying, properties
 from mesh.flow.model import Activity, Schema
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, holds_broken, is_broken
+from mesh.flow.source.node import Node, entries, get, holds_broken, is_broken
 from mesh.flow.values.base import Constant
 from mesh.jsondata import Json, Object
 
@@ -23,7 +22,7 @@ Path = tuple[str | int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Fields:
-    """The shapes that some data may have, as schemas. Those made from maps are schemas too."""
+    """The shapes that some data may have, as JSON Schemas: declared, or inferred from `maps`."""
 
     schemas: list[Json]
     root: Json = None
@@ -31,37 +30,37 @@ class Fields:
     declared: bool = False
     """The user wrote the schema, so a field that it lacks is a mistake even where it is guarded."""
 
-    def child(self, step: str | int) -> "Fields | list[str]":
+    def child(self, key: str | int) -> "Fields | list[str]":
         """What is under this key or position; or, if it cannot be there, the keys that can."""
         found = applying(self.schemas, self.root, _BRANCHES)
         parts = [part for part in found if isinstance(part, dict)]
         if any(part is True for part in found):
             return UNKNOWN
         listed = properties(parts)
-        if str(step) in listed:
-            return replace(self, schemas=listed[str(step)])
+        if str(key) in listed:
+            return replace(self, schemas=listed[str(key)])
         held = [part["items"] for part in parts if isinstance(part.get("items"), dict)]
-        if held and str(step).lstrip("-").isdigit():
+        if held and str(key).lstrip("-").isdigit():
             return replace(self, schemas=held)
         required = [each["required"] for each in parts if isinstance(each.get("required"), list)]
-        is_open = any(part.get(key, False) is not False for part in parts for key in _WIDENERS)
+        is_open = any(part.get(word, False) is not False for part in parts for word in _WIDENERS)
         is_listed = listed or any(part.get("additionalProperties") is False for part in parts)
-        if held or is_open or not is_listed or any(step in names for names in required):
+        if held or is_open or not is_listed or any(key in names for names in required):
             return UNKNOWN
         return list(listed)
 
     def under(self, path: Path) -> "Fields":
         fields = self
-        for step in path:
-            child = fields.child(step)
+        for key in path:
+            child = fields.child(key)
             fields = child if isinstance(child, Fields) else UNKNOWN
         return fields
 
     def lacking(self, path: Path) -> tuple[int, list[str]] | None:
-        """The position of the first step that cannot be there, and the keys that can."""
+        """The position of the first key that cannot be there, and the keys that can."""
         fields = self
-        for position, step in enumerate(path):
-            child = fields.child(step)
+        for position, key in enumerate(path):
+            child = fields.child(key)
             if not isinstance(child, Fields):
                 return position, child
             fields = child
@@ -127,8 +126,8 @@ def _made_by(node: Node, job: bool) -> Json:
     return _closed(fields)
 
 
-class Knowledge:
-    """The fields of each part of one graph."""
+class GraphFields:
+    """The known fields of one graph's start data, job data, payloads and outputs."""
 
     def __init__(self, compiled: Compiled, graphs: Mapping[str, Compiled]) -> None:
         self._compiled, self._graphs = compiled, graphs
@@ -136,7 +135,7 @@ class Knowledge:
         self.job = _job_data(compiled)
         followed = [_closed({"after": _FOLLOWED})] if "after" in entries(compiled.node) else []
         self.job_metadata = Fields([*JOB_METADATA.schemas, *followed])
-        self._rules_in_doubt = has_stray_rule(compiled)
+        self._rules_in_doubt = has_faulty_rule(compiled)
         self.cycles: dict[str, list[Activity]] = {}
         for activity in compiled.graph.activities.values():
             if activity.ancestor:

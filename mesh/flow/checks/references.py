@@ -2,24 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Literal
 
 from mesh.errors import Problem
 from mesh.flow.checks.certainty import surely_before, takes_errors
-from mesh.flow.checks.fields import (
-    ACTIVITY_METADATA,
-    ERROR,
-    UNKNOWN,
-    Fields,
-    Knowledge,
-)
+from mesh.flow.checks.fields import ACTIVITY_METADATA, ERROR, UNKNOWN, Fields, GraphFields
 from mesh.flow.checks.sites import Site, sites
 from mesh.flow.compile.graphs import Compiled
 from mesh.flow.model import NOWHERE, Activity
-from mesh.flow.source.tree import holds_broken, is_broken, literal, suggest
+from mesh.flow.source.node import holds_broken, is_broken, literal
 from mesh.flow.values.base import Reference
+from mesh.flow.values.reads import BUILTINS
+from mesh.flow.wording import suggest
 
-_BUILT_IN = ("input", "job.data", "job.metadata", "item", "index", "round")
 _PAYLOAD = ("hook.data", "output.data")
 _PLAIN_READ = re.compile(r"\s*\{\{?\s*[\w.$-]+\s*\}\}?\s*")
 
@@ -32,26 +26,25 @@ def check_references(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iter
                 yield problem
 
 
-def _problem(
-    reference: Reference,
-    message: str,
-    fix: str | None,
-    severity: Literal["error", "warning"] = "error",
-) -> Problem:
-    return Problem(reference.position, message, fix, severity)
+def _error(reference: Reference, message: str, fix: str) -> Problem:
+    return Problem(reference.position, message, fix)
+
+
+def _warning(reference: Reference, message: str, fix: str) -> Problem:
+    return Problem(reference.position, message, fix, "warning")
 
 
 class _Checker:
     def __init__(self, compiled: Compiled, graphs: Mapping[str, Compiled]) -> None:
         self._compiled, self._graph = compiled, compiled.graph
-        self._known = Knowledge(compiled, graphs)
+        self._known = GraphFields(compiled, graphs)
         self._sure = surely_before(compiled.graph)
         self._in_doubt = any(map(self._is_faulty, self._graph.activities.values()))
         """An error elsewhere leaves the order of activities in doubt."""
 
     def check(self, site: Site, reference: Reference) -> Problem | None:
         """The most basic thing that is wrong with the reference."""
-        if reference.part in _BUILT_IN:
+        if reference.part in BUILTINS:
             return (
                 self._too_early(site, reference, None)
                 or self._out_of_scope(site, reference)
@@ -77,15 +70,14 @@ class _Checker:
     def _too_early(self, site: Site, reference: Reference, read: Activity | None) -> Problem | None:
         own = read is site.reader
         if site.moment == "start":
-            if reference.part == "input" or (
-                own and reference.part in ("input.data", "output.data")
-            ):
+            is_own_data = own and reference.part in ("input.data", "output.data")
+            if reference.part == "input" or is_own_data:
                 return None
             message = f"'{site.key}' is worked out before the job exists"
-            return _problem(reference, message, "Read only the start data: '{{ input.name }}'.")
+            return _error(reference, message, "Read only the start data: '{{ input.name }}'.")
         if site.moment == "signal" and not (own and reference.part in _PAYLOAD):
             fix = "Write '{$self.hook.data.name}' here, and the job's own value in 'expected'."
-            return _problem(reference, "'actual' may read only the signal's payload", fix)
+            return _error(reference, "'actual' may read only the signal's payload", fix)
         return None
 
     def _out_of_scope(self, site: Site, reference: Reference) -> Problem | None:
@@ -93,14 +85,14 @@ class _Checker:
         if name in ("item", "index") and not (reader.each and site.per_item):
             if reader.each:
                 fix = "Afterwards, the replies are in `output.results`."
-                return _problem(reference, f"'{site.key}' runs once, so it has no `{name}`", fix)
+                return _error(reference, f"'{site.key}' runs once, so it has no `{name}`", fix)
             if not holds_broken(self._compiled.source(reader.id)):
                 fix = "Add `each` to a worker or an await, and read it in 'input.maps'."
-                return _problem(reference, f"`{name}` exists only inside 'each'", fix)
+                return _error(reference, f"`{name}` exists only inside 'each'", fix)
         in_loop = reader.place.loop or reader.place.is_loop
         if name == "round" and not in_loop and not self._in_doubt:
             fix = "It counts the rounds of a cycle whose ancestor is on every path to here."
-            return _problem(reference, f"`round` is used in '{reader.id}', outside any cycle", fix)
+            return _error(reference, f"`round` is used in '{reader.id}', outside any cycle", fix)
         return None
 
     def _out_of_order(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
@@ -110,26 +102,22 @@ class _Checker:
             early = site.moment in ("before", "waking") and not has_payload
             if early and reference.part in (*_PAYLOAD, "error"):
                 message = f"'{site.key}' is worked out before '{reader.id}' has a result"
-                return _problem(reference, message, self._earlier_part(reader, reference))
+                return _error(reference, message, self._earlier_part(reader, reference))
             if reference.part == "error" and site.key in ("job.maps", "undo.input"):
                 message = f"'{site.key}' runs only after a success, so '{reader.id}' has no error"
-                # Such a read does no harm for as long as the activity fails.
-                return _problem(
-                    reference, message, self._earlier_part(reader, reference), "warning"
-                )
+                # Only a warning: while the activity fails, the read is never reached.
+                return _warning(reference, message, self._earlier_part(reader, reference))
         elif site.moment != "end" and reader.place is not NOWHERE:
             if read.id in reader.place.before or read.place is NOWHERE:
                 return None
-            if reader.id in read.place.before:
-                fix = (
-                    f"'{read.id}' runs later. Only a cycle's input or job data carries values back."
-                )
-            else:
-                fix = "They are on separate branches. Join them with a transition."
-            return _problem(reference, f"'{read.id}' cannot have run before '{reader.id}'", fix)
+            later = f"'{read.id}' runs later. Only a cycle's input or job data carries values back."
+            apart = "They are on separate branches. Join them with a transition."
+            fix = later if reader.id in read.place.before else apart
+            return _error(reference, f"'{read.id}' cannot have run before '{reader.id}'", fix)
         return None
 
     def _earlier_part(self, reader: Activity, reference: Reference) -> str:
+        """The fix for reading one's own result too early: an earlier activity's was meant."""
         earlier = [
             each
             for each in self._graph.activities.values()
@@ -147,10 +135,10 @@ class _Checker:
     def _absent_part(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
         if reference.part == "input.data" and read.type != "trigger":
             fix = f"The start data is '{{{self._graph.trigger}.output.data.name}}' or `input`."
-            return _problem(reference, f"only a trigger has 'input.data', not '{read.id}'", fix)
+            return _error(reference, f"only a trigger has 'input.data', not '{read.id}'", fix)
         if reference.part == "hook.data" and not self._has_payload(read):
             message = f"'{read.id}' waits for no signal, so it has no 'hook.data'"
-            return _problem(reference, message, "Did you mean 'output.data'?")
+            return _error(reference, message, "Did you mean 'output.data'?")
         return None
 
     def _has_payload(self, activity: Activity) -> bool:
@@ -161,12 +149,10 @@ class _Checker:
         self, site: Site, reference: Reference, read: Activity | None
     ) -> tuple[Fields, str]:
         known, part = self._known, reference.part
-        if part in ("input", "input.data") or (
-            read and read.type == "trigger" and part in _PAYLOAD
-        ):
-            return known.output(
-                read
-            ) if read and part != "input.data" else known.start, "the start data"
+        if part in ("input", "input.data"):
+            return known.start, "the start data"
+        if read and read.traits.output == "start data" and part in _PAYLOAD:
+            return known.output(read), "the start data"
         if part == "job.data":
             return known.job, "the job's data"
         if part == "job.metadata":
@@ -215,7 +201,7 @@ class _Checker:
             fix += " Add the field to the schema if it does exist."
         certain = fields.declared or not reference.guarded
         message = f"{what} has no field '{name}'{where}"
-        return _problem(reference, message, fix, "error" if certain else "warning")
+        return (_error if certain else _warning)(reference, message, fix)
 
     def _unsure(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
         reader = site.reader
@@ -225,7 +211,7 @@ class _Checker:
             return None
         message = f"'{read.id}' runs on only some of the paths to '{reader.id}'"
         fix = "Add `| default(...)`, or test it with `is defined`."
-        return _problem(reference, message, fix, "warning")
+        return _warning(reference, message, fix)
 
     def _dropped_by_cycle(self, reference: Reference, read: Activity) -> Problem | None:
         if reference.guarded or reference.part != "output.data" or read.signals:
@@ -235,5 +221,5 @@ class _Checker:
                 name = reference.path[0]
                 message = f"'{name}' is gone from '{read.id}' once the cycle '{cycle.id}' has run"
                 fix = f"A cycle's input replaces its ancestor's output: add '{name}' to it."
-                return _problem(reference, message, fix, "warning")
+                return _warning(reference, message, fix)
         return None

@@ -15,17 +15,8 @@ from mesh.flow.json_schema.validator import (
     properties,
 )
 from mesh.flow.model import Activity, Schema
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import (
-    entries,
-    get,
-    holds_broken,
-    items,
-    key_position,
-    likely,
-    shown,
-    suggest,
-)
+from mesh.flow.source.node import Node, entries, get, holds_broken, items, key_position, members
+from mesh.flow.wording import likely, shown, suggest
 from mesh.names import closest
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null", "any")
@@ -72,11 +63,11 @@ def check_schemas(compiled: Compiled, graphs: Mapping[str, Compiled]) -> Iterato
 
 
 def _at(node: Node, path: Sequence[str | int]) -> Node:
-    for step in path:
-        members = entries(node) or {str(n): item for n, item in enumerate(items(node))}
-        if str(step) not in members:
+    """The node at this path, or the last one on the way that exists."""
+    for key in map(str, path):
+        if key not in members(node):
             break
-        node = members[str(step)]
+        node = members(node)[key]
     return node
 
 

@@ -1,4 +1,4 @@
-"""Every place in a graph where a value is worked out, and what exists at that moment."""
+"""Every value in a graph, with the activity that evaluates it and the moment at which it does."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from mesh.flow.model import Activity, Graph
 from mesh.flow.values.base import Value
 
 Moment = Literal["start", "signal", "before", "waking", "after", "end"]
-"""`start`: no job exists yet. `signal`: a payload is sorted, apart from any job. `before` and
-`after`: the activity's result. `waking`: a hook has its payload, but no output. `end`: expiry."""
+"""`start`: before the job exists. `signal`: when a signal is matched, before its job is known.
+`before` and `after`: the activity's result. `waking`: in `output.maps`, when a hook has its payload
+but no output yet. `end`: when the job has finished."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from typing import Literal
 from mesh.errors import Problem
 from mesh.flow.compile.graphs import Compiled
 from mesh.flow.model import Activity
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, is_broken, items, literal, suggest
+from mesh.flow.source.node import Node, entries, get, is_broken, items, literal
 from mesh.flow.values.base import Constant
+from mesh.flow.wording import suggest
 
 
 def fixed_topic(activity: Activity, of: Literal["graph", "signal"]) -> str | None:

@@ -16,10 +16,10 @@ from mesh.flow.durations import duration_ms
 from mesh.flow.grammar import blocks, kinds
 from mesh.flow.grammar.shapes import Shape
 from mesh.flow.json_schema.validator import JsonSchema
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, items, key_position, literal, one_or_many
+from mesh.flow.source.node import Node, entries, get, items, key_position, literal, one_or_many
 from mesh.flow.values.base import Maps, Value
-from mesh.flow.values.compiler import ValueContext, compile_maps, compile_value
+from mesh.flow.values.compiler import compile_maps, compile_value
+from mesh.flow.values.terms import ValueContext
 from mesh.jsondata import Object
 
 _UNDO_ATTEMPTS = 5

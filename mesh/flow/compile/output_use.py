@@ -1,4 +1,4 @@
-"""Which activities read which, for jobs that are too large to keep every output."""
+"""Which activities read which outputs, so that a large job can drop those no longer needed."""
 
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from mesh.flow.durations import duration_ms
 from mesh.flow.grammar.kinds import CODES_PATTERN, OUTCOMES
 from mesh.flow.model import Retry, Transition
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, items, literal, one_or_many
+from mesh.flow.source.node import Node, entries, get, items, literal, one_or_many
 from mesh.flow.values.base import Value
-from mesh.flow.values.compiler import ValueContext, compile_value
+from mesh.flow.values.compiler import compile_value
+from mesh.flow.values.terms import ValueContext
 from mesh.jsondata import Json, Object
 
 _PENDING, _TIMEOUT = 202, 408
@@ -48,12 +48,12 @@ def _retry(
 ) -> Retry:
     # Classes come first, so that a code's own count replaces its class's.
     in_order = sorted(policy, key=str.isdigit)
-    attempts = {code: policy[name][0] + 1 for name in in_order for code in _spell_out([name])}
+    attempts = {code: policy[name][0] + 1 for name in in_order for code in _expand_classes([name])}
     return Retry(attempts, delay_ms, factor, max_delay_ms, jitter, policy)
 
 
 def retry_to_json(retry: Retry) -> Object:
-    """For a task that runs apart from the graph which declared it."""
+    """For an undo that a child hands to its parent, whose graph does not declare it."""
     names = ("policy", "delay_ms", "factor", "max_delay_ms", "jitter")
     return {name: getattr(retry, name) for name in names}
 
@@ -65,7 +65,7 @@ def retry_from_json(stored: Object) -> Retry:
 def compile_transition(to: str, node: Node, context: ValueContext) -> Transition:
     on = [str(each) for each in one_or_many(get(node, "on"))]
     on += [str(each) for each in one_or_many(get(node, "conditions", "code"))]
-    codes = _spell_out(each for each in on if each not in OUTCOMES)
+    codes = _expand_classes(each for each in on if each not in OUTCOMES)
     rows = [
         (literal(row, "expected"), actual)
         for row in items(get(node, "conditions", "match"))
@@ -96,13 +96,13 @@ def compile_transition(to: str, node: Node, context: ValueContext) -> Transition
 
 
 def compile_whole(node: Node, context: ValueContext) -> Value:
-    """A value that is never text, so the line break that ends a YAML block is not part of it."""
+    """Compile a condition or a list, without white space around it, which would make it text."""
     if isinstance(node.value, str):
         node = Node(node.value.strip(), node.position)
     return compile_value(node, context)
 
 
-def _spell_out(names: Iterable[str]) -> frozenset[int]:
+def _expand_classes(names: Iterable[str]) -> frozenset[int]:
     codes: set[int] = set()
     for name in names:
         hundred = int(name[0]) * 100

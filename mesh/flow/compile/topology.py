@@ -13,6 +13,7 @@ from graphlib import TopologicalSorter
 from mesh.flow.model import Place
 
 _Stop = tuple[str, int]
+"""An activity that a walk has reached, and the walk's `level` there."""
 
 
 def lay_out(
@@ -62,7 +63,8 @@ def lay_out(
             onward = [(cycles[name], min(level, depth[cycles[name]]))] if name in cycles else []
             for target in successors[name]:
                 loop = inside[target]
-                if target in joins and (loop is None or _is_open(loop, start, level)):
+                is_this_round = loop is None or (loop in always[start] and depth[loop] < level)
+                if target in joins and is_this_round:
                     found.add(target)
                     leading.append(stop)
                 else:
@@ -71,23 +73,20 @@ def lay_out(
                 if following not in came_from:
                     pending.append(following)
                 came_from.setdefault(following, []).append(stop)
+        # Walk back from the joins. Any stop that is left leads to none.
         while leading:
             leading += came_from.pop(leading.pop(), ())
         return tuple(sorted(found)), not came_from
 
-    def _is_open(loop: str, start: str, level: int) -> bool:
-        return loop in always[start] and depth[loop] < level
-
     surveys = {name: survey(name) if joins else ((), False) for name in order}
     may_lose = {name for name in order if surveys[name][1]} if any_joins else set()
-    settled = False
-    while not settled:
-        settled = True
+    count = 0
+    while count != len(may_lose):
+        # A branch cannot lose if a join ahead of it always needs it.
+        count = len(may_lose)
         for name in reversed(order):
-            ahead = surveys[name][0]
-            if name in may_lose and any(j not in any_joins and j not in may_lose for j in ahead):
-                may_lose.remove(name)
-                settled = False
+            if any(join not in any_joins and join not in may_lose for join in surveys[name][0]):
+                may_lose.discard(name)
     return {
         name: Place(
             depth=depth[name],

@@ -10,10 +10,11 @@ from mesh.flow.activity_types import TRAITS
 from mesh.flow.compile.wiring import type_of
 from mesh.flow.grammar.shapes import is_computed
 from mesh.flow.model import SignalRule
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import entries, get, items, key_position, literal, shown, suggest
+from mesh.flow.source.node import Node, entries, get, items, key_position, literal
 from mesh.flow.values.base import Value
-from mesh.flow.values.compiler import ValueContext, compile_value, payload_field, payload_value
+from mesh.flow.values.compiler import compile_value, payload_field, payload_value
+from mesh.flow.values.terms import ValueContext
+from mesh.flow.wording import shown, suggest
 
 _Row = tuple[str, Value, Value]
 """A field's name, its expected value, and how to read it from a payload."""
@@ -31,10 +32,7 @@ def compile_waits(
     }
     for name, found in rules.items():
         if wait := get(activities[name], "signal"):
-            rows = [
-                (field, compile_value(node, context), _reader(field, node))
-                for field, node in entries(get(wait, "match")).items()
-            ]
+            rows = [_match_row(*each, context) for each in entries(get(wait, "match")).items()]
             found.append(_rule(literal(wait, "topic", default=""), rows, wait))
     for topic, listed in entries(get(graph, "hooks")).items():
         for node in items(listed):
@@ -57,8 +55,9 @@ def compile_waits(
     return rules
 
 
-def _reader(field: str, node: Node) -> Value:
-    return payload_value(tuple(field.split(".")), key_position(node))
+def _match_row(field: str, expected: Node, context: ValueContext) -> _Row:
+    actual = payload_value(tuple(field.split(".")), key_position(expected))
+    return field, compile_value(expected, context), actual
 
 
 def _rule(topic: str, rows: list[_Row], options: Node) -> SignalRule:
@@ -83,7 +82,7 @@ def _row(hook: str, expected: Node, actual: Node, context: ValueContext) -> _Row
 
 
 def _anonymous(hook: str, node: Node) -> Node:
-    """The value without the hook's own name: it is read from a signal before any job is known."""
+    """Rewrite reads of the hook by name as reads of the payload: no job is known when they run."""
     if isinstance(node.value, dict):
         return replace(node, value={k: _anonymous(hook, v) for k, v in node.value.items()})
     if isinstance(node.value, list):

@@ -3,22 +3,12 @@
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from mesh.errors import NewerFormat, Problem
+from mesh.errors import NewerFormat, Position, Problem
 from mesh.flow.activity_types import TRAITS, TYPE_BY_NAME, ActivityType
 from mesh.flow.compile.topology import lay_out
 from mesh.flow.model import Place
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import (
-    entries,
-    get,
-    is_broken,
-    items,
-    key_position,
-    likely,
-    literal,
-    shown,
-    suggest,
-)
+from mesh.flow.source.node import Node, entries, get, is_broken, items, key_position, literal
+from mesh.flow.wording import likely, shown, suggest
 
 _MAX_LOOPS_REPORTED = 20
 
@@ -52,7 +42,7 @@ class _Wirer:
         self._graph, self._problems = graph, problems
         self._activities = entries(get(graph, "activities"))
         self._edges: dict[str, list[tuple[str, Node]]] = {name: [] for name in self._activities}
-        # Without readable transitions, any refused key of the graph may have held them.
+        # Whether all transitions are known. If there are none, a refused key may have held them.
         self._certain = bool(get(graph, "transitions")) or not any(
             map(is_broken, entries(graph).values())
         )
@@ -65,16 +55,16 @@ class _Wirer:
             name: ancestor
             for name, node in self._activities.items()
             if (written := get(node, "ancestor"))
-            and (ancestor := self._find(str(written.value), written))
+            and (ancestor := self._find(str(written.value), written.position))
         }
         if places is None:
             places = self._place(trigger, ancestors) if trigger and self._certain else {}
         return Wiring(trigger or "", self._edges, ancestors, places)
 
-    def _report(self, node: Node, message: str, fix: str | None = None) -> None:
-        self._problems.append(Problem(node.position, message, fix))
+    def _report(self, position: Position, message: str, fix: str | None = None) -> None:
+        self._problems.append(Problem(position, message, fix))
 
-    def _find(self, name: str, written: Node) -> str | None:
+    def _find(self, name: str, written: Position) -> str | None:
         if name in self._activities:
             return name
         if get(self._graph, "activities"):
@@ -86,24 +76,24 @@ class _Wirer:
         triggers = [name for name, node in self._activities.items() if type_of(node) == "trigger"]
         for name in triggers[1:]:
             self._report(
-                _key(self._activities[name]),
+                key_position(self._activities[name]),
                 f"a graph has one trigger, and this one has '{triggers[0]}' already",
                 "Give each way of starting its own graph.",
             )
         block = get(self._graph, "activities")
         if block and not triggers and not any(map(is_broken, self._activities.values())):
             fix = "Add `start: {type: trigger}`, and a transition from it."
-            self._report(_key(block), "this graph has no trigger", fix)
+            self._report(key_position(block), "this graph has no trigger", fix)
         return triggers[0] if len(triggers) == 1 else None
 
     def _read_transitions(self) -> None:
         for written, listed in entries(get(self._graph, "transitions")).items():
-            source = self._find(written, _key(listed)) or likely(written, self._activities)
+            source = self._find(written, key_position(listed)) or likely(written, self._activities)
             if source is None or is_broken(listed):
                 self._certain = False
             for node in items(listed):
                 to = get(node, "to")
-                target = to and self._find(str(to.value), to)
+                target = to and self._find(str(to.value), to.position)
                 if to and not target:
                     target = likely(str(to.value), self._activities)
                 guessed = source != written or (to and target != str(to.value))
@@ -122,7 +112,7 @@ class _Wirer:
         ends = traits.leads_to == "end"
         reason = "it ends the job" if ends else "a cycle hands its branch back to the ancestor"
         fix = "Start these transitions from the activity before it."
-        self._report(_key(listed), f"nothing can follow '{name}': {reason}", fix)
+        self._report(key_position(listed), f"nothing can follow '{name}': {reason}", fix)
 
     def _cut_loops(self) -> None:
         for _ in range(_MAX_LOOPS_REPORTED):
@@ -142,7 +132,7 @@ class _Wirer:
         loop = loop[loop.index(first) :] + loop[: loop.index(first)]
         edges = self._edges[loop[-1]]
         self._report(
-            next(node for to, node in edges if to == first),
+            next(node.position for to, node in edges if to == first),
             f"these transitions form a loop: {' -> '.join([*loop, first])}",
             "To repeat steps, put a hook `loop` before the first of them, "
             "and end with `again: {type: cycle, ancestor: loop}`.",
@@ -161,11 +151,13 @@ class _Wirer:
     def _place(self, trigger: str, ancestors: dict[str, str]) -> dict[str, Place]:
         reached = self._reached([trigger])
         led_to = {target for edges in self._edges.values() for target, _ in edges}
-        strays = [name for name in self._activities if name not in reached and name not in led_to]
-        for name in strays:
+        unreachable = [
+            name for name in self._activities if name not in reached and name not in led_to
+        ]
+        for name in unreachable:
             if not is_broken(self._activities[name]):
                 self._report(
-                    _key(self._activities[name]),
+                    key_position(self._activities[name]),
                     f"no transition leads to '{name}', so it never runs",
                     f"Add `{{to: {name}}}` to the transitions of the activity before it.",
                 )
@@ -175,19 +167,15 @@ class _Wirer:
             {cycle: loop for cycle, loop in ancestors.items() if cycle in reached},
             [name for name in reached if literal(self._activities[name], "join") == "any"],
         )
-        # Whatever follows a stray activity has an unknown past.
-        for name in self._reached(strays):
+        # What runs before an activity is unknown if an unreachable one leads to it.
+        for name in self._reached(unreachable):
             places.pop(name, None)
         for cycle, loop in ancestors.items():
             if cycle in places and loop not in places[cycle].always_before:
                 fit = sorted(places[cycle].always_before, key=lambda name: -places[name].depth)
                 self._report(
-                    entries(self._activities[cycle])["ancestor"],
+                    entries(self._activities[cycle])["ancestor"].position,
                     f"'{loop}' is not on every path to the cycle '{cycle}'",
                     f"An ancestor must always run before its cycle: {', '.join(fit[:10])}.",
                 )
         return places
-
-
-def _key(node: Node) -> Node:
-    return Node(None, key_position(node))

@@ -1,1 +1,1 @@
-"""The keys of the flow language, and the kinds of value that each takes."""
+"""The shapes from which `activity_types` and `document` build the flow language's grammar."""

@@ -29,7 +29,7 @@ _BY_CODE = {
 def maps_block(name: str, description: str, *, schema: bool = True) -> Key:
     keys = {"maps": _MAPS} | ({"schema": SCHEMA_KEY} if schema else {})
     patterns = _BY_CODE if name == "output" else {}
-    record = Record(f"'{name}'", keys, patterns=patterns, strays="Its fields go under 'maps'.")
+    record = Record(f"'{name}'", keys, patterns=patterns, unknown_fix="Its fields go under 'maps'.")
     return Key(record, description)
 
 

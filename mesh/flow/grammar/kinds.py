@@ -5,7 +5,7 @@ import re
 from mesh.flow import cron
 from mesh.flow.durations import duration_ms, instant_ms
 from mesh.flow.grammar.shapes import Scalar, choice
-from mesh.flow.source.tree import likely
+from mesh.flow.wording import likely
 from mesh.jsondata import Json
 from mesh.names import APP_RULE, PRIORITIES, TOPIC_RULE, is_app_id, is_topic
 
@@ -167,8 +167,8 @@ ITEMS = Scalar(
 CRON = Scalar(
     "a cron expression that comes due",
     _STRING | {"examples": ["30 2 * * *"]},
-    lambda value: isinstance(value, str) and cron.objection(value) is None,
-    lambda value: cron.objection(str(value)),
+    lambda value: isinstance(value, str) and cron.refusal(value) is None,
+    lambda value: cron.refusal(str(value)),
 )
 TIME_ZONE = Scalar("an IANA time zone", _STRING, _is_time_zone, _likely_time_zone)
 GRANULARITY = Scalar(

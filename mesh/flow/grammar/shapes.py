@@ -1,8 +1,8 @@
 """The pieces from which the grammar is written.
 
 A shape both checks a node and describes itself as JSON Schema, so the checker and editors cannot
-disagree. `check` returns the node as the compiler may rely on it: what does not fit is broken, and
-a misspelt key stands under the name that was meant.
+disagree. `check` returns a node that the compiler can rely on: what does not fit is replaced by a
+broken node, and a misspelt key is renamed to the one that was meant.
 """
 
 import re
@@ -11,17 +11,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from mesh.errors import Problem
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import (
-    broken,
-    entries,
-    get,
-    is_broken,
-    key_position,
-    likely,
-    shown,
-    suggest,
-)
+from mesh.flow.source.node import Node, broken, entries, get, is_broken, key_position
+from mesh.flow.wording import likely, shown, suggest
 from mesh.jsondata import Json, Object
 
 NOTES = {
@@ -112,8 +103,11 @@ class ListOf(Shape):
     or_one: bool = False
     at_least_one: bool = False
     example: str | None = None
+    nullable: bool = False
 
     def check(self, node: Node, name: str, problems: list[Problem]) -> Node:
+        if node.value is None and self.nullable:
+            return node
         if not isinstance(node.value, list):
             if self.or_one:
                 return self.item.check(node, name, problems)
@@ -128,6 +122,8 @@ class ListOf(Shape):
         many: Object = {"type": "array", "items": _or_include(self.item.schema(definitions))}
         if self.at_least_one:
             many["minItems"] = 1
+        if self.nullable:
+            return {"anyOf": [many, {"type": "null"}]}
         return {"anyOf": [self.item.schema(definitions), many]} if self.or_one else many
 
 
@@ -153,19 +149,6 @@ class MapOf(Shape):
             "type": "object",
             "additionalProperties": _or_include(self.value.schema(definitions)),
         }
-
-
-@dataclass(frozen=True)
-class Nullable(Shape):
-    """A value that may be left empty."""
-
-    shape: Shape
-
-    def check(self, node: Node, name: str, problems: list[Problem]) -> Node:
-        return node if node.value is None else self.shape.check(node, name, problems)
-
-    def schema(self, definitions: Object) -> Object:
-        return {"anyOf": [self.shape.schema(definitions), {"type": "null"}]}
 
 
 @dataclass(frozen=True)
@@ -204,8 +187,8 @@ class Record(Shape):
     hints: Mapping[str, str] = field(default_factory=dict)
     """Keys that people expect here, each with what to do instead."""
     patterns: Mapping[str, Key] = field(default_factory=dict)
-    strays: str | None = None
-    """The fix for keys that resemble none. They share a cause, so only the first is reported."""
+    unknown_fix: str | None = None
+    """The fix for unknown keys that resemble no known one. Only the first of them is reported."""
 
     def check(self, node: Node, name: str, problems: list[Problem]) -> Node:
         if not isinstance(node.value, dict):
@@ -217,7 +200,7 @@ class Record(Shape):
         for written, child in node.value.items():
             key, rule = self._find(written)
             if rule is None and key not in NOTES and not key.startswith("x-"):
-                quiet = self.strays and not understood
+                quiet = self.unknown_fix and not understood
                 key, rule = self._unknown(written, node, [] if quiet else problems)
                 if rule is None:
                     understood = False
@@ -254,7 +237,7 @@ class Record(Shape):
         given = {self._find(written)[0] for written in entries(node)}
         names = [name for key, rule in self.keys.items() for name in (key, *rule.aliases)]
         meant = None if key in self.hints else likely(key, [*names, "title", "description"])
-        fix = self.hints.get(key) or self.strays or suggest(key, self.keys, "keys")
+        fix = self.hints.get(key) or self.unknown_fix or suggest(key, self.keys, "keys")
         if meant:
             fix = f"Did you mean '{meant}'?"
         position = key_position(entries(node)[key])

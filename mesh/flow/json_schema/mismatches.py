@@ -15,7 +15,6 @@ from mesh.jsondata import Json, kind_of
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
-_MAX_PART_CHARACTERS = 120
 _MAX_ALTERNATIVES = 4
 _MAX_DEPTH = 2
 
@@ -51,10 +50,10 @@ _FIXED_RULES = {
 
 
 def describe(error: ValidationError, start: int = 0, depth: int = 0) -> str:
-    """`start` is the number of steps of the path that an enclosing message has given."""
-    path = ".".join(_printable(str(step)) for step in error.instance_path[start:])
+    """`start` is the number of the path's keys that an enclosing message has already given."""
+    path = ".".join(_printable(str(key)) for key in error.instance_path[start:])
     rule = _rule(error, depth)
-    return f"{_short(path)}: {rule}" if path else rule
+    return f"{shorten(path)}: {rule}" if path else rule
 
 
 def _rule(error: ValidationError, depth: int) -> str:
@@ -66,13 +65,13 @@ def _rule(error: ValidationError, depth: int) -> str:
             types = " or ".join(map(_json, details["types"]))
             return f"{kind_of(error.instance)} is not of type {types}"
         case "pattern" if "pattern" in details:
-            return f"must match the pattern {_short(_printable(details['pattern']))}"
+            return f"must match the pattern {shorten(_printable(details['pattern']))}"
         case "format":
             name = details["format"]
             example = f", as in {FORMATS[name]}" if name in FORMATS else ""
             return f"must have the format {_json(name)}{example}"
         case "additionalProperties" | "unevaluatedProperties":
-            names = _short(", ".join(map(_json, details["unexpected"][:20])))
+            names = shorten(", ".join(map(_json, details["unexpected"][:20])))
             return f"has fields that the schema does not allow: {names} ({keyword})"
         case "propertyNames":
             return f"a field's name breaks 'propertyNames': {_rule(details['error'], depth + 1)}"
@@ -87,7 +86,7 @@ def _alternatives(error: ValidationError, failures: list[list[ValidationError]],
     """`failures` has the errors of each alternative, so it is empty for one that fits."""
     keyword = error.kind.name
     if fitting := [str(number) for number, errors in enumerate(failures, 1) if not errors]:
-        numbers = _short(", ".join(fitting))
+        numbers = shorten(", ".join(fitting))
         return f"must fit just one alternative of '{keyword}', but fits {numbers}"
     rule = f"fits no alternative of '{keyword}'"
     if depth >= _MAX_DEPTH:
@@ -99,14 +98,14 @@ def _alternatives(error: ValidationError, failures: list[list[ValidationError]],
 
 
 def _json(setting: Json) -> str:
-    return _short(_printable(json.dumps(setting, ensure_ascii=False, default=str)))
+    return shorten(_printable(json.dumps(setting, ensure_ascii=False, default=str)))
 
 
 def _printable(text: str) -> str:
-    text = _short(text)
+    text = shorten(text)
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def _short(text: str) -> str:
-    half = _MAX_PART_CHARACTERS // 2
-    return text if len(text) <= 2 * half + 5 else f"{text[:half]} ... {text[-half:]}"
+def shorten(text: str, head: int = 60, tail: int = 60) -> str:
+    """Cut out the middle: a message starts with the part at fault and ends with the cause."""
+    return text if len(text) <= 2 * tail + 5 else f"{text[:head]} ... {text[-tail:]}"

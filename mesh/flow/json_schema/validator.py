@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from mesh.flow.json_schema.formats import FORMATS
-from mesh.flow.json_schema.mismatches import describe
+from mesh.flow.json_schema.mismatches import describe, shorten
 from mesh.jsondata import Json, Object
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-_MAX_MESSAGE_CHARACTERS = 300
 _HOLD_SCHEMAS = (
     *("items", "prefixItems", "additionalItems", "contains", "additionalProperties"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
@@ -65,9 +64,9 @@ class JsonSchema:
         try:
             _ = self._validator
         except jsonschema_rs.ValidationError as error:
-            return error.instance_path, _shorten(error.message)
+            return error.instance_path, shorten(error.message, head=75, tail=150)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            return (), _shorten(str(error).partition("\n")[0])
+            return (), shorten(str(error).partition("\n")[0], head=75, tail=150)
         return None
 
     def problem(self, data: Json) -> str | None:
@@ -137,7 +136,7 @@ def all_parts(root: Json) -> list[tuple[tuple[str, ...], Object]]:
         if isinstance(reference, str) and reference.startswith("#/"):
             target = _pointed_at(reference, root)
             if id(target) not in seen:
-                inner = subschemas(target, _steps(reference))
+                inner = subschemas(target, _pointer_keys(reference))
                 new = [(path, each) for path, each in inner if id(each) not in seen]
                 seen.update(id(each) for _, each in new)
                 found.extend(new)
@@ -190,15 +189,15 @@ def _pointed_at(reference: str, root: Json) -> Json:
         anchored = (part for _, part in subschemas(root) if part.get("$anchor") == reference[1:])
         return next(anchored, True)
     part = root
-    for key in _steps(reference):
+    for key in _pointer_keys(reference):
         members = {str(n): item for n, item in enumerate(part)} if isinstance(part, list) else part
         part = members.get(key, True) if isinstance(members, dict) else True
     return part
 
 
-def _steps(reference: str) -> tuple[str, ...]:
-    steps = reference.split("/")[1:]
-    return tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in steps)
+def _pointer_keys(reference: str) -> tuple[str, ...]:
+    keys = reference.split("/")[1:]
+    return tuple(unquote(key).replace("~1", "/").replace("~0", "~") for key in keys)
 
 
 def _without_references(schema: Object) -> Object:
@@ -228,9 +227,3 @@ def _normalise(part: Object, *, flags_bounds: bool) -> None:
             part["type"] = [*types, "null"]
         if isinstance(part.get("enum"), list) and None not in part["enum"]:
             part["enum"] = [*part["enum"], None]
-
-
-def _shorten(text: str) -> str:
-    # A message starts with the part at fault and ends with the cause, so the middle is what goes.
-    half = _MAX_MESSAGE_CHARACTERS // 2
-    return text if len(text) <= 2 * half else f"{text[: half // 2]} ... {text[-half:]}"

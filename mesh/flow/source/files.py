@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from mesh.errors import Position, Problem
+from mesh.flow.source.bounds import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, refuse
 from mesh.flow.source.node import Node
-from mesh.flow.source.tree import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, refuse, suggest
+from mesh.flow.wording import suggest
 
 TEXT_NAME = "<flow>"
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -1,27 +1,18 @@
 """Writing a document out in full: each `$ref` is replaced by what it points to.
 
-Inside a JSON Schema a `$ref` may also be the schema's own business. One that points into the schema
-itself is kept. One that comes back to a part being included, as a recursive type does, is made to
-point at that part's place in the finished schema. So every schema stands alone.
+JSON Schema has a `$ref` of its own, so schemas are treated apart. One that points into the same
+schema is kept. One that leads back to a part being included, as in a recursive type, is rewritten
+to point at that part in the finished schema. So no finished schema refers outside itself.
 """
 
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from mesh.errors import FlowError, Problem
+from mesh.flow.source.bounds import MAX_NESTING, Budget, refuse
 from mesh.flow.source.files import Files
-from mesh.flow.source.node import Node
-from mesh.flow.source.tree import (
-    MAX_NESTING,
-    Budget,
-    broken,
-    entries,
-    get,
-    is_broken,
-    items,
-    refuse,
-    suggest,
-)
+from mesh.flow.source.node import Node, broken, entries, get, is_broken, items, members
+from mesh.flow.wording import suggest
 
 _Path = tuple[str, ...]
 _NAMED_BY_USERS = ("activities", "transitions", "hooks")
@@ -60,13 +51,9 @@ def _is_extension(path: _Path) -> bool:
     return bool(path) and path[-1].startswith("x-") and not {*path[-2:-1]} & {*_NAMED_BY_USERS}
 
 
-def _steps(pointer: str) -> list[str]:
-    steps = pointer.removeprefix("/").split("/") if pointer.strip("/") else []
-    return [unquote(step).replace("~1", "/").replace("~0", "~") for step in steps]
-
-
-def _members(node: Node) -> dict[str, Node]:
-    return entries(node) or {str(index): item for index, item in enumerate(items(node))}
+def _pointer_keys(pointer: str) -> list[str]:
+    keys = pointer.removeprefix("/").split("/") if pointer.strip("/") else []
+    return [unquote(key).replace("~1", "/").replace("~0", "~") for key in keys]
 
 
 class _Writer:
@@ -79,7 +66,7 @@ class _Writer:
         self._budget.spend(node.position, len(path), node.value, *path[-1:])
         if not _is_data(path):
             if _is_extension(path):
-                # Parts kept here are resolved where they are used, and may be schemas.
+                # An `x-` key only holds parts. Their `$ref`s are resolved where they are used.
                 return self._copy(node, len(path))
             if _is_schema(node, path):
                 return self._whole_schema(node, path)
@@ -92,12 +79,12 @@ class _Writer:
                 whole = replace(whole, value=whole.value | beside)
             return replace(whole, key_position=node.key_position)
         written = {
-            key: self.value(child, (*path, key), including) for key, child in _members(node).items()
+            key: self.value(child, (*path, key), including) for key, child in members(node).items()
         }
         return _rebuilt(node, written)
 
     def _copy(self, node: Node, depth: int) -> Node:
-        for key, child in _members(node).items():
+        for key, child in members(node).items():
             self._budget.spend(child.position, depth + 1, child.value, key)
             self._copy(child, depth + 1)
         return node
@@ -115,24 +102,24 @@ class _Writer:
         self._budget.spend(node.position, schema.depth + len(path), node.value, *path[-1:])
         written = {
             key: self._schema_part(child, (*path, key), schema)
-            for key, child in _members(node).items()
+            for key, child in members(node).items()
         }
         reference = _target(node)
         if reference is None or _points_into(reference, schema.root):
             return _rebuilt(node, written)
         found = self._follow(reference, (), schema.root)
         if id(found) in schema.including:
-            steps = (
-                step.replace("~", "~0").replace("/", "~1") for step in schema.including[id(found)]
+            keys = (
+                key.replace("~", "~0").replace("/", "~1") for key in schema.including[id(found)]
             )
-            pointer = "#" + "".join(f"/{quote(step, safe='$~')}" for step in steps)
+            pointer = "#" + "".join(f"/{quote(key, safe='$~')}" for key in keys)
             return _rebuilt(node, written | {"$ref": replace(reference, value=pointer)})
         del written["$ref"]
         all_of = items(written.get("allOf"))
-        place = (*path, "allOf", str(len(all_of))) if written else path
+        target = (*path, "allOf", str(len(all_of))) if written else path
         self._budget.spend(reference.position, len(schema.including))
-        schema.including[id(found)] = place
-        part = self._schema_part(found, place, schema)
+        schema.including[id(found)] = target
+        part = self._schema_part(found, target, schema)
         del schema.including[id(found)]
         if isinstance(part.value, dict):
             # These would move the base against which the kept pointers are read.
@@ -162,23 +149,23 @@ class _Writer:
 
     def _find(self, reference: Node, asked: tuple[str, str], schema: Node | None) -> Node:
         holder, file = asked
-        steps = _steps(str(reference.value).partition("#")[2])
+        keys = _pointer_keys(str(reference.value).partition("#")[2])
         if file:
             self._unreadable.add(asked)
             node = self._files.include(unquote(file), reference.position)
             self._unreadable.remove(asked)
         else:
             node = self._files.trees.get(holder, self._document)
-            if schema and steps and steps[0] in entries(schema).keys() - entries(node).keys():
+            if schema and keys and keys[0] in entries(schema).keys() - entries(node).keys():
                 node = schema
-        for step in steps:
+        for key in keys:
             if is_broken(node):
                 break
-            members = _members(node)
-            if step not in members:
-                message = f"$ref {reference.value} points to nothing: there is no '{step}'"
-                refuse(reference.position, message, suggest(step, members, "keys there"))
-            node = members[step]
+            held = members(node)
+            if key not in held:
+                message = f"$ref {reference.value} points to nothing: there is no '{key}'"
+                refuse(reference.position, message, suggest(key, held, "keys there"))
+            node = held[key]
         return node
 
 
@@ -189,8 +176,8 @@ def _points_into(reference: Node, root: Node) -> bool:
     if not pointer.startswith("/"):
         return not pointer or _has_anchor(root, pointer)
     node: Node | None = root
-    for step in _steps(pointer):
-        node = _members(node).get(step) if node else None
+    for key in _pointer_keys(pointer):
+        node = members(node).get(key) if node else None
     return node is not None
 
 
@@ -203,13 +190,13 @@ def _has_anchor(root: Node, name: str) -> bool:
             anchor = get(node, "$anchor")
             if anchor and anchor.value == name:
                 return True
-            pending.extend(_members(node).values())
+            pending.extend(members(node).values())
     return False
 
 
-def _rebuilt(node: Node, members: dict[str, Node]) -> Node:
+def _rebuilt(node: Node, children: dict[str, Node]) -> Node:
     if isinstance(node.value, dict):
-        return Node(members, node.position, node.key_position)
+        return Node(children, node.position, node.key_position)
     if isinstance(node.value, list):
-        return Node(list(members.values()), node.position, node.key_position)
+        return Node(list(children.values()), node.position, node.key_position)
     return node

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from mesh.errors import Position
-from mesh.flow.source.tree import MAX_NESTING
+from mesh.flow.source.bounds import MAX_NESTING
 
 _BARE_BRACES = re.compile(r"(?:^|[:,\[-])\s*(\{\{.*\}\}|\{[$@][\w.$-]+\})")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")

@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import NamedTuple, TypedDict
 
 from mesh.errors import Position
+from mesh.flow.source.bounds import refuse
 from mesh.flow.source.syntax_errors import explain
-from mesh.flow.source.tree import refuse
 
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _ERROR = re.compile(r"YAML parse error: (.*) at char \d+ line (\d+) column (\d+)", re.DOTALL)
@@ -87,8 +87,8 @@ def parse(lines: list[str], file: str) -> Iterator[Event]:
 
 
 def _raw_events(lines: list[str]) -> Iterator[_RawEvent]:
-    """The parser gives up after 96 comment lines between a key and its value, as when a block
-    has been commented out. The text is then read again without the rest of that comment.
+    """The parser's events. It gives up after 96 comment lines between a key and its value, as when
+    a block is commented out. The text is then read again without the rest of that comment.
     """
     lines, given = list(lines), 0
     for attempt in count():

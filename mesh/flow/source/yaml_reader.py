@@ -7,21 +7,11 @@ shares its anchor's node; `mesh.flow.source.includes` counts it when it writes t
 import re
 
 from mesh.errors import Position, Problem
-from mesh.flow.source.node import Node
+from mesh.flow.source.bounds import MAX_NESTING, Budget, refuse, scalar_problem
+from mesh.flow.source.node import Node, broken, entries, is_broken, items, key_position
 from mesh.flow.source.syntax_errors import needs_quotes, unknown_alias
-from mesh.flow.source.tree import (
-    MAX_NESTING,
-    Budget,
-    broken,
-    entries,
-    is_broken,
-    items,
-    key_position,
-    refuse,
-    scalar_problem,
-    shown,
-)
 from mesh.flow.source.yaml_events import Event, parse, stands_at
+from mesh.flow.wording import shown
 
 _WORDS = {
     spelling: value

@@ -37,8 +37,8 @@ def compile_reference(text: str, position: Position, context: ValueContext) -> T
 def read_term(position: Position, activity: str | None, part: str | None, keys: list[str]) -> Term:
     path = tuple(key if (index := position_of(key)) is None else index for key in keys)
     reference = Reference(position, activity, cast(Any, part), path, guarded=True)
-    step = dotted_reader(root_reader(reference), keys)
-    return Term(step, (reference,), 1 + len(keys) // 2, plain_read=part is not None)
+    closure = dotted_reader(root_reader(reference), keys)
+    return Term(closure, (reference,), 1 + len(keys) // 2, plain_read=part is not None)
 
 
 def _compile(text: str, position: Position, context: ValueContext) -> Term:
@@ -72,7 +72,7 @@ def _job(keys: list[str], position: Position) -> Term:
         return Term(whole_job, parts[0].references + parts[1].references)
     if keys[0] in ("data", "metadata"):
         return read_term(position, None, f"job.{keys[0]}", keys[1:])
-    meant = mend(keys, ("data", "metadata"))
+    meant = likely_path(keys, ("data", "metadata"))
     raise Mistake(f"$job has data and metadata, but no '{keys[0]}'", f"write {{$job.{meant}}}")
 
 
@@ -83,15 +83,16 @@ def _activity(root: str, keys: list[str], position: Position) -> Term:
             return read_term(position, activity, part, keys[length:])
     if keys in ([], ["output"], ["hook"]):
         whole = read_term(position, activity, None, [])
-        return whole._replace(step=dotted_reader(whole.step, keys))
+        return whole._replace(closure=dotted_reader(whole.closure, keys))
     if keys[0] in ("settings", "errors"):
         return _NOTHING
     raise Mistake(
-        f"an activity has no '{'.'.join(keys[:2])}'", f"write {{{root}.{mend(keys, _PARTS)}}}"
+        f"an activity has no '{'.'.join(keys[:2])}'",
+        f"write {{{root}.{likely_path(keys, _PARTS)}}}",
     )
 
 
-def mend(keys: list[str], parts: tuple[str, ...]) -> str:
+def likely_path(keys: list[str], parts: tuple[str, ...]) -> str:
     """The path that was most likely meant, given that it has to start with one of the parts."""
     first = closest(keys[0], {part.split(".")[0] for part in parts})
     if first is None:

@@ -4,7 +4,6 @@ Compiling never raises. A mistake is added to the context's problems, and the va
 `ExpressionError` if it is run all the same.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -16,15 +15,14 @@ from mesh.flow.values.braces import compile_reference, is_braced, read_term
 from mesh.flow.values.computed import Computed, ComputedMaps
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.pipes import compile_pipe
-from mesh.flow.values.run import Run, Step, constant, describe, expected
+from mesh.flow.values.run import Closure, Run, constant, describe, expected
 from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
-from mesh.limits import MAX_DATA_DEPTH, MAX_INTEGER, MIN_INTEGER
-
-__all__ = ["ValueContext", "compile_maps", "compile_value", "payload_field", "payload_value"]
 
 _FREE_REPEATS = 2
+"""How often a tree may hold the same reference before its size is measured."""
 _TARGET = re.compile(r"(.*)\[([0-9]{1,9}|[_-])\]", re.DOTALL)
+"""A key of `job.maps` with a suffix: `name[3]` keeps a list's first three items."""
 
 
 def compile_value(node: Node, context: ValueContext) -> Value:
@@ -48,7 +46,9 @@ def compile_maps(node: Node, context: ValueContext, *, job: bool = False) -> Map
     if not tree.refusal and (tree.is_literal or isinstance(node.value, list)):
         message = f"maps must be a map, not {describe(node.plain())}"
         term = source.refuse(context, Mistake(message, "write `key: value` lines under it"))
-    return ComputedMaps(term._replace(step=_as_object(term.step, source)), node.position, None)
+    return ComputedMaps(
+        term._replace(closure=_as_object(term.closure, source)), node.position, None
+    )
 
 
 def payload_field(value: Value) -> str | None:
@@ -80,8 +80,6 @@ class _Tree:
     def compile(self, node: Node, depth: int, path: tuple[str, ...] | None) -> Term:
         """`path` is where the node stands in job data; None inside a leaf, such as a list."""
         value = node.value
-        if isinstance(value, dict | list) and depth >= MAX_DATA_DEPTH:
-            return self._refuse(node.position, f"the value nests deeper than {depth} levels")
         if isinstance(value, dict) and "@pipe" not in value:
             term = self._object(value, depth, path)
             if value:
@@ -95,6 +93,7 @@ class _Tree:
         return term
 
     def whole(self, term: Term) -> Term:
+        """The root's term, or one that throws if any part of the tree was refused."""
         if self.refusal:
             return self.refusal._replace(references=term.references)
         return term
@@ -126,49 +125,33 @@ class _Tree:
             term = compile_reference(value, node.position, self.context)
             source = Source(node.position, value)
         elif isinstance(value, dict) or (isinstance(value, str) and is_braced(value)):
-            term, source = compile_pipe(node, self.context, self._literal)
+            term, source = compile_pipe(node, self.context)
         else:
-            return Term(constant(self._literal(node)), is_constant=True)
+            return Term(constant(value), is_constant=True)
         self.is_literal = False
         if term.plain_read and not self._repeats(term.references[0]):
             return term
         if term.plain_read:
             # Passing data on is free, but a tree that holds it many times could outgrow the limit.
             term = term._replace(builds=True)
-        return term._replace(step=source.finish(term, depth), cost=0)
+        return term._replace(closure=source.finish(term, depth), cost=0)
 
     def _repeats(self, reference: Reference) -> bool:
         key = (reference.activity, reference.part, reference.path)
         self._reads[key] += 1
         return self._reads[key] > _FREE_REPEATS
 
-    def _literal(self, node: Node, depth: int = 0) -> Json:
-        value = node.value
-        if isinstance(value, dict | list) and depth >= MAX_DATA_DEPTH:
-            self._refuse(node.position, f"the value nests deeper than {depth} levels")
-            return None
-        if isinstance(value, dict):
-            return {key: self._literal(child, depth + 1) for key, child in value.items()}
-        if isinstance(value, list):
-            return [self._literal(child, depth + 1) for child in value]
-        if isinstance(value, float) and not math.isfinite(value):
-            self._refuse(node.position, f"{node.text or value} is not a JSON number")
-        elif isinstance(value, int) and not MIN_INTEGER <= value <= MAX_INTEGER:
-            self._refuse(node.position, "this integer is past 64 bits", "quote it to make it text")
-        return value
-
-    def _refuse(self, position: Position, message: str, fix: str | None = None) -> Term:
+    def _refuse(self, position: Position, message: str, fix: str) -> None:
         self.refusal = Source(position, "this value").refuse(self.context, Mistake(message, fix))
-        return self.refusal
 
 
 def _object_term(terms: dict[str, Term]) -> Term:
-    steps = tuple((key, term.step) for key, term in terms.items())
+    closures = tuple((key, term.closure) for key, term in terms.items())
 
     def build(run: Run) -> Json:
         result = {}
-        for key, step in steps:
-            if (value := step(run)) is not MISSING:
+        for key, closure in closures:
+            if (value := closure(run)) is not MISSING:
                 result[key] = value
         return result
 
@@ -176,30 +159,31 @@ def _object_term(terms: dict[str, Term]) -> Term:
 
 
 def _list_term(terms: list[Term]) -> Term:
-    steps = tuple(term.step for term in terms)
+    closures = tuple(term.closure for term in terms)
     return _branch(
-        lambda run: [None if (value := step(run)) is MISSING else value for step in steps], terms
+        lambda run: [None if (value := closure(run)) is MISSING else value for closure in closures],
+        terms,
     )
 
 
-def _branch(step: Step, terms: Sequence[Term]) -> Term:
+def _branch(closure: Closure, terms: Sequence[Term]) -> Term:
     cost, is_constant = 1 + sum(term.cost for term in terms), all(t.is_constant for t in terms)
-    return Term(step, references_of(terms), cost, is_constant=is_constant)
+    return Term(closure, references_of(terms), cost, is_constant=is_constant)
 
 
 def _first(term: Term, count_text: str) -> Term:
-    step, count = term.step, int(count_text)
+    closure, count = term.closure, int(count_text)
 
     def first(run: Run) -> Json:
-        value = step(run)
+        value = closure(run)
         return value[:count] if type(value) is list else value
 
-    return term._replace(step=first, plain_read=False)
+    return term._replace(closure=first, plain_read=False)
 
 
-def _as_object(step: Step, source: Source) -> Step:
+def _as_object(closure: Closure, source: Source) -> Closure:
     def as_object(run: Run) -> Json:
-        value = step(run)
+        value = closure(run)
         if value is MISSING:
             return {}
         if type(value) is not dict:

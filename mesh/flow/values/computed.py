@@ -10,22 +10,22 @@ from mesh.jsondata import Json
 
 
 class Computed(Value):
-    __slots__ = ("_cost", "_step", "plain_read", "position", "references")
+    __slots__ = ("_closure", "_cost", "plain_read", "position", "references")
 
     def __init__(self, term: Term, position: Position) -> None:
-        self._step, self._cost, self.plain_read = term.step, term.cost, term.plain_read
+        self._closure, self._cost, self.plain_read = term.closure, term.cost, term.plain_read
         self.position, self.references = position, term.references
 
     def evaluate(self, scope: Scope) -> Json:
         run = Run(scope)
         try:
-            return self._step(run)
+            return self._closure(run)
         finally:
             scope.work += self._cost + MAX_COST - run.left
 
 
 class ComputedMaps(Computed, Maps):
-    __slots__ = ("_steps", "outline")
+    __slots__ = ("_closures", "outline")
 
     def __init__(
         self, term: Term, position: Position, leaves: Sequence[tuple[Path, Term]] | None
@@ -33,7 +33,7 @@ class ComputedMaps(Computed, Maps):
         """Without `leaves` the block is one value, and each key of its result is a leaf."""
         super().__init__(term, position)
         terms = [((), term)] if leaves is None else leaves
-        self._steps = [(path, each.step) for path, each in terms]
+        self._closures = [(path, each.closure) for path, each in terms]
         self.outline = tuple(
             Leaf(path, each.references, each.plain_read, each.is_constant) for path, each in terms
         )
@@ -43,11 +43,11 @@ class ComputedMaps(Computed, Maps):
     ) -> list[tuple[Path, Json]]:
         run, found = Run(scope), []
         try:
-            for path, step in self._steps:
+            for path, closure in self._closures:
                 if only is not None and path not in only:
                     continue
                 try:
-                    value = step(run)
+                    value = closure(run)
                 except MissingValue:
                     if skip_missing:
                         continue

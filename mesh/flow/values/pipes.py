@@ -1,10 +1,9 @@
 """`@pipe` and `@reduce`.
 
-How many arguments each row passes on is known from the source, so a pipe compiles to nested
-calls and no argument list exists when it runs.
+How many arguments each row passes on is known from the source, so a pipe compiles to nested calls.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mesh.errors import Position, Problem
@@ -13,11 +12,11 @@ from mesh.flow.values.base import MISSING
 from mesh.flow.values.braces import compile_reference, is_braced
 from mesh.flow.values.expressions.template import compile_template, is_template
 from mesh.flow.values.functions import find_function
-from mesh.flow.values.functions.calls import call_step, function_arguments, literal_warnings
+from mesh.flow.values.functions.calls import call_closure, function_arguments, literal_warnings
 from mesh.flow.values.functions.registry import Function
 from mesh.flow.values.reads import dotted_reader
-from mesh.flow.values.reduce import VARIABLES, Fold, reduce_step
-from mesh.flow.values.run import Step, constant
+from mesh.flow.values.reduce import VARIABLES, Fold, reduce_closure
+from mesh.flow.values.run import Closure, constant
 from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 
@@ -25,7 +24,9 @@ MAX_PIPE_DEPTH = 100
 
 
 class _Cell(NamedTuple):
-    step: Step
+    """One compiled item of a row."""
+
+    closure: Closure
     cost: int = 1
     depth: int = 0
     output_reads: int = 0
@@ -39,33 +40,31 @@ _NOTHING = _Cell(constant(MISSING))
 _OUTPUT = _Cell(VARIABLES["$output"], output_reads=1)
 
 
-def compile_pipe(
-    node: Node, context: ValueContext, literal: Callable[[Node], Json]
-) -> tuple[Term, Source]:
+def compile_pipe(node: Node, context: ValueContext) -> tuple[Term, Source]:
     """Compile a map that has the key `@pipe`, or a lone function name such as `{@date.now}`."""
-    compiler = _Compiler(context, literal)
+    compiler = _Compiler(context)
     if isinstance(node.value, str):
         cell, text = compiler.cell(node, False), node.value
     else:
-        cell = compiler.nested(node, "@pipe", False, 0)
+        cell = compiler.nested(node, "@pipe", False)
         text = f"@pipe [{', '.join(compiler.names)}]"
     references, source = references_of(compiler.terms), Source(node.position, text)
     if compiler.refusal:
         return compiler.refusal._replace(references=references), source
     reads = compiler.terms
-    plain = len(reads) == 1 and reads[0].plain_read and reads[0].step is cell.step
-    return Term(cell.step, references, cell.cost, compiler.builds, plain), source
+    plain = len(reads) == 1 and reads[0].plain_read and reads[0].closure is cell.closure
+    return Term(cell.closure, references, cell.cost, compiler.builds, plain), source
 
 
 class _Compiler:
-    def __init__(self, context: ValueContext, literal: Callable[[Node], Json]) -> None:
-        self.context, self.literal = context, literal
+    def __init__(self, context: ValueContext) -> None:
+        self.context = context
         self.terms: list[Term] = []
         self.names: list[str] = []
         self.builds = False
         self.refusal: Term | None = None
 
-    def nested(self, node: Node, key: str, in_reduce: bool, depth: int) -> _Cell:
+    def nested(self, node: Node, key: str, in_reduce: bool) -> _Cell:
         assert isinstance(node.value, dict)
         rows = node.value[key].value
         if len(node.value) > 1:
@@ -74,14 +73,12 @@ class _Compiler:
         if not isinstance(rows, list) or not rows:
             fix = "write rows such as - ['{a.output.data.x}', 1] and - ['{@math.add}']"
             return self._refuse(node.position, f"'{key}' must hold a list of rows", fix)
-        if depth > MAX_PIPE_DEPTH:
-            return self._too_deep(node.position)
-        return self._rows(rows, [_OUTPUT] if key == "@reduce" else None, in_reduce, depth)
+        return self._rows(rows, [_OUTPUT] if key == "@reduce" else None, in_reduce)
 
     def cell(self, node: Node, in_reduce: bool) -> _Cell:
         text = node.value
         if not isinstance(text, str) or not (is_template(text) or is_braced(text)):
-            value = self.literal(node)
+            value = node.plain()
             return _Cell(constant(value), literal=value)
         if is_template(text):
             term = compile_template(text, node.position, self.context)
@@ -93,18 +90,16 @@ class _Compiler:
             term = compile_reference(text, node.position, self.context)
         self.terms.append(term)
         self.builds |= term.builds
-        return _Cell(term.step, term.cost)
+        return _Cell(term.closure, term.cost)
 
-    def _rows(
-        self, rows: list[Node], cells: list[_Cell] | None, in_reduce: bool, depth: int
-    ) -> _Cell:
+    def _rows(self, rows: list[Node], cells: list[_Cell] | None, in_reduce: bool) -> _Cell:
         waiting: list[_Cell] = []
         for row in rows:
             value = row.value
             if isinstance(value, dict) and "@pipe" in value:
-                waiting.append(self.nested(row, "@pipe", in_reduce, depth + 1))
+                waiting.append(self.nested(row, "@pipe", in_reduce))
             elif isinstance(value, dict) and "@reduce" in value:
-                cells = [self._reduce(row, cells, depth)]
+                cells = [self._reduce(row, cells)]
             elif not isinstance(value, list):
                 fix = "put the row's cells in square brackets"
                 message = "a row of a pipe is a list, a '@pipe' or a '@reduce'"
@@ -145,33 +140,34 @@ class _Compiler:
         self.names.append(function.name)
         self.builds |= not function.selects
         cells = function_arguments(function, cells, _NOTHING)
-        step = call_step(function, [cell.step for cell in cells])
-        cell = self._combine(node.position, step, function.cost, cells)
+        closure = call_closure(function, [cell.closure for cell in cells])
+        cell = self._combine(node.position, closure, function.cost, cells)
         return cell._replace(function=function, arguments=cells)
 
-    def _reduce(self, row: Node, cells: list[_Cell] | None, depth: int) -> _Cell:
+    def _reduce(self, row: Node, cells: list[_Cell] | None) -> _Cell:
         self.names.append("@reduce")
         self.builds = True
-        body = self.nested(row, "@reduce", True, depth + 1)
+        body = self.nested(row, "@reduce", True)
         if cells is None:
             fix = "put a row [collection, seed] before it"
             return self._refuse(row.position, "'@reduce' has no collection", fix)
         collection, seed = [*cells, _NOTHING, _NOTHING][:2]
-        last_arguments = [cell.step for cell in body.arguments]
-        fold = Fold(body.step, body.cost, body.function, last_arguments, body.output_reads)
-        step = reduce_step(collection.step, seed.step, fold)
-        return self._combine(row.position, step, 10, [collection, seed, _Cell(step, 0, body.depth)])
+        last_arguments = [cell.closure for cell in body.arguments]
+        fold = Fold(body.closure, body.cost, body.function, last_arguments, body.output_reads)
+        closure = reduce_closure(collection.closure, seed.closure, fold)
+        return self._combine(
+            row.position, closure, 10, [collection, seed, _Cell(closure, 0, body.depth)]
+        )
 
-    def _combine(self, position: Position, step: Step, cost: int, cells: list[_Cell]) -> _Cell:
+    def _combine(
+        self, position: Position, closure: Closure, cost: int, cells: list[_Cell]
+    ) -> _Cell:
         depth = 1 + max((cell.depth for cell in cells), default=0)
         if depth > MAX_PIPE_DEPTH:
-            return self._too_deep(position)
+            message = f"the pipe is more than {MAX_PIPE_DEPTH} calls deep"
+            return self._refuse(position, message, "split it, or move the work to a worker")
         cost += sum(cell.cost for cell in cells)
-        return _Cell(step, cost, depth, sum(cell.output_reads for cell in cells))
-
-    def _too_deep(self, position: Position) -> _Cell:
-        message = f"the pipe is more than {MAX_PIPE_DEPTH} calls deep"
-        return self._refuse(position, message, "split it, or move the work to a worker")
+        return _Cell(closure, cost, depth, sum(cell.output_reads for cell in cells))
 
     def _refuse(self, position: Position, message: str, fix: str | None) -> _Cell:
         self.refusal = Source(position, "@pipe").refuse(self.context, Mistake(message, fix))
@@ -182,5 +178,5 @@ def _variable(text: str) -> _Cell | None:
     name, *keys = text[1:-1].split(".")
     if name not in VARIABLES:
         return None
-    step = dotted_reader(VARIABLES[name], keys)
-    return _Cell(step, 1 + len(keys), output_reads=int(name == "$output"))
+    closure = dotted_reader(VARIABLES[name], keys)
+    return _Cell(closure, 1 + len(keys), output_reads=int(name == "$output"))

@@ -1,14 +1,14 @@
-"""Reading from the scope, for both syntaxes."""
+"""Reading a job's data from the scope, for references and expressions alike."""
 
 import re
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, cast, get_args
 
-from mesh.flow.values.base import MISSING, Part, Reference
-from mesh.flow.values.run import Run, Step
+from mesh.flow.values.base import MISSING, Builtin, Part, Reference
+from mesh.flow.values.run import Closure, Run
 from mesh.jsondata import Json, Object
 
-BUILTINS = ("input", "job.data", "job.metadata", "item", "index", "round")
+BUILTINS = get_args(Builtin)
 PARTS: tuple[Part, ...] = ("output.data", "output.metadata", "hook.data", "error")
 
 _POSITION = re.compile(r"0|[1-9][0-9]{0,9}")
@@ -19,8 +19,8 @@ def position_of(key: str) -> int | None:
     return int(key) if _POSITION.fullmatch(key) else None
 
 
-def root_reader(reference: Reference) -> Step:
-    """A step that gives what the reference's path starts from."""
+def root_reader(reference: Reference) -> Closure:
+    """A closure that gives what the reference's path starts from."""
     activity, part = reference.activity, cast(Any, reference.part)
     if part in BUILTINS:
         return lambda run: run.scope.builtin(part)
@@ -43,7 +43,7 @@ def whole_job(run: Run) -> Json:
     )
 
 
-def dotted_reader(root: Step, keys: Sequence[str]) -> Step:
+def dotted_reader(root: Closure, keys: Sequence[str]) -> Closure:
     """Follow keys by the rules of single braces: lists have positions and a `length`."""
     if not keys:
         return root

@@ -1,8 +1,8 @@
 """Running a `@reduce`.
 
 No function changes its argument, so a reduce that pushes onto its accumulator would copy it for
-every item. But once the last call of the body has made a copy, that copy belongs to the reduce:
-nothing else outlives an item. It is then grown in place, unless it might end up inside itself.
+every item. To avoid that, only the first push copies. Nothing else holds that copy, so later pushes
+change it in place, unless that could put it inside itself.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.functions.coercion import ordered_keys
 from mesh.flow.values.functions.registry import Function
-from mesh.flow.values.run import Fault, Run, Step, expected
+from mesh.flow.values.run import Closure, Fault, Run, expected
 from mesh.jsondata import Json
 
 _OUTPUT, _ITEM, _INDEX, _INPUT, _KEYS = range(5)
@@ -22,7 +22,7 @@ def _key(run: Run) -> str:
     return str(index if keys is None else keys[index])
 
 
-VARIABLES: dict[str, Step] = {
+VARIABLES: dict[str, Closure] = {
     "$output": lambda run: run.frame[_OUTPUT],
     "$item": lambda run: run.frame[_ITEM],
     "$index": lambda run: run.frame[_INDEX],
@@ -34,14 +34,14 @@ VARIABLES: dict[str, Step] = {
 class Fold(NamedTuple):
     """The body of a reduce."""
 
-    step: Step
+    closure: Closure
     cost: int
     last_function: Function | None
-    last_arguments: Sequence[Step]
+    last_arguments: Sequence[Closure]
     output_reads: int
 
 
-def reduce_step(collection: Step, seed: Step, fold: Fold) -> Step:
+def reduce_closure(collection: Closure, seed: Closure, fold: Fold) -> Closure:
     def reduce(run: Run) -> Json:
         source, start = collection(run), seed(run)
         keys, items = _contents(run, source, fold.cost + 1)
@@ -50,7 +50,7 @@ def reduce_step(collection: Step, seed: Step, fold: Fold) -> Step:
         if fold.last_function and fold.last_function.grow and fold.last_arguments:
             _grow(run, items, fold)
         else:
-            body = fold.step
+            body = fold.closure
             for frame[_INDEX], frame[_ITEM] in enumerate(items):
                 frame[_OUTPUT] = body(run)
         run.frame = outer
@@ -72,11 +72,11 @@ def _contents(run: Run, source: Json, cost: int) -> tuple[list[str] | None, Iter
 
 
 def _grow(run: Run, items: Iterable[Json], fold: Fold) -> None:
-    function, steps, frame = fold.last_function, fold.last_arguments, run.frame
+    function, closures, frame = fold.last_function, fold.last_arguments, run.frame
     assert function and function.grow
     owned = object()
     for frame[_INDEX], frame[_ITEM] in enumerate(items):
-        arguments = [step(run) for step in steps]
+        arguments = [closure(run) for closure in closures]
         in_place = arguments[0] is owned and (
             fold.output_reads == 1 or {list, dict}.isdisjoint(map(type, arguments[1:]))
         )

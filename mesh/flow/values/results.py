@@ -1,7 +1,7 @@
-"""Turning what a step computed into JSON within the limits on data.
+"""Turning a computed value into JSON within the limits on data.
 
 A computed value can be far larger than the work that made it, because `[x, x]` shares `x`.
-So anything that will visit a whole value measures it first, and pays for each visit.
+So whatever will walk a whole value measures it first, and spends work for each part.
 """
 
 import math
@@ -33,7 +33,7 @@ class Extent(NamedTuple):
 
 
 def measure(run: Run, value: Json) -> Extent:
-    """Survey a value in batches: wide enough to loop outside Python, small enough to be cached."""
+    """Measure in batches: large enough for loops to run in C, small enough for the CPU's cache."""
     values, characters, depth, plain, infinite = 1, 0, 0, True, None
     batches = [(0, [value])]
     while batches:
@@ -58,8 +58,8 @@ def measure(run: Run, value: Json) -> Extent:
     return Extent(values, characters, depth, plain, infinite)
 
 
-def settle(run: Run, value: Json, depth: int = 0) -> Json:
-    """A final result, to be placed `depth` levels down. All results of a run share one limit."""
+def finalise(run: Run, value: Json, depth: int = 0) -> Json:
+    """Check a result that will stand `depth` levels down. A run's results share one size limit."""
     kind = type(value)
     if kind is str:
         _count(run, value, 1, len(value))

@@ -1,8 +1,8 @@
 """One evaluation of a value, and the budget that bounds it.
 
-Values compile to closures, called steps, that take a `Run`. Whatever takes time or memory in
-proportion to its data pays first, so a refusal comes before the work does. The prices are counts
-and never times: a value fails or succeeds alike on every machine.
+Values compile to closures that take a `Run`. Whatever takes time or memory in proportion to its
+data spends from the budget first, so it is refused before the work is done. Costs are counts and
+never times: a value fails or succeeds alike on every machine.
 """
 
 from collections.abc import Callable
@@ -18,11 +18,11 @@ COPIED_ITEMS_PER_UNIT = 8
 
 
 class Fault(Exception):
-    """Why a step cannot go on. It becomes an `ExpressionError` where the source is known."""
+    """Why evaluation cannot go on. It becomes an `ExpressionError` where the source is known."""
 
 
 class Absent(Fault):
-    """A step needs something that is not there. It becomes a `MissingValue`."""
+    """Evaluation needs something that is not there. It becomes a `MissingValue`."""
 
 
 class Run:
@@ -43,7 +43,7 @@ class Run:
         self.left -= units
 
     def spend_text(self, characters: int) -> None:
-        """Pay for reading or making one text of this length."""
+        """Spend for reading or making one text of this length."""
         if characters >= CHARACTERS_PER_UNIT:
             if characters > MAX_VALUE_BYTES:
                 raise too_large()
@@ -56,10 +56,10 @@ class Run:
         self.spend(items * items.bit_length() // (8 if numbers else 4))
 
 
-Step = Callable[[Run], Json]
+Closure = Callable[[Run], Json]
 
 
-def constant(value: Json) -> Step:
+def constant(value: Json) -> Closure:
     return lambda run: value
 
 

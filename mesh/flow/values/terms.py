@@ -1,4 +1,4 @@
-"""Where a value was written: the place that its problems, references and errors point to."""
+"""What the compilers of references, pipes and expressions share: terms, sources and mistakes."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mesh.errors import Position, Problem
 from mesh.flow.values.base import ExpressionError, MissingValue, Reference
-from mesh.flow.values.results import settle
-from mesh.flow.values.run import Absent, Fault, Run, Step, shorten
+from mesh.flow.values.results import finalise
+from mesh.flow.values.run import Absent, Closure, Fault, Run, shorten
 from mesh.jsondata import Json
 from mesh.names import closest
 
@@ -22,7 +22,7 @@ class ValueContext:
 class Term(NamedTuple):
     """A compiled piece of a value."""
 
-    step: Step
+    closure: Closure
     references: tuple[Reference, ...] = ()
     cost: int = 1
     """The work of one call, apart from what depends on the data."""
@@ -42,6 +42,8 @@ class Mistake(Exception):
 
 
 class Source:
+    """Where and how a value was written, for the messages about it."""
+
     __slots__ = ("position", "text")
 
     def __init__(self, position: Position, text: str) -> None:
@@ -60,18 +62,18 @@ class Source:
 
         return Term(throw)
 
-    def finish(self, term: Term, depth: int) -> Step:
-        """A step that pays for the term, checks its result and raises only `ExpressionError`."""
-        step, cost, builds = term.step, term.cost, term.builds
+    def finish(self, term: Term, depth: int) -> Closure:
+        """Spends the term's cost, checks its result, and raises only `ExpressionError`."""
+        closure, cost, builds = term.closure, term.cost, term.builds
 
         def finished(run: Run) -> Json:
             try:
                 run.spend(cost)
-                value = step(run)
+                value = closure(run)
                 kind = type(value)
                 if kind is bool or kind is int or (not builds and kind is not float):
                     return value
-                return settle(run, value, depth)
+                return finalise(run, value, depth)
             except ExpressionError:
                 raise
             except Fault as fault:

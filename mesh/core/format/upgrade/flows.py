@@ -1,7 +1,8 @@
 """Upgrading a stored flow from format 1, which did not record its activities' places."""
 
 from mesh.flow.compile.wiring import wire
-from mesh.flow.source.tree import from_python, get, items, literal
+from mesh.flow.source.node import get, items, literal
+from mesh.flow.source.python_data import from_python
 from mesh.flow.stored import place_rows
 from mesh.jsondata import Object
 

@@ -1,1 +1,1 @@
-"""`{{ }}` expressions: parsed by Jinja, and compiled to steps that can reach nothing but data."""
+"""`{{ }}` expressions: parsed by Jinja, and compiled to closures that can reach only data."""

@@ -92,7 +92,7 @@ def _repeat(run: Run, left: Json, right: Json) -> Json:
 
 
 def _repeat_data(run: Run, left: Json, right: Json) -> Json:
-    """A price that arrives as the text '25' must not come to '252525' for three."""
+    """`*` on text from data. Text with a digit is refused: '25' * 3 must not give '252525'."""
     text, times = (right, left) if type(left) in NUMBERS else (left, right)
     if type(text) is str and type(times) in NUMBERS:
         run.spend_text(len(text))

@@ -42,8 +42,8 @@ def check_filter(node: nodes.Filter | nodes.Test) -> Filter:
     if node.name == "map" and not node.args:
         list_filters.check_attribute_form(named)
     elif node.name in _NAMED_IN_ARGUMENT:
-        table, place = _NAMED_IN_ARGUMENT[node.name]
-        inner = node.args[place:]
+        table, index = _NAMED_IN_ARGUMENT[node.name]
+        inner = node.args[index:]
         if inner and isinstance(inner[0], nodes.Const):
             table.find(str(inner[0].value), len(inner) - 1, named if table is FILTERS else ())
     return entry

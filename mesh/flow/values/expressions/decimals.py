@@ -17,7 +17,7 @@ from mesh.limits import MAX_INTEGER, MIN_INTEGER
 Exact = int | Fraction
 
 EXACT = Context(prec=2000, rounding=ROUND_HALF_EVEN)
-"""Wide enough for any sum of floats. The thread's own context is the application's to change."""
+"""Wide enough for any sum of floats. The thread's context is not used: applications change it."""
 
 FLOAT_INTEGERS = 2**53
 """Below this, a float holds every integer."""

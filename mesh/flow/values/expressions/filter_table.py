@@ -22,7 +22,7 @@ class Filter:
     """Takes the `Run`, the value before the `|` or `is`, and then the arguments."""
     cost: int
     selects: bool
-    """It makes no text, list or object, but may give back a part of its value."""
+    """It builds no text, list or object, so the size of its result needs no check."""
 
     @cached_property
     def signature(self) -> inspect.Signature:

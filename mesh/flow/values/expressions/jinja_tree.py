@@ -1,7 +1,7 @@
-"""Compile Jinja's tree of one expression into a step.
+"""Compile Jinja's tree of one expression into a closure.
 
-A step is strict unless it was compiled as lenient: only then may it give `MISSING`, for `default`
-or `is defined` to see. Leniency reaches down a path, and no further.
+A closure raises where a value is missing, unless it was compiled as *lenient*: then it gives
+`MISSING`, for `default` or `is defined` to see. In `a.b[c]`, that applies to `a.b` but not to `c`.
 """
 
 import math
@@ -20,10 +20,10 @@ from mesh.flow.values.expressions.decimals import FLOAT_INTEGERS, nearest
 from mesh.flow.values.expressions.operators import COMPARISONS, flag, member, show, sliced
 from mesh.flow.values.expressions.parser import parse, unspellable_activity
 from mesh.flow.values.expressions.template import concatenation
-from mesh.flow.values.functions.calls import call_step, function_arguments, literal_warnings
+from mesh.flow.values.functions.calls import call_closure, function_arguments, literal_warnings
 from mesh.flow.values.numbers import Date, normal
-from mesh.flow.values.results import settle
-from mesh.flow.values.run import Absent, Fault, Run, Step, constant, describe, expected, shorten
+from mesh.flow.values.results import finalise
+from mesh.flow.values.run import Absent, Closure, Fault, Run, constant, describe, expected, shorten
 from mesh.flow.values.terms import Mistake, Source, Term, ValueContext
 from mesh.jsondata import Json
 
@@ -36,14 +36,14 @@ def compile_expression(text: str, source: Source, context: ValueContext) -> Term
         tree = parse(text)
     except Mistake as mistake:
         return source.refuse(context, unspellable_activity(text, context.activities) or mistake)
-    step = compiler.optional(tree)
+    closure = compiler.optional(tree)
     references = tuple(compiler.references)
     if compiler.mistakes:
         if cause := unspellable_activity(text, context.activities):
             return source.refuse(context, cause)
         refusals = [source.refuse(context, mistake) for mistake in compiler.mistakes.values()]
         return refusals[0]._replace(references=references)
-    return Term(step, references, compiler.cost, compiler.builds, step is compiler.plain_read)
+    return Term(closure, references, compiler.cost, compiler.builds, closure is compiler.plain_read)
 
 
 class _Compiler:
@@ -53,17 +53,17 @@ class _Compiler:
         self.mistakes: dict[str, Mistake] = {}
         self.guards: list[Reference] = []
         self.cost, self.builds = 0, False
-        self.plain_read: Step | None = None
+        self.plain_read: Closure | None = None
         self.may_be_nan: set[int] = set()
         """The `id` of each node whose NaN is no error."""
 
-    def optional(self, node: nodes.Node) -> Step:
+    def optional(self, node: nodes.Node) -> Closure:
         """Strict, except that `x if test` with no `else` may give nothing."""
         if isinstance(node, nodes.CondExpr):
             return self._choice(node, self.optional)
         return self.compile(node)
 
-    def compile(self, node: nodes.Node, lenient: bool = False) -> Step:
+    def compile(self, node: nodes.Node, lenient: bool = False) -> Closure:
         self.cost += 2
         try:
             return self._compile(node, lenient)
@@ -71,7 +71,7 @@ class _Compiler:
             self.mistakes.setdefault(mistake.message, mistake)
             return _NOTHING
 
-    def _compile(self, node: nodes.Node, lenient: bool) -> Step:
+    def _compile(self, node: nodes.Node, lenient: bool) -> Closure:
         if path := paths.static_path(node):
             return self._read(*path, lenient)
         match node:
@@ -87,8 +87,8 @@ class _Compiler:
             case nodes.And() | nodes.Or():
                 return self._logic(node)
             case nodes.CondExpr():
-                step = self._choice(node, lambda branch: self.compile(branch, lenient))
-                return step if lenient else _required(step, "the 'if' has no 'else'")
+                closure = self._choice(node, lambda branch: self.compile(branch, lenient))
+                return closure if lenient else _required(closure, "the 'if' has no 'else'")
             case nodes.Not():
                 operand = self.compile(node.node)
                 return lambda run: not operand(run)
@@ -112,27 +112,27 @@ class _Compiler:
                 return self._call(node, lenient)
         raise Mistake("a slice cannot be one of several subscripts", "write rows[1:2][0]")
 
-    def _literal(self, value: Json) -> Step:
+    def _literal(self, value: Json) -> Closure:
         try:
             return constant(_literal(value))
         except Fault:
-            # Only reported, so a version that was deployed with one still runs.
+            # The check refuses it, but a deployed version is not checked and runs with a float.
             mistake = Mistake("this integer is past 64 bits", "quote it to make it text")
             self.source.refuse(self.context, mistake)
             return constant(normal(value))
 
-    def _read(self, name: str, keys: list[paths.Key], lenient: bool) -> Step:
+    def _read(self, name: str, keys: list[paths.Key], lenient: bool) -> Closure:
         read = paths.resolve(name, keys, self.source.position, self.context.activities)
         for reference in read.references:
             guarded = lenient or any(paths.covers(guard, reference) for guard in self.guards)
             self.references.append(replace(reference, guarded=guarded))
         self.cost += len(keys) // 2
-        step = paths.read_step(read, self.source, lenient=lenient)
+        closure = paths.read_closure(read, self.source, lenient=lenient)
         if read.plain:
-            self.plain_read = step
-        return step
+            self.plain_read = closure
+        return closure
 
-    def _member(self, node: nodes.Getattr | nodes.Getitem, lenient: bool) -> Step:
+    def _member(self, node: nodes.Getattr | nodes.Getitem, lenient: bool) -> Closure:
         holder = self.compile(node.node, lenient)
         if isinstance(node, nodes.Getattr):
             key = constant(node.attr)
@@ -151,7 +151,7 @@ class _Compiler:
 
         return get
 
-    def _slice(self, holder: Step, node: nodes.Slice) -> Step:
+    def _slice(self, holder: Closure, node: nodes.Slice) -> Closure:
         self.builds = True
         self.cost += 10
         parts = (node.start, node.stop, node.step)
@@ -163,8 +163,8 @@ class _Compiler:
 
         return cut
 
-    def _arithmetic(self, node: nodes.Node) -> Step:
-        """A step whose number is exact, and so may be one that data cannot hold."""
+    def _arithmetic(self, node: nodes.Node) -> Closure:
+        """Its result is exact, so it may be a number that data cannot hold."""
         if isinstance(node, nodes.Neg | nodes.Pos):
             self.cost += 2
             operand, sign = self._arithmetic(node.node), -1 if node.operator == "-" else 1
@@ -182,7 +182,7 @@ class _Compiler:
         left, right = self._arithmetic(node.left), self._arithmetic(node.right)
         return lambda run: apply(run, left(run), right(run))
 
-    def _object(self, node: nodes.Dict) -> Step:
+    def _object(self, node: nodes.Dict) -> Closure:
         pairs = [(self.compile(pair.key), self.compile(pair.value)) for pair in node.items]
         written = (_constant(pair.key) for pair in node.items)
         self._report_repeats("key", [str(key) for key in written if key is not MISSING])
@@ -203,7 +203,7 @@ class _Compiler:
                 mistake = Mistake(f"the {noun} {shorten(name)!r} is given twice", "keep one")
                 self.source.refuse(self.context, mistake)
 
-    def _logic(self, node: nodes.And | nodes.Or) -> Step:
+    def _logic(self, node: nodes.And | nodes.Or) -> Closure:
         both = isinstance(node, nodes.And)
         left = self.compile(node.left)
         right = self._after(node.left, both, self.compile, node.right)
@@ -211,15 +211,19 @@ class _Compiler:
             return lambda run: left(run) and right(run)
         return lambda run: left(run) or right(run)
 
-    def _choice(self, node: nodes.CondExpr, branch: Callable[[nodes.Node], Step]) -> Step:
+    def _choice(self, node: nodes.CondExpr, branch: Callable[[nodes.Node], Closure]) -> Closure:
         test = self.compile(node.test)
         yes = self._after(node.test, True, branch, node.expr1)
         no = self._after(node.test, False, branch, node.expr2) if node.expr2 else _NOTHING
         return lambda run: yes(run) if test(run) else no(run)
 
     def _after(
-        self, test: nodes.Node, outcome: bool, build: Callable[[nodes.Node], Step], node: nodes.Node
-    ) -> Step:
+        self,
+        test: nodes.Node,
+        outcome: bool,
+        build: Callable[[nodes.Node], Closure],
+        node: nodes.Node,
+    ) -> Closure:
         """Compile what runs only once `test` has had this outcome."""
         outer = self.guards
         self.guards = [*outer]
@@ -228,25 +232,25 @@ class _Compiler:
             with suppress(Mistake):
                 read = paths.resolve(*path, self.source.position, self.context.activities)
                 self.guards += read.references
-        step = build(node)
+        closure = build(node)
         self.guards = outer
-        return step
+        return closure
 
-    def _compare(self, node: nodes.Compare) -> Step:
+    def _compare(self, node: nodes.Compare) -> Closure:
         first = self.compile(node.expr)
         links = [(COMPARISONS[operand.op], self.compile(operand.expr)) for operand in node.ops]
 
         def compare(run: Run) -> bool:
             left = first(run)
-            for holds, step in links:
-                if not holds(run, left, right := step(run)):
+            for holds, closure in links:
+                if not holds(run, left, right := closure(run)):
                     return False
                 left = right
             return True
 
         return compare
 
-    def _filter(self, node: nodes.Filter | nodes.Test, lenient: bool) -> Step:
+    def _filter(self, node: nodes.Filter | nodes.Test, lenient: bool) -> Closure:
         assert node.node is not None
         is_test = isinstance(node, nodes.Test)
         sees_missing = node.name in (("defined", "undefined") if is_test else ("default", "d"))
@@ -265,8 +269,8 @@ class _Compiler:
         self.builds |= not entry.selects
 
         def apply(run: Run) -> Json:
-            value, arguments = subject(run), [step(run) for step in positional]
-            keywords = {key: step(run) for key, step in named.items()} if named else {}
+            value, arguments = subject(run), [closure(run) for closure in positional]
+            keywords = {key: closure(run) for key, closure in named.items()} if named else {}
             try:
                 return call(run, value, *arguments, **keywords)
             except Fault as fault:
@@ -274,8 +278,8 @@ class _Compiler:
 
         return apply if lenient or is_test else _required(apply, f"{name} found no item")
 
-    def _default(self, node: nodes.Filter | nodes.Test, subject: Step, lenient: bool) -> Step:
-        """Apart from other filters, because the fallback is read only when it is needed."""
+    def _default(self, node: nodes.Filter | nodes.Test, subject: Closure, lenient: bool) -> Closure:
+        """`default` evaluates its fallback only when needed, unlike other filters' arguments."""
         check_filter(node)
         given: dict[str, nodes.Node] = {str(pair.key): pair.value for pair in node.kwargs}
         given.update(zip(("default_value", "boolean"), node.args, strict=False))
@@ -290,26 +294,26 @@ class _Compiler:
 
         return default
 
-    def _call(self, node: nodes.Call, lenient: bool) -> Step:
+    def _call(self, node: nodes.Call, lenient: bool) -> Closure:
         given = [self._taking_nan(argument) for argument in node.args]
         function = check_function(node)
         if node.args:
             first, position = _constant(node.args[0]), self.source.position
             self.context.problems.extend(literal_warnings(function, first, position))
         self.cost += function.cost
-        call = call_step(function, function_arguments(function, given, _NOTHING))
+        call = call_closure(function, function_arguments(function, given, _NOTHING))
         may_be_nan = id(node) in self.may_be_nan
 
         def checked(run: Run) -> Json:
             value = call(run)
             if type(value) is float and math.isnan(value) and not may_be_nan:
                 raise Fault(f"{function.name} gave NaN, which is not a number")
-            return settle(run, value) if type(value) is Date else value
+            return finalise(run, value) if type(value) is Date else value
 
         return checked if lenient else _required(checked, f"{function.name} gave no value")
 
-    def _taking_nan(self, node: nodes.Node) -> Step:
-        """Compile an argument of what has a rule for NaN. A test or comparison would hide one."""
+    def _taking_nan(self, node: nodes.Node) -> Closure:
+        """Compile an argument that may be NaN: that of a function, `int` or `float`."""
         sources = [node]
         for source in sources:
             self.may_be_nan.add(id(source))
@@ -318,9 +322,9 @@ class _Compiler:
         return self.compile(node)
 
 
-def _required(step: Step, cause: str) -> Step:
+def _required(closure: Closure, cause: str) -> Closure:
     def required(run: Run) -> Json:
-        if (value := step(run)) is MISSING:
+        if (value := closure(run)) is MISSING:
             raise Absent(f"the value is missing: {cause}")
         return value
 

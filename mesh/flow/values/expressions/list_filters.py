@@ -122,35 +122,35 @@ def _map(run: Run, value: Json, /, *arguments: Json, **named: Json) -> Json:
 @FILTERS.add("select", "The items that pass a test, `select('gt', 3)`, or are true.", cost=10)
 def _select(run: Run, value: Json, *test: Json) -> Json:
     items = items_of(run, value)
-    return list(compress(items, _verdicts(run, items, test)))
+    return list(compress(items, _passes(run, items, test)))
 
 
 @FILTERS.add("reject", "The items that `select` would leave out.", cost=10)
 def _reject(run: Run, value: Json, *test: Json) -> Json:
     items = items_of(run, value)
-    return list(compress(items, map(not_, _verdicts(run, items, test))))
+    return list(compress(items, map(not_, _passes(run, items, test))))
 
 
 @FILTERS.add("selectattr", "The items whose field passes a test, or is true.", cost=10)
 def _select_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
     items = items_of(run, value)
-    return list(compress(items, _field_verdicts(run, items, attribute, test)))
+    return list(compress(items, _fields_pass(run, items, attribute, test)))
 
 
 @FILTERS.add("rejectattr", "The items that `selectattr` would leave out.", cost=10)
 def _reject_by(run: Run, value: Json, attribute: Json, *test: Json) -> Json:
     items = items_of(run, value)
-    return list(compress(items, map(not_, _field_verdicts(run, items, attribute, test))))
+    return list(compress(items, map(not_, _fields_pass(run, items, attribute, test))))
 
 
-def _field_verdicts(run: Run, items: list[Json], attribute: Json, test: tuple[Json, ...]) -> Json:
+def _fields_pass(run: Run, items: list[Json], attribute: Json, test: tuple[Json, ...]) -> Json:
     fields = fields_of(run, items, attribute)
     if test not in (("defined",), ("undefined",)) and MISSING in fields:
         raise absent_field(fields.index(MISSING), attribute)
-    return _verdicts(run, fields, test)
+    return _passes(run, fields, test)
 
 
-def _verdicts(run: Run, items: list[Json], test: tuple[Json, ...]) -> list[Json]:
+def _passes(run: Run, items: list[Json], test: tuple[Json, ...]) -> list[Json]:
     if not test:
         run.spend(len(items) // 2)
         return items

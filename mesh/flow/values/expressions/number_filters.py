@@ -138,7 +138,7 @@ def _numeral(run: Run, value: str) -> str | None:
 
 
 def _integer(value: int) -> float:
-    """Past 64 bits only what JSON writes with the same digits, such as 1e30."""
+    """Refuses an integer past 64 bits, unless a float has the same digits, as 1e30 has."""
     if not MIN_INTEGER <= value <= MAX_INTEGER and exact(nearest(value)) != value:
         raise past_64_bits()
     return nearest(value)

@@ -31,7 +31,7 @@ def show(run: Run, value: Json) -> str:
 
 
 def text_of(run: Run, value: Json) -> str:
-    """Text to work on. A number or a boolean has one, but `null | title` is not the name Null."""
+    """A text filter's input. Null is refused, so that `null | title` does not give 'Null'."""
     if type(value) is not str:
         if value is None or type(value) in (list, dict):
             hint = (

@@ -1,6 +1,6 @@
 """Filters that compare the items of a list.
 
-By default they ignore case to put texts in order, as in Jinja, but never merge two texts for it.
+By default they ignore case when sorting, as Jinja does, but not when grouping or removing repeats.
 """
 
 from collections.abc import Callable, Hashable, Iterator

@@ -7,10 +7,10 @@ from jinja2 import nodes
 
 from mesh.errors import Position
 from mesh.flow.values.base import MISSING, Reference
-from mesh.flow.values.braces import mend
+from mesh.flow.values.braces import likely_path
 from mesh.flow.values.expressions.operators import member
 from mesh.flow.values.reads import PARTS, root_reader, whole_job
-from mesh.flow.values.run import Absent, Run, Step, describe, shorten
+from mesh.flow.values.run import Absent, Closure, Run, describe, shorten
 from mesh.flow.values.terms import Mistake, Source, suggestion
 from mesh.jsondata import Json
 
@@ -29,7 +29,7 @@ BUILT_IN_NAMES = (*_OWN_PARTS, "job", "null")
 
 class Read(NamedTuple):
     references: tuple[Reference, ...]
-    root: Step
+    root: Closure
     root_text: str
     keys: Sequence[Key]
     plain: bool
@@ -73,8 +73,8 @@ def resolve(name: str, keys: list[Key], position: Position, activities: Collecti
             return Read(both, whole_job, name, keys, False)
         if words[0] in ("data", "metadata"):
             return part_read(None, f"job.{words[0]}", 1)
-        meant = "metadata.jid" if words[0] in ("id", "jid") else mend(words, ("data", "metadata"))
-        fix = f"write job.{meant}"
+        meant = likely_path(words, ("data", "metadata"))
+        fix = "write job.metadata.jid" if words[0] in ("id", "jid") else f"write job.{meant}"
         raise Mistake(f"job has data and metadata, but no '{words[0]}'", fix)
     if name not in activities:
         otherwise = f"start data is under input, as in input.{name}; text needs quotes"
@@ -87,11 +87,11 @@ def resolve(name: str, keys: list[Key], position: Position, activities: Collecti
         whole = Reference(position, name, None)
         return Read((whole,), root_reader(whole), name, keys, False)
     raise Mistake(
-        f"an activity has no '{'.'.join(words[:2])}'", f"write {name}.{mend(words, PARTS)}"
+        f"an activity has no '{'.'.join(words[:2])}'", f"write {name}.{likely_path(words, PARTS)}"
     )
 
 
-def read_step(read: Read, source: Source, *, lenient: bool) -> Step:
+def read_closure(read: Read, source: Source, *, lenient: bool) -> Closure:
     root, keys = read.root, tuple(read.keys)
 
     def follow(run: Run) -> Json:
@@ -121,7 +121,8 @@ def proven(test: nodes.Node, outcome: bool) -> list[nodes.Node]:
 
 
 def covers(guard: Reference, reference: Reference) -> bool:
-    """Any part of an activity shows that it ran; a built-in name guards only what is under it."""
+    """Whether `guard is defined` makes the reference safe. Any part of an activity shows that it
+    ran; a built-in name shows only that what is under it may be read."""
     if guard.activity is not None:
         return guard.activity == reference.activity
     same_root = reference.activity is None and guard.part == reference.part

@@ -11,7 +11,7 @@ from itertools import pairwise
 from mesh.errors import Position
 from mesh.flow.values.base import MISSING
 from mesh.flow.values.expressions.operators import joined, show
-from mesh.flow.values.run import Run, Step, constant, shorten
+from mesh.flow.values.run import Closure, Run, constant, shorten
 from mesh.flow.values.terms import Mistake, Source, Term, ValueContext, references_of
 from mesh.jsondata import Json
 
@@ -31,12 +31,12 @@ def compile_template(text: str, position: Position, context: ValueContext) -> Te
 
     source = Source(position, text)
     try:
-        texts, expressions, slips = _split(text)
+        texts, expressions, doubts = _split(text)
     except Mistake as mistake:
         return source.refuse(context, mistake)
-    # These are only reported, so a version that was deployed with one still runs.
-    for slip in slips:
-        source.refuse(context, slip)
+    # The check refuses these, but a deployed version is not checked and runs as Jinja reads it.
+    for doubt in doubts:
+        source.refuse(context, doubt)
     # A YAML block scalar ends in a line break, which must not turn a condition into text.
     if len(expressions) == 1 and not texts[0] and not texts[1].strip("\n"):
         return compile_expression(expressions[0], source, context)
@@ -44,20 +44,20 @@ def compile_template(text: str, position: Position, context: ValueContext) -> Te
         compile_expression(expression, Source(position, f"{{{{{expression}}}}}"), context)
         for expression in expressions
     ]
-    steps = [constant(texts[0])]
+    closures = [constant(texts[0])]
     for term, after in zip(terms, texts[1:], strict=True):
-        steps += [term.step, constant(after)]
+        closures += [term.closure, constant(after)]
     cost = sum(term.cost + 2 for term in terms)
-    return Term(concatenation(steps), references_of(terms), cost, builds=True)
+    return Term(concatenation(closures), references_of(terms), cost, builds=True)
 
 
-def concatenation(steps: Sequence[Step]) -> Step:
+def concatenation(closures: Sequence[Closure]) -> Closure:
     """Join values as text. `x if test`, with no `else`, adds nothing when the test fails."""
 
     def concatenate(run: Run) -> Json:
         texts = []
-        for step in steps:
-            if (value := step(run)) is not MISSING:
+        for closure in closures:
+            if (value := closure(run)) is not MISSING:
                 texts.append(value if type(value) is str else show(run, value))
         return joined(run, texts)
 
@@ -65,14 +65,14 @@ def concatenation(steps: Sequence[Step]) -> Step:
 
 
 def _split(text: str) -> tuple[list[str], list[str], list[Mistake]]:
-    """The texts before, between and after the expressions; the expressions; and their slips."""
+    """The texts before, between and after the expressions; the expressions; and likely mistakes."""
     texts, expressions, start = [], [], 0
-    slips: list[Mistake] = []
+    doubts: list[Mistake] = []
     while (opening := text.find("{{", start)) >= 0:
         closing = _closing(text, opening + 2)
         before, expression = text[start:opening], text[opening + 2 : closing]
         start = closing + 2
-        slips += _slips(expression)
+        doubts += _doubts(expression)
         if expression.startswith("-"):
             before, expression = before.rstrip(), expression[1:]
         if expression.endswith("-"):
@@ -85,10 +85,10 @@ def _split(text: str) -> tuple[list[str], list[str], list[Mistake]]:
             "{% %} statements are not supported",
             "write {{ a if test else b }}, or use filters such as map and join",
         )
-    return texts, expressions, slips
+    return texts, expressions, doubts
 
 
-def _slips(expression: str) -> Iterator[Mistake]:
+def _doubts(expression: str) -> Iterator[Mistake]:
     """What Jinja reads without complaint, but most likely not as it was meant."""
     if re.match(r"-\S", expression) and not expression.endswith("-"):
         rest = shorten(expression[1:].strip())

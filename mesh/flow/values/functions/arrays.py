@@ -173,15 +173,15 @@ def _sequence(items: Json) -> Json:
     return items if type(items) is str else need_list(items)
 
 
-def _find(run: Run, items: Json, item: Json, places: range) -> int:
-    if type(items) is str and places:
+def _find(run: Run, items: Json, item: Json, indexes: range) -> int:
+    if type(items) is str and indexes:
         text = to_text(run, item)
-        run.spend_text(len(items) * (1 if places.step > 0 else 1 + len(text) // 16))
-        if places.step > 0:
-            return items.find(text, places[0])
-        return items.rfind(text, 0, places[0] + len(text))
-    run.spend(2 * len(places))
-    return next((place for place in places if strictly_equal(run, items[place], item)), -1)
+        run.spend_text(len(items) * (1 if indexes.step > 0 else 1 + len(text) // 16))
+        if indexes.step > 0:
+            return items.find(text, indexes[0])
+        return items.rfind(text, 0, indexes[0] + len(text))
+    run.spend(2 * len(indexes))
+    return next((index for index in indexes if strictly_equal(run, items[index], item)), -1)
 
 
 def _collated(run: Run, text: str) -> str:

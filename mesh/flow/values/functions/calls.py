@@ -6,7 +6,7 @@ from typing import TypeVar
 from mesh.errors import Position, Problem
 from mesh.flow import cron
 from mesh.flow.values.functions.registry import Function
-from mesh.flow.values.run import Fault, Run, Step
+from mesh.flow.values.run import Closure, Fault, Run
 from mesh.jsondata import Json
 
 Argument = TypeVar("Argument")
@@ -27,19 +27,19 @@ def literal_warnings(function: Function, first: Json, position: Position) -> Ite
         yield from cron.warnings(first, position)
 
 
-def call_step(function: Function, steps: Sequence[Step]) -> Step:
+def call_closure(function: Function, closures: Sequence[Closure]) -> Closure:
     call, name = function.call, function.name
 
     def call_any(run: Run) -> Json:
-        arguments = [step(run) for step in steps]
+        arguments = [closure(run) for closure in closures]
         try:
             return call(run, *arguments)
         except Fault as fault:
             raise Fault(f"{name}: {fault}") from None
 
-    if len(steps) != 2:
+    if len(closures) != 2:
         return call_any
-    first, second = steps
+    first, second = closures
 
     def call_two(run: Run) -> Json:
         left, right = first(run), second(run)

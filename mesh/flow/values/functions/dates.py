@@ -144,9 +144,9 @@ def _amount(amount: Json) -> tuple[int, int, int]:
 
 
 def _overlay(run: Run, fields: list[float], first: int, given: tuple[Json, ...]) -> list[float]:
-    for place, value in enumerate(given, first):
+    for index, value in enumerate(given, first):
         if value is not MISSING:
-            fields[place] = to_number(run, value)
+            fields[index] = to_number(run, value)
     return fields
 
 

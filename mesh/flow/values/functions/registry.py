@@ -21,9 +21,9 @@ class Function:
     """The name of the parameter that takes any number of arguments."""
     cost: int
     selects: bool
-    """It makes no text, list, object or date, but may give back a part of its arguments."""
+    """It builds no text, list, object or date, so the size of its result needs no check."""
     grow: Callable[..., Json] | None = None
-    """The same as `call`, for a first argument that it made itself and may change."""
+    """Like `call`, but it changes its first argument in place; see `mesh.flow.values.reduce`."""
 
     @property
     def usage(self) -> str:

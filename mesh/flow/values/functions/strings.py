@@ -63,7 +63,7 @@ def _includes(run: Run, text: Json, part: Json, start: Json) -> bool:
 
 @function("string.indexOf", "The first position of `part` from `start` on, or -1.", cost=8)
 def _index_of(run: Run, text: Json, part: Json, start: Json) -> int:
-    return need_text(run, text).find(to_key(run, part), _place(run, text, start, 0))
+    return need_text(run, text).find(to_key(run, part), _clamped(run, text, start, 0))
 
 
 @function("string.lastIndexOf", "The last position of `part` up to `start`, or -1.", cost=12)
@@ -71,7 +71,7 @@ def _last_index_of(run: Run, text: Json, part: Json, start: Json) -> int:
     whole, sought = need_text(run, text), to_key(run, part)
     if math.isnan(to_number(run, start)):
         start = MISSING
-    head = whole[: _place(run, whole, start, len(whole)) + len(sought)]
+    head = whole[: _clamped(run, whole, start, len(whole)) + len(sought)]
     # `rfind` can take quadratic time, and `find` cannot.
     found = head[::-1].find(sought[::-1])
     return len(head) - found - len(sought) if found >= 0 else -1
@@ -79,12 +79,12 @@ def _last_index_of(run: Run, text: Json, part: Json, start: Json) -> int:
 
 @function("string.startsWith", "Whether `part` stands at `start` (default 0).", cost=8)
 def _starts_with(run: Run, text: Json, part: Json, start: Json) -> bool:
-    return _unread(text).startswith(to_key(run, part), _place(run, text, start, 0))
+    return _unread(text).startswith(to_key(run, part), _clamped(run, text, start, 0))
 
 
 @function("string.endsWith", "Whether the text, cut to `length`, ends in `part`.", cost=8)
 def _ends_with(run: Run, text: Json, part: Json, length: Json) -> bool:
-    return _unread(text).endswith(to_key(run, part), 0, _place(run, text, length, len(text)))
+    return _unread(text).endswith(to_key(run, part), 0, _clamped(run, text, length, len(text)))
 
 
 @function("string.slice", "The text from `start` to before `end`; negatives count back.", cost=10)
@@ -95,7 +95,7 @@ def _slice(run: Run, text: Json, start: Json, end: Json) -> Json:
 @function("string.substring", "The text between two positions, in either order.", cost=20)
 def _substring(run: Run, text: Json, start: Json, end: Json) -> Json:
     length = len(_unread(text))
-    bounds = _place(run, text, start, 0), _place(run, text, end, length)
+    bounds = _clamped(run, text, start, 0), _clamped(run, text, end, length)
     return slice_of(run, text, min(bounds), max(bounds))
 
 
@@ -164,7 +164,7 @@ def _replace(run: Run, text: Json, old: Json, new: Json) -> str:
 def _search(run: Run, text: Json, pattern: Json) -> int:
     whole = need_text(run, text)
     program = _program(run, "" if pattern is MISSING else to_key(run, pattern))
-    # RE2 is linear in the text, but may step every instruction for each byte.
+    # RE2 is linear in the text, but may run every instruction for each byte.
     run.spend(len(whole) * (1 if whole.isascii() else 3) * program.programsize // 16)
     found = program.search(whole)
     return int(found.start()) if found else -1
@@ -199,7 +199,7 @@ def _unread(text: Json) -> str:
     return text
 
 
-def _place(run: Run, text: str, position: Json, default: int) -> int:
+def _clamped(run: Run, text: str, position: Json, default: int) -> int:
     return max(0, min(to_integer(run, position, default), len(text)))
 
 
