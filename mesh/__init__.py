@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mesh.errors import (
+    DatabaseUnavailable,
     DuplicateJob,
     FlowError,
     InvalidData,
@@ -31,12 +32,12 @@ if TYPE_CHECKING:
     from mesh.client.app import App
     from mesh.client.connect import connect
     from mesh.client.events import Event
-    from mesh.client.history import HistoryEvent
     from mesh.client.job import Job
-    from mesh.core.job.view import JobError, JobState
+    from mesh.core.job.view import JobError, JobState, Wait
     from mesh.envelope import StreamData
-    from mesh.index.errors import DatabaseUnavailable
-    from mesh.index.results import JobPage, JobSummary
+    from mesh.history.events import HistoryEvent
+    from mesh.index.results import JobPage, JobSummary, Overview, Stats
+    from mesh.store.dead_letters import DeadLetter
     from mesh.supervisor import Backoff
     from mesh.telemetry.logs import JobIds
     from mesh.worker.lifespan import Incarnation
@@ -47,9 +48,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "App": "client.app",
     "Backoff": "supervisor",
-    "DatabaseUnavailable": "index.errors",
+    "DeadLetter": "store.dead_letters",
     "Event": "client.events",
-    "HistoryEvent": "client.history",
+    "HistoryEvent": "history.events",
     "Incarnation": "worker.lifespan",
     "Job": "client.job",
     "JobError": "core.job.view",
@@ -57,9 +58,12 @@ _MODULES = {
     "JobPage": "index.results",
     "JobState": "core.job.view",
     "JobSummary": "index.results",
+    "Overview": "index.results",
     "Reply": "worker.task",
+    "Stats": "index.results",
     "StreamData": "envelope",
     "Task": "worker.task",
+    "Wait": "core.job.view",
     "Workers": "worker.workers",
     "connect": "client.connect",
 }
@@ -69,6 +73,7 @@ __all__ = [
     "App",
     "Backoff",
     "DatabaseUnavailable",
+    "DeadLetter",
     "DuplicateJob",
     "Event",
     "FlowError",
@@ -86,10 +91,12 @@ __all__ = [
     "MeshError",
     "NewerFormat",
     "NoWorker",
+    "Overview",
     "PermissionDenied",
     "Reply",
     "Restart",
     "ServerError",
+    "Stats",
     "StreamData",
     "Task",
     "TaskError",
@@ -100,6 +107,7 @@ __all__ = [
     "UnknownTopic",
     "UnknownVersion",
     "VersionConflict",
+    "Wait",
     "Workers",
     "WrongState",
     "connect",

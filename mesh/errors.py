@@ -169,6 +169,10 @@ class PermissionDenied(ServerError):
     """The server refused these credentials, or a subject for them."""
 
 
+class DatabaseUnavailable(MeshError):
+    """The search index or an attribute store cannot be used just now. Jobs are not affected."""
+
+
 class NewerFormat(MeshError):
     """Stored data was written by a newer mesh. It is left untouched."""
 

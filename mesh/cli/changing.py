@@ -3,25 +3,23 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from mesh.cli.connecting import connected
+from mesh.cli.event_loop import read_standard_input
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.filters import Filters
 from mesh.cli.options import Common
 from mesh.cli.output import brief, counted, messages, print_done, say
 from mesh.client.app import App
 from mesh.client.job import Job
-from mesh.client.waiting import read_patiently, state_of
-from mesh.core.record import Journal
+from mesh.client.snapshot import JobSnapshot, read_snapshot
 from mesh.errors import InvalidOption, MeshError, UnknownJob, WrongState
-from mesh.index.filters import MAX_LIMIT
 from mesh.jsondata import Object
-from mesh.worker.threads import Threads
+from mesh.limits import MAX_PAGE_JOBS
 
 _AT_ONCE = 16
 _IDS_SHOWN = 5
@@ -34,8 +32,8 @@ class Change:
     verb: str
     past: str
     give: Callable[[Job], Awaitable[None]]
-    took_effect: Callable[[Object, Object], bool]
-    """From the job's head before and after. If not, the command waits for a router."""
+    took_effect: Callable[[JobSnapshot, JobSnapshot], bool]
+    """Given the job before and after. If not, the command is only stored for the next router."""
     version: str | None = None
     """One that must be deployed."""
     depends_on_graph: bool = False
@@ -61,30 +59,27 @@ async def change_jobs(
 
 async def _give(
     app: App, change: Change, job_id: str, status: str | None = None
-) -> tuple[Journal | None, bool]:
+) -> tuple[JobSnapshot | None, bool]:
     """The job afterwards, unless it is gone, and whether the command is only stored so far."""
-    job = app.job(job_id)
-    journal = await read_patiently(app.backend, job_id)
-    before = dict(journal.state.head)
-    if status not in (None, before["status"]):
-        raise WrongState(f"it is no longer {status}, but {before['status']}")
-    await change.give(job)
+    before = await read_snapshot(app, job_id)
+    if status not in (None, before.status):
+        raise WrongState(f"it is no longer {status}, but {before.status}")
+    await change.give(app.job(job_id))
     try:
-        journal = await read_patiently(app.backend, job_id, journal)
+        after = await read_snapshot(app, job_id, before)
     except UnknownJob:
         return None, False
-    return journal, not change.took_effect(before, journal.state.head)
+    return after, not change.took_effect(before, after)
 
 
 async def _change_one(app: App, change: Change, job_id: str, common: Common) -> None:
-    journal, is_stored = await _give(app, change, job_id)
+    after, is_stored = await _give(app, change, job_id)
     result: Object = {"id": job_id, "status": "deleted", "waiting": [], "stored": is_stored}
-    if journal is not None:
-        state = await state_of(app.backend, journal)
-        result |= {"status": state.status, "waiting": state.waiting}
+    if after is not None:
+        result |= {"status": after.status, "waiting": (await after.state()).waiting}
     if is_stored:
         sentence = f"Job {job_id} is {result['status']}. The command is stored for the next router."
-    elif journal is not None and "ending" in journal.state.head:
+    elif after is not None and after.is_ending:
         sentence = f"Job {job_id} is undoing its steps."
     elif change.past == result["status"]:
         sentence = f"Job {job_id} is {change.past}."
@@ -97,7 +92,7 @@ async def _change_all(
     app: App, change: Change, search: dict[str, Any], yes: bool, common: Common
 ) -> None:
     # All ids first: only the jobs that were agreed to are changed, and each once.
-    ids = [job.id async for job in app.jobs(**search, limit=MAX_LIMIT)]
+    ids = [job.id async for job in app.jobs(**search, limit=MAX_PAGE_JOBS)]
     if ids and not yes:
         await _confirm(change.verb, ids)
     changed: list[str] = []
@@ -159,9 +154,7 @@ async def _confirm(verb: str, ids: list[str]) -> None:
     if len(ids) > _IDS_SHOWN:
         say(f"  and {len(ids) - _IDS_SHOWN:,} more", "dim")
     console.print(f"{verb.capitalize()} {jobs}? [y/N] ", end="")
-    # In a daemon thread, so that the connection lives on and Ctrl-C need not wait for an answer.
-    with closing(Threads()) as threads:
-        answer = await asyncio.wrap_future(threads.submit(lambda: os.read(0, 4096)))
+    answer = await read_standard_input()
     if answer.strip().lower() not in (b"y", b"yes"):
         say("Nothing was changed.")
         raise Failure()

@@ -7,18 +7,17 @@ its parent, however that ends.
 import asyncio
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
 from mesh.cli.connecting import connected
-from mesh.cli.event_loop import before_abort
+from mesh.cli.event_loop import before_abort, read_standard_input
 from mesh.cli.options import Common
 from mesh.cli.output import print_text
 from mesh.cli.process import Outcome, run_process
-from mesh.cli.services import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, serving_all, until_ready
-from mesh.cli.workers import load_workers
+from mesh.cli.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers
+from mesh.client.services import serving_all
 
 _STOP_SECONDS = EDITING_DRAIN_SECONDS + 10
 
@@ -67,21 +66,13 @@ def _serve() -> Outcome:
     workers = load_workers(sources)
 
     async def serve() -> None:
-        loop, orphaned = asyncio.get_running_loop(), asyncio.Event()
-
-        def watch_parent() -> None:
-            os.read(0, 1)
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(orphaned.set)
-
-        threading.Thread(target=watch_parent, daemon=True).start()
         async with (
             connected(Common(app=name)) as app,
             serving_all(app, workers, drain_timeout=EDITING_DRAIN_SECONDS) as services,
         ):
-            await until_ready(services, LIFESPAN_SECONDS)
+            await services.until_ready(LIFESPAN_SECONDS)
             print_text("ready")
-            await orphaned.wait()
+            await read_standard_input()
 
     return serve()
 

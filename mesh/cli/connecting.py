@@ -7,14 +7,12 @@ from contextlib import asynccontextmanager, suppress
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import Common
 from mesh.cli.output import say
+from mesh.client.admin import Admin
 from mesh.client.app import App
-from mesh.client.connect import only_app, open_transport, require_app_id
+from mesh.client.connect import require_app_id
+from mesh.client.server import Server, open_server
 from mesh.errors import PermissionDenied, UnknownApp
 from mesh.flow.model import Flow
-from mesh.store.apps import app_names, require_deployed
-from mesh.transport.nats.jetstream import JetStreamTransport
-from mesh.transport.port import Transport
-from mesh.transport.settings import Settings
 
 _POLL_SECONDS = 0.2
 
@@ -42,25 +40,12 @@ async def connected(
     if name is not None:
         require_app_id(name)
     async with (
-        open_transport(common.url) as transport,
-        App(transport, name or await _only_app(transport, wait_for_app)) as app,
+        open_server(common.url) as server,
+        server.app(name or await _only_app(server, wait_for_app)) as app,
     ):
         if flow is None and not before_deploy:
-            await require_deployed(app.backend)
+            await Admin(app).require_deployed()
         yield app
-
-
-def is_local(common: Common) -> bool:
-    return Settings.of(url=common.url).url is None
-
-
-def server_name(common: Common, app: App) -> str:
-    """The server's URLs without their login, or the local server's folder."""
-    transport = app.backend.transport
-    if isinstance(transport, JetStreamTransport) and transport.folder is not None:
-        return f"the local server in {transport.folder}"
-    settings, urls = Settings.of(url=common.url).resolved()
-    return ",".join(urls) + (f" (domain {settings.domain})" if settings.domain else "")
 
 
 async def say_if_idle(app: App) -> None:
@@ -68,22 +53,22 @@ async def say_if_idle(app: App) -> None:
     try:
         # A worker's narrow login may not list the versions.
         with suppress(PermissionDenied):
-            await require_deployed(app.backend)
+            await Admin(app).require_deployed()
     except UnknownApp as error:
         say(f"warning: {error}", "yellow")
         return
-    if app.backend.catalog.active_version is None:
+    if Admin(app).active_version is None:
         say(f"warning: {app.name} has no active version, so no job can start", "yellow")
 
 
-async def _only_app(transport: Transport, wait: bool) -> str:
-    if wait and not await app_names(transport):
+async def _only_app(server: Server, wait: bool) -> str:
+    if not (names := await server.app_names()):
+        if not wait:
+            raise UnknownApp("the server has no app yet: deploy a flow first")
         say("The server has no app yet; waiting for the first to be deployed.")
-        while not await app_names(transport):
+        while not (names := await server.app_names()):
             await asyncio.sleep(_POLL_SECONDS)
-    try:
-        return await only_app(transport)
-    except UnknownApp as error:
-        if await app_names(transport):
-            raise Failure(str(error), WRONG_CALL) from None
-        raise
+    if len(names) > 1:
+        message = f"the server has several apps; choose one with --app: {', '.join(names)}"
+        raise Failure(message, WRONG_CALL)
+    return names[0]

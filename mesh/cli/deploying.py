@@ -1,18 +1,16 @@
 """How the commands deploy a flow, and what they say about it."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from mesh.cli.connecting import is_local, server_name
 from mesh.cli.options import Common
 from mesh.cli.output import command_line, say
-from mesh.client import deploying
+from mesh.client.admin import Admin
 from mesh.client.app import App
+from mesh.client.server import Server, is_local
 from mesh.errors import VersionConflict
 from mesh.flow.grammar.kinds import MAX_VERSION_CHARACTERS
 from mesh.flow.load import restore_flow
 from mesh.flow.model import Flow
-from mesh.store.retries import patiently
 
 _DIGEST_CHARACTERS = 8
 
@@ -27,10 +25,8 @@ class Deployed:
 async def deploy_flow(app: App, flow: Flow, common: Common, activate: bool = True) -> Deployed:
     """`app.deploy`, with a sentence for the user in the place of its warning."""
     await app.deploy(flow, activate=False)
-    active = app.backend.catalog.active_version
-    if activate:
-        choose = partial(deploying.activate_if_new, app.backend, flow.version)
-        active = await patiently("activate", choose)
+    admin = Admin(app)
+    active = await admin.activate_if_new(flow.version) if activate else admin.active_version
     if active == flow.version:
         outcome = "it is active."
     elif activate:
@@ -40,7 +36,7 @@ async def deploy_flow(app: App, flow: Flow, common: Common, activate: bool = Tru
         )
     else:
         outcome = "it is not active."
-    server = server_name(common, app)
+    server = Server.of(app).name(common.url)
     sentence = f"Deployed {app.name} version {flow.version} to {server}; {outcome}"
     return Deployed(server, active, sentence)
 
@@ -53,8 +49,8 @@ class Drafts:
     """
 
     def __init__(self, app: App, common: Common, activate: bool | None) -> None:
-        self._app, self.server = app, server_name(common, app)
-        self._is_asked = is_local(common) if activate is None else activate
+        self._app, self.server = app, Server.of(app).name(common.url)
+        self._is_asked = is_local(common.url) if activate is None else activate
         self._own_version: str | None = None
         """The active version, if this command made it so. An edit may replace it."""
         self.active_version: str | None = None
@@ -66,14 +62,13 @@ class Drafts:
 
     async def deploy(self, flow: Flow) -> str:
         """Gives the version under which the flow is stored."""
-        version, backend = await self._store(flow), self._app.backend
+        version, admin = await self._store(flow), Admin(self._app)
         if self._is_asked:
             await self._app.activate(version)
             self.active_version = version
             return version
-        was_free = backend.catalog.active_version == self._own_version
-        choose = partial(deploying.activate_in_place_of, backend, version, self._own_version)
-        self.active_version = await patiently("activate", choose)
+        was_free = admin.active_version == self._own_version
+        self.active_version = await admin.activate_in_place_of(version, self._own_version)
         self._own_version = version if was_free and self.active_version == version else None
         return version
 

@@ -7,11 +7,11 @@ import orjson
 from rich.cells import cell_len
 from rich.text import Text
 
+from mesh import Wait
 from mesh.cli.lanes import Row, lay_out
 from mesh.cli.output import brief, counted
-from mesh.client.progress import OPEN, ActivityProgress, Items, Progress
-from mesh.core.job.view import Wait
 from mesh.flow.model import Graph
+from mesh.history.activities import OPEN, ActivityProgress, Items
 
 STATUS_STYLES = {
     "running": "cyan",
@@ -50,8 +50,8 @@ def duration(seconds: float) -> str:
 
 
 class Drawing:
-    def __init__(self, graph: Graph, progress: Progress) -> None:
-        self._graph, self._activities = graph, progress.activities
+    def __init__(self, graph: Graph, activities: Mapping[str, ActivityProgress]) -> None:
+        self._graph, self._activities = graph, activities
         following = {name: each.next for name, each in self._activities.items()}
         self._rows = lay_out(graph.trigger, following)
 

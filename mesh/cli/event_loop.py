@@ -6,17 +6,19 @@ second ends the process at once.
 
 import asyncio
 import gc
-import signal
+import os
 import sys
+import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from mesh.cli.failure import Failure
 from mesh.cli.logs import log_to_standard_error
 from mesh.cli.process import exit_now
+from mesh.client.services import handle_stop_signals
 from mesh.telemetry.export import exporting
-from mesh.worker import process_signals
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -48,8 +50,7 @@ def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
         loop.call_soon_threadsafe(task.cancel)
 
     # Not the loop's own handlers: these must run even while a user's handler blocks the loop.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        process_signals.install(number, on_signal)
+    handle_stop_signals(on_signal)
     log_to_standard_error()
     with exporting():
         try:
@@ -59,6 +60,21 @@ def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
         finally:
             loop.run_until_complete(_cancel_the_rest())
             loop.close()
+
+
+async def read_standard_input() -> bytes:
+    """Wait for some input, or its end, in a daemon thread: the process can exit meanwhile."""
+    result: Future[bytes] = Future()
+    result.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            result.set_result(os.read(0, 4096))
+        except OSError as error:
+            result.set_exception(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 async def _cancel_the_rest() -> None:

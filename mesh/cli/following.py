@@ -3,10 +3,10 @@
 import asyncio
 from collections import deque
 
+from mesh import JobState
 from mesh.cli.live import View
 from mesh.client.app import App
 from mesh.client.job import Job
-from mesh.core.job.view import JobState
 from mesh.errors import UnknownJob
 
 UNSERVED_SECONDS = 2.0

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from mesh.cli.drawing import MARKS, STATUS_STYLES, duration
 from mesh.cli.output import brief, counted
-from mesh.client.history import HistoryEvent
+from mesh.history.events import HistoryEvent, details_of
 
 _NAME_CHARACTERS = 28
 _LINES_AT_ONCE = 500
@@ -42,26 +42,23 @@ def event_lines(events: Sequence[HistoryEvent], after: int, width: int) -> Itera
 
 
 def _facts(event: HistoryEvent) -> Iterator[str]:
-    details = event.details
+    details = details_of(event)
     if event.attempt > 1:
         yield f"attempt {event.attempt}"
-    for name, label in (("index", "item"), ("child", "job"), ("to", "to event")):
-        if name in details:
-            yield f"{label} {details[name]}"
-    if "items" in details:
-        yield counted(details["items"], "item")
-    if "topic" in details:
-        yield details["topic"]
-    if "version" in details:
-        yield f"version {details['version']}"
-    if event.type == "started":
-        yield from (f"signal {wait['topic']}" for wait in details.get("signals", ()))
-    for name, label in (("wakes", "wakes in"), ("retry_at", "retry in")):
-        if name in details:
-            yield f"{label} {duration(details[name] / 1000 - event.at.timestamp())}"
-    yield from (label for name, label in (("late", "late"), ("redo", "again")) if name in details)
+    numbered = {"item": details.index, "job": details.child, "to event": details.rewound_to}
+    yield from (f"{label} {value}" for label, value in numbered.items() if value is not None)
+    if details.items is not None:
+        yield counted(details.items, "item")
+    if details.topic is not None:
+        yield details.topic
+    if details.version is not None:
+        yield f"version {details.version}"
+    yield from (f"signal {topic}" for topic in details.signal_topics)
+    for label, at in (("wakes in", details.wakes), ("retry in", details.retry_at)):
+        if at is not None:
+            yield f"{label} {duration((at - event.at).total_seconds())}"
+    yield from ["late"] * details.is_late + ["again"] * details.is_redo
     if event.error is not None:
         yield f"{event.error.code} {event.error.message[:500]}"
-    signal = details.get("signal", {}).get("data")
-    if value := event.input or event.output or signal or details.get("config"):
+    if value := event.input or event.output or details.signal or details.config:
         yield orjson.dumps(value)[:500].decode(errors="ignore")

@@ -12,13 +12,13 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from mesh import Wait
 from mesh.cli.drawing import STATUS_STYLES, Drawing, duration
 from mesh.cli.event_loop import before_abort
 from mesh.cli.output import brief, messages, printable, say
-from mesh.client.history import HistoryEvent
-from mesh.client.progress import Progress
-from mesh.core.job.view import Wait
 from mesh.flow.model import Graph
+from mesh.history.events import HistoryEvent, details_of
+from mesh.history.fold import Fold
 
 _MAX_PLAIN_LINES = 200
 _MAX_PRINT_BYTES = 65_536
@@ -60,15 +60,15 @@ class _LiveGraph:
 
     def __init__(self, graph: Graph, job_id: str) -> None:
         self._title = Text.assemble((graph.topic, "bold"), (f"  job {brief(job_id, 40)}  ", "dim"))
-        self._progress = Progress(graph)
-        self._drawing = Drawing(graph, self._progress)
+        self._fold = Fold(graph)
+        self._drawing = Drawing(graph, self._fold.activities)
         self._waits: Sequence[Wait] = ()
         self._status, self._began = "running", time.monotonic()
         self._lock = threading.Lock()
 
     def add(self, event: HistoryEvent) -> None:
         with self._lock:
-            self._progress.add(event)
+            self._fold.add(event)
             if event.activity is None:
                 status = event.type.removeprefix("job_")
                 self._status = status if status in STATUS_STYLES else "running"
@@ -101,7 +101,7 @@ class _Lines:
             line += f", attempt {event.attempt}"
         if event.error is not None:
             line += f": {event.error.code} {brief(event.error.message)}"
-        self._say(line + ("; it will be retried" if "retry_at" in event.details else ""))
+        self._say(line + ("; it will be retried" if details_of(event).retry_at else ""))
 
     def set_waits(self, waits: Sequence[Wait]) -> None:
         texts = {wait.text for wait in waits if wait.kind in ("signal", "timer", "concurrency")}

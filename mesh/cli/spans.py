@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from mesh import JobState
 from mesh.cli.output import counted
 from mesh.client.app import App
-from mesh.client.attempts import Attempt, Attempts
-from mesh.client.history import HistoryEvent
-from mesh.core.job.view import JobState
 from mesh.errors import UnknownJob
+from mesh.history.attempts import Attempt
+from mesh.history.events import Details, HistoryEvent, details_of
+from mesh.history.fold import Fold
 
 _ITEMS_SHOWN = 10
 _CHILDREN_READ = 50
@@ -44,7 +45,7 @@ class _Reader:
     async def job(self, state: JobState, depth: int, limit: int) -> list[Span]:
         graph = (await self._app.flow(state.version)).graphs[state.topic]
         history = await self._app.job(state.id).history()
-        own = _Rows(Attempts(graph), history, state, depth).within(limit)
+        own = _Rows(Fold(graph, history, keep_attempts=True), history, state, depth).within(limit)
         # A child that is adopted after a retry is drawn once, under the latest wait for it.
         awaited = {child: span for span, child in own if child}
         below = {id(span): child for child, span in awaited.items()}
@@ -80,15 +81,14 @@ Row = tuple[Span, str | None]
 
 class _Rows:
     def __init__(
-        self, attempts: Attempts, history: Sequence[HistoryEvent], state: JobState, depth: int
+        self, fold: Fold, history: Sequence[HistoryEvent], state: JobState, depth: int
     ) -> None:
-        for event in history:
-            attempts.add(event)
         self._history, self._state, self._depth = history, state, depth
         self._events = {event.number: event for event in history}
-        self._steps = list(attempts.steps.values())
+        self._steps = list(fold.attempts.steps.values())
+        self._waits = {name for name, each in fold.graph.activities.items() if each.traits.waits}
         self._items: dict[int | None, list[Attempt]] = defaultdict(list)
-        for item in attempts.items.values():
+        for item in fold.attempts.items.values():
             self._items[item.parent].append(item)
 
     def within(self, limit: int) -> list[Row]:
@@ -149,11 +149,13 @@ class _Rows:
         kind, name = (
             ("step", name) if attempt.index is None else ("item", f"{name}[{attempt.index}]")
         )
-        if self._events[abs(attempt.number)].details.keys() & {"wakes", "signals"}:
+        event = self._events[abs(attempt.number)]
+        first = details_of(event)
+        if first.wakes or first.signal_topics or (event.type == "started" and name in self._waits):
             kind = "wait"
         span = Span(kind, name, job_id, depth, attempt.state, attempt.began, attempt.ended)
         span.activity, span.attempt, span.code = attempt.activity, attempt.attempt, attempt.code
-        span.note = " · ".join(self._notes(attempt))
+        span.note = " · ".join(self._notes(attempt, first))
         yield span, attempt.child
         if attempt.retry_at is not None:
             end = (
@@ -165,8 +167,8 @@ class _Rows:
             delay.activity = attempt.activity
             yield delay, None
 
-    def _notes(self, attempt: Attempt) -> Iterator[str]:
-        first, last = self._events[abs(attempt.number)], self._events.get(attempt.last or 0)
+    def _notes(self, attempt: Attempt, first: Details) -> Iterator[str]:
+        last = self._events.get(attempt.last or 0)
         if attempt.round:
             yield f"round {attempt.round}"
         if attempt.attempt > 1:
@@ -175,8 +177,8 @@ class _Rows:
             yield f"{last.error.code} {last.error.message[:200]}"
         if attempt.items is not None:
             yield counted(attempt.items, "item")
-        yield from (f"signal {wait['topic']}" for wait in first.details.get("signals", ()))
-        if "wakes" in first.details and "signals" not in first.details:
+        yield from (f"signal {topic}" for topic in first.signal_topics)
+        if first.wakes and not first.signal_topics:
             yield "timer"
         if attempt.child is not None:
             yield f"job {attempt.child}"

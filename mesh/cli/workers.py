@@ -12,11 +12,16 @@ from pathlib import Path
 from types import ModuleType
 
 import mesh
+from mesh import Workers
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.output import reserve_standard_output
 from mesh.errors import MeshError, Position, Problem
 from mesh.names import closest
-from mesh.worker.workers import Workers
+
+EDITING_DRAIN_SECONDS = 5.0
+"""`run` and `dev` give handlers less time to finish than `serve` does."""
+LIFESPAN_SECONDS = 3.0
+"""How long `run` and `dev` wait for the workers' lifespan to start."""
 
 
 def load_workers(sources: Iterable[str]) -> list[Workers]:
@@ -35,6 +40,10 @@ def load_workers(sources: Iterable[str]) -> list[Workers]:
                 message = f"both {owners[topic]} and {owner} serve {topic}; name one in --workers"
                 raise Failure(message, WRONG_CALL)
     return list(found)
+
+
+def topics_of(workers: Iterable[Workers]) -> list[str]:
+    return sorted(topic for each in workers for topic in each.handlers)
 
 
 def split_source(source: str) -> tuple[str, str | None]:

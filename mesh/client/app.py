@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from mesh.arguments import require
 from mesh.client import calls, deploying, fleet, signals
@@ -29,7 +29,7 @@ from mesh.store.reservations import claim
 from mesh.store.retries import patiently
 from mesh.telemetry import spans
 from mesh.transport.port import Transport
-from mesh.worker.options import ServeOptions
+from mesh.worker.options import ServeOptions, ServiceArguments
 from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
@@ -83,8 +83,8 @@ class App:
                 logger.warning("%s", warning)
         await patiently("deploy", partial(deploying.store, self.backend, flow))
         if activate:
-            choose = partial(deploying.activate_if_new, self.backend, flow.version)
-            if (active := await patiently("activate", choose)) != flow.version:
+            active = await deploying.activate_if_new(self.backend, flow.version)
+            if active != flow.version:
                 logger.warning(
                     "version %s of %s has been active before, so version %s stays active; "
                     "to go back, call app.activate(%r)",
@@ -95,7 +95,7 @@ class App:
     async def activate(self, version: str) -> None:
         """Make new jobs use a deployed version, an earlier one too. Running jobs keep theirs."""
         _require_version(version)
-        await patiently("activate", partial(deploying.activate, self.backend, version))
+        await deploying.activate(self.backend, version)
 
     async def versions(self) -> list[str]:
         """The deployed versions: none if the app does not exist yet."""
@@ -213,12 +213,10 @@ class App:
         *,
         index: bool = False,
         attribute_stores: Mapping[str, str] | None = None,
-        **options: Any,
+        **options: Unpack[ServiceArguments],
     ) -> AbstractAsyncContextManager[Service]:
         """Run a router and these workers for as long as the context lasts.
 
-        Options: `router`, `max_concurrent_tasks`, `reserved_call_tasks`, `prefetch`,
-        `priority_weights`, `drain_timeout`, `worker_id`, `stop_on_permanent_rejection`.
         `index` keeps the search index current meanwhile; `attribute_stores` maps names to URLs.
         """
         require(

@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from pathlib import Path
+from ssl import SSLContext
+from typing import TypedDict, Unpack
 
 from mesh.arguments import is_count, require
 from mesh.client.app import App
-from mesh.errors import InvalidOption, UnknownApp
+from mesh.errors import InvalidOption
 from mesh.local_server.server import local_server
 from mesh.names import APP_RULE, is_app_id
-from mesh.store.apps import app_names
 from mesh.transport.nats.connection import Connection
 from mesh.transport.nats.jetstream import JetStreamTransport
 from mesh.transport.port import Transport
@@ -18,8 +19,27 @@ from mesh.transport.settings import Settings
 MAX_SHARDS = 256
 
 
+class ConnectionSettings(TypedDict, total=False):
+    """How to log in and reach JetStream. Most default to `MESH_<NAME>`, such as `MESH_TLS_CA`."""
+
+    user: str | None
+    password: str | None
+    token: str | None
+    credentials: str | Path | None
+    """The path of a `.creds` file."""
+    nkey_seed: str | None
+    tls: SSLContext | None
+    tls_ca: str | Path | None
+    tls_cert: str | Path | None
+    tls_key: str | Path | None
+    domain: str | None
+    inbox_prefix: str | None
+
+
 @asynccontextmanager
-async def open_transport(url: str | None = None, **settings: Any) -> AsyncIterator[Transport]:
+async def open_transport(
+    url: str | None = None, **settings: Unpack[ConnectionSettings]
+) -> AsyncIterator[Transport]:
     chosen = Settings.of(url=url, **settings)
     async with AsyncExitStack() as stack:
         folder = None
@@ -42,13 +62,11 @@ async def connect(
     *,
     replicas: int | None = None,
     shards: int | None = None,
-    **settings: Any,
+    **settings: Unpack[ConnectionSettings],
 ) -> AsyncIterator[App]:
     """Connect to the app `name`, at `url`, else at `MESH_URL`, else on the local server.
 
-    `settings` are `user`, `password`, `token`, `credentials`, `nkey_seed`, `tls`, `tls_ca`,
-    `tls_cert`, `tls_key`, `domain` and `inbox_prefix`. `replicas` and `shards` count only when
-    this connection is the one that creates the app.
+    `replicas` and `shards` count only when this connection is the one that creates the app.
     """
     require_app_id(name)
     require(
@@ -69,12 +87,3 @@ async def connect(
 def require_app_id(name: str) -> None:
     if not is_app_id(name):
         raise InvalidOption(f"{name!r} cannot be an app's name: {APP_RULE}")
-
-
-async def only_app(transport: Transport) -> str:
-    names = await app_names(transport)
-    if not names:
-        raise UnknownApp("the server has no app yet: deploy a flow first")
-    if len(names) > 1:
-        raise UnknownApp(f"the server has several apps; choose one with --app: {', '.join(names)}")
-    return names[0]

@@ -12,6 +12,9 @@ from functools import partial
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
 from mesh.store.backend import Backend
+from mesh.store.retries import patiently
+
+MayReplace = Callable[[str], Awaitable[bool]]
 
 
 async def store(backend: Backend, flow: Flow) -> None:
@@ -20,11 +23,9 @@ async def store(backend: Backend, flow: Flow) -> None:
     await backend.catalog.store(flow)
 
 
-async def activate(backend: Backend, version: str) -> None:
-    async def always(active: str) -> bool:
-        return True
-
-    await _activate(backend, version, always)
+async def activate(backend: Backend, version: str, may_replace: MayReplace | None = None) -> str:
+    """Activate a version, unless `may_replace` protects the active one. Gives the active one."""
+    return await patiently("activate", partial(_activate, backend, version, may_replace))
 
 
 async def activate_if_new(backend: Backend, version: str) -> str:
@@ -33,28 +34,17 @@ async def activate_if_new(backend: Backend, version: str) -> str:
     async def is_new(active: str) -> bool:
         return await backend.transport.last(backend.layout.meta, _mark(backend, version)) is None
 
-    return await _activate(backend, version, is_new)
+    return await activate(backend, version, is_new)
 
 
-async def activate_in_place_of(backend: Backend, version: str, expected: str | None) -> str:
-    """Activate a version unless one other than `expected` is active. Gives the active version."""
-
-    async def is_expected(active: str) -> bool:
-        return active == expected
-
-    return await _activate(backend, version, is_expected)
-
-
-async def _activate(
-    backend: Backend, version: str, may_replace: Callable[[str], Awaitable[bool]]
-) -> str:
+async def _activate(backend: Backend, version: str, may_replace: MayReplace | None) -> str:
     catalog = backend.catalog
     flow = await catalog.flow(version)
     while True:
         seen = await _mark_unrecorded(backend)
         active: str | None = seen.get("active")
         if active is not None:
-            if active == version or not await may_replace(active):
+            if active == version or (may_replace and not await may_replace(active)):
                 return active
             await backend.transport.append(_mark(backend, active), b"")
         await catalog.update(partial(_switch, seen, flow, backend.transport.now_ms()))

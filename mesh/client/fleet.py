@@ -162,6 +162,14 @@ async def _schedules(backend: Backend) -> list[Schedule]:
     return schedules
 
 
+async def last_and_next_tick(
+    backend: Backend, topic: str
+) -> tuple[datetime | None, datetime | None]:
+    head = await read_head(backend, schedule_key(topic))
+    last, due = (moment(head[name]) if head.get(name) else None for name in ("last", "next"))
+    return last, due
+
+
 async def throttle(backend: Backend, topic: str, paused: bool, rate: float | None) -> None:
     if not is_topic(topic):
         raise InvalidOption(f"{topic!r} cannot be throttled: {TOPIC_RULE}")

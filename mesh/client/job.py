@@ -1,13 +1,13 @@
 """`Job`: a handle on one job."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
 from mesh.arguments import is_count, require
-from mesh.client.history import HistoryEvent, read_history
+from mesh.client.history import read_history
 from mesh.client.rewinding import Rewinding
 from mesh.client.waiting import Ending, read_patiently, state_of
 from mesh.core.job.commands import objection
@@ -19,12 +19,23 @@ from mesh.core.record import Journal
 from mesh.errors import InvalidOption, ServerError, UnknownJob, WrongState
 from mesh.flow.config import check_config
 from mesh.flow.durations import duration_ms
+from mesh.history.events import HistoryEvent
 from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.store.backend import Backend
 from mesh.store.retries import patiently
 
 _OBEY_SECONDS = 10.0
+
+
+class JobSettings(TypedDict, total=False):
+    """The settings that a running job can change. `mesh.flow.config` describes and checks them."""
+
+    history_window: int
+    durability: Literal["sync", "async"]
+    search: Literal["all", "waiting", "none"]
+    attributes: Mapping[str, str] | Sequence[str]
+    attribute_stores: Sequence[str]
 
 
 class Job:
@@ -106,7 +117,9 @@ class Job:
     async def resume(self) -> None:
         await self._command("resume")
 
-    async def configure(self, config: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
+    async def configure(
+        self, config: Mapping[str, Any] | None = None, /, **settings: Unpack[JobSettings]
+    ) -> None:
         """Change settings of a running job. Those that are left out keep their value."""
         checked = check_config({} if config is None else config, at_start=False)
         await self._command("configure", config=checked | check_config(settings, at_start=False))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
-from mesh.client.history import numbered
 from mesh.core.job.repair import misfit
 from mesh.core.job.rewind import initial_state, play_again, snapshot_of
 from mesh.core.keys import job_key
@@ -12,6 +11,7 @@ from mesh.core.state import State
 from mesh.core.turn import FlowNeeded, Turn
 from mesh.errors import InvalidOption, WrongState
 from mesh.flow.model import Graph
+from mesh.history.events import numbered
 from mesh.jsondata import Object
 from mesh.names import did_you_mean
 from mesh.store.archive import Entry, history_records

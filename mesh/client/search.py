@@ -9,12 +9,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from mesh.arguments import require
 from mesh.errors import InvalidOption, MeshError
 from mesh.flow.durations import duration_ms
-from mesh.index.filters import Filters, check_filters, time_ms, value_text
+from mesh.index.filters import Filters, SearchArguments, check_filters, time_ms, value_text
 from mesh.index.location import index_location, store_locations, store_name
 from mesh.index.results import JobPage, JobSummary, Overview, Stats
 from mesh.store.backend import Backend
@@ -73,9 +73,8 @@ class Jobs:
         self._backend = backend
         self._index: Index | None = None
 
-    def __call__(self, **filters: Any) -> Search:
-        """Filters: `status`, `flow` (a graph's topic), `version`, `since`, `until`, `activity`,
-        `attributes`, `parent` and `id_prefix`. Paging: `limit` and `after`."""
+    def __call__(self, **filters: Unpack[SearchArguments]) -> Search:
+        """The jobs that pass all the filters, newest first."""
         return Search(self._open, check_filters(filters, self._backend.transport.now_ms()))
 
     async def overview(

@@ -6,17 +6,24 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 from mesh.service.service import Service
 from mesh.store.backend import Backend
 from mesh.worker import process_signals
-from mesh.worker.options import ServeOptions
+from mesh.worker.options import ServeOptions, ServiceArguments
 from mesh.worker.subtasks import containing_exits
 from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
+
+
+class ServeArguments(ServiceArguments, total=False):
+    """All the keywords of `app.serve`, for the calls that pass them on."""
+
+    index: bool
+    attribute_stores: Mapping[str, str] | None
 
 
 class _Terminated(Exception):

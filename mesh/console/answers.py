@@ -9,9 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from mesh import errors
-from mesh.index.errors import DatabaseUnavailable
+from mesh.client.server import is_missing_app
 from mesh.jsondata import Json
-from mesh.transport.port import NoStream
 
 _STATUSES: dict[type[Exception], int] = {
     errors.InvalidOption: 400,
@@ -28,7 +27,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.NewerFormat: 502,
     errors.ServerError: 503,
     errors.Timeout: 503,
-    DatabaseUnavailable: 503,
+    errors.DatabaseUnavailable: 503,
 }
 
 
@@ -75,7 +74,7 @@ async def answer_error(request: Request, error: Exception) -> Answer:
         return answer
     if isinstance(error, RequestValidationError):
         error = invalid(list(error.errors()))
-    if isinstance(error, NoStream | errors.UnknownApp):
+    if is_missing_app(error):
         await request.app.state.console.forget(request.path_params.get("app"))
         error = errors.UnknownApp(str(error))
     if not isinstance(error, errors.MeshError):

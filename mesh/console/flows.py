@@ -32,6 +32,7 @@ def _activity(activity: Activity) -> Object:
         "type": activity.type,
         "title": activity.title,
         "detail": _detail(activity),
+        "starts_jobs": activity.traits.topic_of == "graph",
         "each": activity.each is not None,
         "undo": activity.is_undoable,
         "ancestor": activity.ancestor,

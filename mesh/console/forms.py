@@ -6,31 +6,20 @@ that the job waits for. The schema's other fields are described beside it, for t
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice
 
 import orjson
 
+from mesh.client.signal_waits import Match, SignalWait
 from mesh.console.previews import as_text
-from mesh.core.job import scope
-from mesh.core.job.job import Job
-from mesh.core.job.rows import Step
-from mesh.core.mailbox import mailbox_key
-from mesh.core.state import State
-from mesh.core.turn import Turn
 from mesh.flow.json_schema.validator import applying, properties
-from mesh.flow.model import Flow, Schema, SignalRule
-from mesh.flow.values.base import ExpressionError
-from mesh.flow.values.compiler import payload_field
+from mesh.flow.model import Schema
 from mesh.jsondata import Json, Object
 
 _MAX_FIELDS = 60
 _MAX_NOTE_CHARACTERS = 200
-_MAX_SIGNALS = 20
-_STORED_CHARACTERS = 200
-"""A wait keeps this much of each value that it matches."""
 _TYPES = {
     str: "string",
     int: "integer",
@@ -55,13 +44,6 @@ class Form:
     """JSON, as text, so that no browser rounds its numbers."""
     fields: list[Field]
     has_more_fields: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    field: str
-    value: str
-    is_cut: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,63 +77,23 @@ def _holder(data: Object, path: str) -> Object:
     return data
 
 
-def signal_forms(state: State, flow: Flow) -> list[SignalForm]:
-    """One for each signal that the job waits for."""
-    waits = (
-        (step, mailbox)
-        for step in state.rows("steps").values()
-        for mailbox in step.get("mailboxes", ())
-    )
-    return [_signal_form(state, flow, *wait) for wait in islice(waits, _MAX_SIGNALS)]
+def signal_form(wait: SignalWait) -> SignalForm:
+    schema = wait.activity.hook_schema
+    matched = {path: _as_declared(values, schema, path) for path, values in wait.fields.items()}
+    return SignalForm(wait.activity.id, wait.topic, form_for(schema, matched), wait.others)
 
 
-def _signal_form(state: State, flow: Flow, step: Step, mailbox: str) -> SignalForm:
-    job = Job(Turn("", state, step["began"], {flow.version: flow}, flow.version))
-    activity, wait = job.activity(step), step["mailboxes"][mailbox]
-    stored: dict[str, str] = wait["match"]
-    rules = [
-        rule
-        for rule in activity.signals
-        if rule.topic == wait["topic"] and set(rule.fields) == stored.keys()
-    ]
-    values = {field: text for field, text in stored.items() if len(text) < _STORED_CHARACTERS}
-    for rule in rules:
-        values |= _whole_values(job, step, rule, mailbox)
-    matched, unfilled = {}, []
-    for field, actual in zip(rules[0].fields, rules[0].actual, strict=True):
-        if field in values and payload_field(actual) is not None:
-            matched[field] = _as_declared(values[field], activity.hook_schema, field)
-        else:
-            text = scope.as_text(values.get(field, stored[field]))
-            unfilled.append(Match(field, text, field not in values))
-    return SignalForm(activity.id, wait["topic"], form_for(activity.hook_schema, matched), unfilled)
-
-
-def _whole_values(job: Job, step: Step, rule: SignalRule, mailbox: str) -> Object:
-    """The values of a wait, worked out again. Empty if what they read has changed since."""
-    with suppress(ExpressionError):
-        values = [scope.read(each, scope.scope_of(job, step)) for each in rule.expected]
-        if mailbox_key(rule, [scope.as_text(value) for value in values]) == mailbox:
-            return dict(zip(rule.fields, values, strict=True))
-    return {}
-
-
-def _as_declared(value: Json, schema: Schema | None, path: str) -> Json:
-    """Values match as text, so 7 and "7" both do. The schema may allow only one of them."""
+def _as_declared(values: list[Json], schema: Schema | None, path: str) -> Json:
+    """Of the values that match, such as 7 and "7", the first whose type the schema allows."""
     if schema is None:
-        return value
+        return values[0]
     parts = _parts([schema.document], schema.document)
     for name in path.split("."):
         parts = _parts(properties(parts).get(name, []), schema.document)
     types = _types(parts)
     if "number" in types:
         types.append("integer")
-    text = scope.as_text(value)
-    spellings = [value, text]
-    with suppress(orjson.JSONDecodeError):
-        if scope.as_text(parsed := orjson.loads(text)) == text:
-            spellings.append(parsed)
-    return next((each for each in spellings if _TYPES.get(type(each)) in types), value)
+    return next((each for each in values if _TYPES.get(type(each)) in types), values[0])
 
 
 def _fields(document: Json) -> Iterator[Field]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import uvicorn
 
+from mesh.client.server import Server
 from mesh.console.settings import Settings
 from mesh.console.state import Console
 from mesh.console.web import build
 from mesh.errors import InvalidOption, MeshError
 from mesh.supervisor import Background
-from mesh.transport.port import Transport
 
 _MAX_HEAD_BYTES = 128 * 1024
 """Room for the longest job id, percent-encoded."""
@@ -31,7 +31,7 @@ class Address:
     """To show to the user. It holds the token only if the console made that up."""
 
 
-class _Server(uvicorn.Server):
+class _HttpServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Signals belong to the command."""
         return nullcontext()
@@ -55,10 +55,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    transport: Transport, listener: socket.socket, settings: Settings, only: str | None = None
+    server: Server, listener: socket.socket, settings: Settings, only: str | None = None
 ) -> AsyncIterator[Address]:
     """Serve all apps on the connection, or `only` one, for as long as the context lasts."""
-    console, background = Console(transport, settings, only), Background()
+    console, background = Console(server, settings, only), Background()
     config = uvicorn.Config(
         build(console),
         http="h11",
@@ -74,13 +74,13 @@ async def serving(
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    server = _Server(config)
-    running = asyncio.create_task(server.serve([listener]))
+    http = _HttpServer(config)
+    running = asyncio.create_task(http.serve([listener]))
     background.spawn(console.warm_up())
     try:
         yield Address(url, f"{url}/#token={settings.token}" if settings.is_token_random else url)
     finally:
-        server.should_exit = True
+        http.should_exit = True
         console.stop_lasting_requests()
         await background.cancel()
         await running

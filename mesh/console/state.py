@@ -5,56 +5,40 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from mesh.client.admin import Admin
 from mesh.client.app import App
+from mesh.client.server import Server
+from mesh.console.readers import Readers
 from mesh.console.settings import Settings
-from mesh.console.trace import Traces
-from mesh.errors import MeshError, ServerError, UnknownApp
-from mesh.names import is_app_id
-from mesh.store.apps import app_hint, app_names, is_deployed
-from mesh.store.retries import patiently
-from mesh.transport.port import Transport
+from mesh.errors import MeshError, UnknownApp
 
 logger = logging.getLogger("mesh")
 
-_ANSWER_SECONDS = 0.9
-"""Within the second that probes commonly allow."""
-
 
 class Console:
-    def __init__(self, transport: Transport, settings: Settings, only: str | None) -> None:
-        self.settings, self.traces = settings, Traces()
-        self._transport, self._only = transport, only
+    def __init__(self, server: Server, settings: Settings, only: str | None) -> None:
+        self.server, self.settings, self.readers = server, settings, Readers()
+        self._only = only
         self._apps: dict[str, tuple[App, AsyncExitStack]] = {}
         self._opening = asyncio.Lock()
         self._lasting: set[asyncio.Timeout] = set()
 
     async def names(self) -> list[str]:
-        return [name for name in await app_names(self._transport) if self._only in (None, name)]
+        return await self.server.app_names(self._only)
 
     async def app(self, name: str) -> App:
-        """From its first use on, an app's search index is kept current."""
+        """Every route gets its app here. From then on, the app's search index is kept current."""
         if name not in self._apps:
-            app = await self._deployed(name)
+            app = await self.server.deployed_app(name, self._only)
             async with self._opening, AsyncExitStack() as stack:
                 if name not in self._apps:
                     await stack.enter_async_context(app)
                     await stack.enter_async_context(app.jobs.following())
                     self._apps[name] = (app, stack.pop_all())
         app = self._apps[name][0]
-        # If the app has been deleted, this raises: its copies here must not answer for it.
-        await patiently("read the app", app.backend.catalog.current)
+        # This raises if the app has been deleted, so that no answer comes from cached flows.
+        await Admin(app).refresh()
         return app
-
-    async def _deployed(self, name: str) -> App:
-        """Every route gets its app from here, so none answers for a misspelt one."""
-        fact = "there is no app"
-        if is_app_id(name) and self._only in (None, name):
-            app = App(self._transport, name)
-            if await is_deployed(app.backend):
-                return app
-            if app.backend.catalog.record:
-                fact = "nothing is deployed to the app"
-        raise UnknownApp(f"{fact} {name[:100]!r}{app_hint(name[:100], await self.names())}")
 
     async def warm_up(self) -> None:
         """So that the first page does not wait for a large app to be indexed."""
@@ -68,13 +52,6 @@ class Console:
     async def forget(self, name: str) -> None:
         if name in self._apps:
             await self._apps.pop(name)[1].aclose()
-
-    async def is_ready(self) -> bool:
-        with suppress(ServerError, TimeoutError):
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                await self._transport.flush()
-                return True
-        return False
 
     @asynccontextmanager
     async def until_stopped(self) -> AsyncIterator[None]:

@@ -58,7 +58,7 @@ def build(console: Console) -> ASGIApp:
 
     @web.api_route("/readyz", methods=["GET", "HEAD"], include_in_schema=False)
     async def ready() -> PlainTextResponse:
-        if await console.is_ready():
+        if await console.server.is_answering():
             return PlainTextResponse("OK\n")
         return PlainTextResponse("NATS does not answer\n", 503)
 

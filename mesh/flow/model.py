@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from mesh.errors import Position, Problem
+from mesh.errors import Position, Problem, UnknownTopic
 from mesh.flow.activity_types import TRAITS, ActivityType, Traits
 from mesh.flow.values.base import Maps, Value
 from mesh.jsondata import Json, Object
+from mesh.names import closest
 
 
 class Schema(Protocol):
@@ -260,3 +261,13 @@ class Flow:
 
     def __repr__(self) -> str:
         return f"<mesh flow {self.app}, version {self.version}>"
+
+    def graph_for(self, topic: str) -> Graph:
+        """The graph that subscribes to a topic. Raises `UnknownTopic`."""
+        if (graph := self.graphs.get(topic)) is not None:
+            return graph
+        guess = closest(topic, self.graphs)
+        advice = f"did you mean {guess}?" if guess else f"it has {', '.join(self.graphs)}"
+        raise UnknownTopic(
+            f"no graph of {self.app} version {self.version} subscribes to {topic[:200]!r}; {advice}"
+        )

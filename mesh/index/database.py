@@ -13,8 +13,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from mesh.errors import InvalidOption
-from mesh.index.errors import DatabaseUnavailable
+from mesh.errors import DatabaseUnavailable, InvalidOption
 from mesh.index.location import Location
 
 Result = TypeVar("Result")

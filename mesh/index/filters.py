@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import isfinite
-from typing import Any
+from typing import Any, TypedDict
 
 from mesh.arguments import is_count, require
 from mesh.core.job.scope import as_text
@@ -13,13 +13,8 @@ from mesh.errors import InvalidOption
 from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms
 from mesh.flow.wording import suggest
 from mesh.index.results import STATUSES
+from mesh.limits import DEFAULT_PAGE_JOBS, MAX_PAGE_JOBS
 
-DEFAULT_LIMIT = 100
-MAX_LIMIT = 10_000
-_NAMES = (
-    *("status", "flow", "version", "since", "until", "activity", "attributes", "parent"),
-    *("id_prefix", "limit", "after"),
-)
 _CURSOR = re.compile(r"(-?[0-9]{1,16})\.([A-Za-z0-9_=-]{1,64})")
 
 Term = tuple[str, ...]
@@ -27,8 +22,31 @@ Term = tuple[str, ...]
 EVERY_JOB: Term = ("job",)
 
 
+class SearchArguments(TypedDict, total=False):
+    """The filters as a caller gives them. None leaves one out."""
+
+    status: str | None
+    """running, paused, completed, failed or interrupted."""
+    flow: str | None
+    """The topic that the job's graph subscribes to."""
+    version: str | None
+    since: datetime | timedelta | str | None
+    """Created at or after this instant, or this long ago, as in "2h"."""
+    until: datetime | timedelta | str | None
+    activity: str | None
+    attributes: Mapping[str, str | float | bool] | None
+    parent: str | None
+    id_prefix: str | None
+    limit: int | None
+    """Jobs on a page. By default 100."""
+    after: str | None
+    """The `next` of the page before."""
+
+
 @dataclass(frozen=True, slots=True)
 class Filters:
+    """The filters, checked."""
+
     terms: tuple[Term, ...]
     since: int | None
     until: int | None
@@ -46,25 +64,27 @@ def place_terms(status: str | None, flow: str | None, version: str | None) -> li
     return terms or [(*EVERY_JOB, *pair)]
 
 
-def check_filters(given: Mapping[str, Any], now: int) -> Filters:
-    """None stands for a filter that is left out. Raises `InvalidOption`."""
-    for name in sorted(given.keys() - _NAMES):
-        raise InvalidOption(f"there is no filter {name!r}. {suggest(name, _NAMES, 'filters')}")
+def check_filters(given: SearchArguments, now: int) -> Filters:
+    """Raises `InvalidOption`."""
+    known = SearchArguments.__annotations__
+    for name in sorted(given.keys() - known):
+        raise InvalidOption(f"there is no filter {name!r}. {suggest(name, known, 'filters')}")
     status, limit, after = given.get("status"), given.get("limit"), given.get("after")
     require(status is None or status in STATUSES, "status", f"one of {', '.join(STATUSES)}", status)
-    limit = DEFAULT_LIMIT if limit is None else limit
-    require(is_count(limit, 1) and limit <= MAX_LIMIT, "limit", f"1 to {MAX_LIMIT:,}", limit)
+    limit = DEFAULT_PAGE_JOBS if limit is None else limit
+    fits = is_count(limit, 1) and limit <= MAX_PAGE_JOBS
+    require(fits, "limit", f"1 to {MAX_PAGE_JOBS:,}", limit)
     cursor = _CURSOR.fullmatch(after) if isinstance(after, str) else None
     require(after is None or cursor, "after", "the `next` of an earlier page", after)
 
     texts = {
-        name: _text(name, given[name])
+        name: _text(name, text)
         for name in ("flow", "version", "activity", "parent", "id_prefix")
-        if given.get(name) is not None
+        if (text := given.get(name)) is not None
     }
     terms = place_terms(status, texts.get("flow"), texts.get("version"))
     terms += [(name, texts[name]) for name in ("activity", "parent") if name in texts]
-    attributes = {} if given.get("attributes") is None else given["attributes"]
+    attributes = {} if (wanted := given.get("attributes")) is None else wanted
     require(isinstance(attributes, Mapping), "attributes", "a map of names to values", attributes)
     require(len(attributes) <= 100, "attributes", "at most 100 values", len(attributes))
     for name, value in attributes.items():

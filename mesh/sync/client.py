@@ -1,14 +1,15 @@
 """The blocking `App` and `Job`. To mirror a new method, add a line."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from functools import partial
 from types import TracebackType
-from typing import Any, Concatenate, Self, cast
+from typing import Any, Concatenate, Self, Unpack, cast
 
 from mesh.arguments import is_seconds, require
 from mesh.client import events
 from mesh.client.app import App as AsyncApp
+from mesh.client.connect import ConnectionSettings
 from mesh.client.connect import connect as connect_async
 from mesh.client.job import Job as AsyncJob
 from mesh.core.job.admission import require_id
@@ -41,10 +42,7 @@ class Job(Mirror):
     retry = blocking(AsyncJob.retry)
     rewind = blocking(AsyncJob.rewind)
     delete = blocking(AsyncJob.delete)
-
-    def configure(self, config: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
-        """Change the job's settings."""
-        self._run(lambda job: job.configure(config, **settings))
+    configure = blocking(AsyncJob.configure)
 
 
 def _giving_job(
@@ -159,6 +157,14 @@ class App(Mirror):
         return result
 
 
-def connect(name: str, url: str | None = None, **settings: Any) -> App:
+def connect(
+    name: str,
+    url: str | None = None,
+    *,
+    replicas: int | None = None,
+    shards: int | None = None,
+    **settings: Unpack[ConnectionSettings],
+) -> App:
     """Like `mesh.connect`. Use the app in a `with` block, or keep it for the process's life."""
-    return App(Link(partial(connect_async, name, url, **settings)))
+    opening = partial(connect_async, name, url, replicas=replicas, shards=shards, **settings)
+    return App(Link(opening))

@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Any
+from typing import Unpack
 
 from mesh.arguments import require
 from mesh.client.app import App
 from mesh.client.connect import require_app_id
+from mesh.client.serving import ServeArguments
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.supervisor import Background
@@ -55,7 +56,7 @@ async def serve(
     *,
     now: datetime | None = None,
     skip_time: bool = True,
-    **options: Any,
+    **options: Unpack[ServeArguments],
 ) -> AsyncIterator[TestApp]:
     """`connect`, `deploy` and `serve` in one. Handlers still running at the end are cancelled."""
     flow = flow if isinstance(flow, Flow) else load_flow(flow)

@@ -2,10 +2,11 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from mesh import sync
 from mesh.client.app import App
+from mesh.client.serving import ServeArguments
 from mesh.flow.load import Source
 from mesh.flow.model import Flow
 from mesh.sync.link import Link
@@ -33,6 +34,14 @@ class SyncTestApp(sync.App):
         self.clock = SyncClock(link)
 
 
-def serve_sync(flow: Source | Flow, workers: Workers | None = None, **options: Any) -> SyncTestApp:
+def serve_sync(
+    flow: Source | Flow,
+    workers: Workers | None = None,
+    *,
+    now: datetime | None = None,
+    skip_time: bool = True,
+    **options: Unpack[ServeArguments],
+) -> SyncTestApp:
     """`serve` without `await`. Use the app in a `with` block, or close it."""
-    return SyncTestApp(Link(partial(serve, flow, workers, **options)))
+    opening = partial(serve, flow, workers, now=now, skip_time=skip_time, **options)
+    return SyncTestApp(Link(opening))

@@ -4,8 +4,8 @@ import re
 import secrets
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
 
 from mesh.arguments import is_count, is_seconds, require, require_known
 from mesh.names import PRIORITIES
@@ -14,8 +14,31 @@ _WORKER_ID = re.compile(r"[A-Za-z0-9._-]{1,63}")
 _WEIGHTS = {"high": 6, "normal": 3, "low": 1}
 
 
+class ServiceArguments(TypedDict, total=False):
+    """The options as a caller gives them. None stands for an option's default."""
+
+    router: bool | None
+    """Whether to run a router beside the workers. By default, yes."""
+    max_concurrent_tasks: int | None
+    """Handlers that may run at once. By default 100."""
+    reserved_call_tasks: int | None
+    """Of those, the slots kept for direct calls. By default 1."""
+    prefetch: int | None
+    """Tasks to take from each queue before there is room for them. By default 0."""
+    priority_weights: Mapping[str, float] | None
+    """The priorities' shares. By default high 6, normal 3 and low 1."""
+    drain_timeout: float | None
+    """Seconds that handlers get to finish when serving stops. By default 30."""
+    worker_id: str | None
+    """The name in `app.status()`. By default the host's, with a random suffix."""
+    stop_on_permanent_rejection: bool | None
+    """Whether to drain and fail, instead of trying again, when the server refuses the worker."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServeOptions:
+    """The options, checked and with their defaults."""
+
     worker_id: str
     priority_weights: Mapping[str, float]
     reserved_call_tasks: int
@@ -26,10 +49,9 @@ class ServeOptions:
     stop_on_permanent_rejection: bool = False
 
     @classmethod
-    def of(cls, **given: Any) -> "ServeOptions":
-        """None stands for an option's default."""
-        require_known(given, [each.name for each in fields(cls)])
-        given = {name: value for name, value in given.items() if value is not None}
+    def of(cls, **options: Unpack[ServiceArguments]) -> "ServeOptions":
+        require_known(options, ServiceArguments.__annotations__)
+        given: dict[str, Any] = {name: each for name, each in options.items() if each is not None}
         weights = given.get("priority_weights", {})
         require(isinstance(weights, Mapping), "priority_weights", "a map", weights)
         host = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:54]

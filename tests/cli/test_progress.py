@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 import mesh
 from mesh.cli.lanes import lay_out
-from mesh.client.progress import Items, Progress
-from mesh.store.jobs import read_job
+from mesh.client.reader import HistoryReader
+from mesh.client.snapshot import read_snapshot
+from mesh.history.activities import Items
+from mesh.history.fold import Fold
 from tests.support.flows import chain, flow, worker
 
 GRAPH = """
@@ -57,7 +59,7 @@ async def test_each_activity_has_the_state_of_its_latest_run():
         await app.clock.advance("1m")
         history = await job.history()
 
-    progress, seen = Progress(graph), []
+    progress, seen = Fold(graph), []
     for event in history:
         progress.add(event)
         if (state := progress.activities["book"].state) not in seen[-1:]:
@@ -80,12 +82,11 @@ WAIT = {"type": "hook", "signal": {"topic": "go", "match": {"id": 1}}}
 
 async def states(app, job):
     await app.clock.settle()
-    state = await job.state()
-    progress = Progress((await app.flow(state.version)).graphs["t"], await job.history())
-    progress.complete_from((await read_job(app.backend, job.id)).state)
+    reader = await HistoryReader.open(await read_snapshot(app, job.id))
+    await reader.read()
     return [
         (each.state, each.items) if each.items else each.state
-        for each in progress.activities.values()
+        for each in reader.activities().values()
     ]
 
 

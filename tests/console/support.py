@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import httpx
 
 import mesh
+from mesh.client.server import Server
 from mesh.console.server import listen, serving
 from mesh.console.settings import Settings
 from tests.support.flows import chain, flow, worker
@@ -59,7 +60,7 @@ async def console_of(app, serves_all=False):
     only = None if serves_all else app.name
     with listen("127.0.0.1", 0) as listener:
         async with (
-            serving(app.backend.transport, listener, settings, only) as address,
+            serving(Server.of(app), listener, settings, only) as address,
             httpx.AsyncClient(
                 base_url=f"{address.url}/api/apps/{app.name}",
                 headers={"Authorization": f"Bearer {TOKEN}"},

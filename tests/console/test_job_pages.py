@@ -10,7 +10,7 @@ from urllib.parse import quote
 from playwright.async_api import expect
 
 import mesh
-from mesh.console.trace import Trace
+from mesh.client.reader import HistoryReader
 from tests.console.browser import browsing, button, confirm, heading, needs_chromium
 from tests.console.support import BIG, shop_workers
 from tests.language.model import Shape
@@ -141,12 +141,12 @@ async def test_a_failed_step_is_found_behind_its_undos(real_app, monkeypatch):
         await expect(step_card(page)).to_contain_text("no longer holds")
 
         # A long history is read over several requests.
-        read, limits = Trace.read, count(50, 50)
+        read, limits = HistoryReader.read, count(50, 50)
 
         def read_a_little(trace, seconds=None, events=None):
             return read(trace, events=events or next(limits))
 
-        monkeypatch.setattr(Trace, "read", read_a_little)
+        monkeypatch.setattr(HistoryReader, "read", read_a_little)
         assert await opens_on_its_failed_step(page, await order(60)) == ("failed", "ship")
 
 

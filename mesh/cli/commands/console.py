@@ -8,7 +8,8 @@ from mesh.cli.connecting import say_if_idle
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import print_json, say
 from mesh.client.app import App
-from mesh.client.connect import open_transport, require_app_id
+from mesh.client.connect import require_app_id
+from mesh.client.server import Server, open_server
 from mesh.console.server import Address, CannotListen, listen, serving
 from mesh.console.settings import TOKEN, Settings
 
@@ -34,14 +35,14 @@ async def console(*, host: str = HOST, port: int = PORT, common: Common = COMMON
         require_app_id(only)
     with listen(host, port) as listener, suppress(asyncio.CancelledError):
         async with (
-            open_transport(common.url) as transport,
-            serving(transport, listener, settings, only) as address,
+            open_server(common.url) as server,
+            serving(server, listener, settings, only) as address,
         ):
             _announce(address, settings)
             if common.json:
                 print_json({"url": address.url, "link": address.link})
             if only is not None:
-                await say_if_idle(App(transport, only))
+                await say_if_idle(server.app(only))
             await asyncio.Future()
 
 
@@ -54,7 +55,7 @@ async def console_beside(app: App) -> AsyncIterator[None]:
     except CannotListen:
         listener = listen(HOST, 0)
     with listener:
-        async with serving(app.backend.transport, listener, settings, app.name) as address:
+        async with serving(Server.of(app), listener, settings, app.name) as address:
             _announce(address, settings)
             yield
 

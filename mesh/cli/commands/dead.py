@@ -7,11 +7,11 @@ from cyclopts import App, Parameter, validators
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from mesh import DeadLetter
 from mesh.cli.connecting import connected
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import brief, counted, print_done, print_result, printable, say, styled, table
 from mesh.jsondata import Object
-from mesh.store.dead_letters import DeadLetter
 
 Ids = Annotated[list[int], Parameter(help="The letters' ids, from `mesh dead list`.")]
 
@@ -78,18 +78,18 @@ async def show(id: int, /, *, common: Common = COMMON) -> None:
 @dead.command
 async def resend(ids: Ids, /, *, common: Common = COMMON) -> None:
     """Publish dead letters again on their subjects."""
-    done = await _settle(ids, common, resend=True)
+    done = await _resend_or_drop(ids, common, resend=True)
     print_done({"resent": done}, common.json, f"Sent {counted(len(done), 'letter')} again.")
 
 
 @dead.command
 async def drop(ids: Ids, /, *, common: Common = COMMON) -> None:
     """Delete dead letters."""
-    done = await _settle(ids, common, resend=False)
+    done = await _resend_or_drop(ids, common, resend=False)
     print_done({"dropped": done}, common.json, f"Dropped {counted(len(done), 'letter')}.")
 
 
-async def _settle(ids: list[int], common: Common, *, resend: bool) -> list[int]:
+async def _resend_or_drop(ids: list[int], common: Common, *, resend: bool) -> list[int]:
     ids = list(dict.fromkeys(ids))
     async with connected(common) as app:
         letters = app.dead_letters

@@ -5,11 +5,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mesh.cli.connecting import connected, server_name
+from mesh.cli.connecting import connected
 from mesh.cli.deploying import deploy_flow
 from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import print_done, say, wants_json
+from mesh.client.server import Server
 
 
 async def deploy(
@@ -57,7 +58,7 @@ async def activate(version: str, /, *, common: Common = COMMON) -> None:
     """
     async with connected(common) as app:
         await app.activate(version)
-        server = server_name(common, app)
+        server = Server.of(app).name(common.url)
     print_done(
         {"app": app.name, "version": version, "active": True},
         common.json,

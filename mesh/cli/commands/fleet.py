@@ -10,12 +10,10 @@ from rich.text import Text
 from mesh.cli.connecting import connected
 from mesh.cli.drawing import duration
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import brief, counted, print_done, print_result, say, styled, table
-from mesh.cli.services import listed
+from mesh.cli.output import brief, counted, listed, print_done, print_result, say, styled, table
+from mesh.client.admin import Admin
 from mesh.client.fleet import Process, Queue, Status
-from mesh.errors import UnknownTopic
 from mesh.names import closest
-from mesh.store.catalog import worker_topics
 
 Topic = Annotated[str, Parameter(help="A worker topic.")]
 
@@ -110,13 +108,10 @@ async def _throttle(
 ) -> None:
     async with connected(common, before_deploy=True) as app:
         await app.throttle(topic, paused=paused, rate=rate)
-        try:
-            known = {name for _, name in worker_topics(await app.flow())}
-        except UnknownTopic:
-            known = {None}
-    # Only a warning: an older version may use the topic, or a flow may compute it.
-    if not known & {topic, None}:
-        guess = closest(topic, filter(None, known))
+        known = await Admin(app).worker_topics()
+    # Only a warning: an older version may use the topic.
+    if known is not None and topic not in known:
+        guess = closest(topic, known)
         advice = f" Did you mean {guess}?" if guess else ""
         say(f"The active version sends no task to {topic}.{advice}", "yellow")
     print_done({"topic": topic, "paused": paused, "rate": rate}, common.json, sentence)

@@ -1,6 +1,5 @@
 """The commands that look at one job."""
 
-from functools import partial
 from typing import Annotated
 
 import orjson
@@ -8,6 +7,7 @@ from cyclopts import Parameter, validators
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from mesh import JobState
 from mesh.cli.connecting import connected
 from mesh.cli.drawing import STATUS_STYLES, Drawing
 from mesh.cli.listing import event_lines
@@ -25,12 +25,9 @@ from mesh.cli.output import (
 )
 from mesh.cli.spans import read_spans
 from mesh.cli.waterfall import waterfall
-from mesh.client.history import read_history
-from mesh.client.progress import Progress
-from mesh.client.waiting import read_patiently, state_of
-from mesh.core.job.view import JobState
+from mesh.client.reader import HistoryReader
+from mesh.client.snapshot import read_snapshot
 from mesh.jsondata import Object
-from mesh.store.retries import patiently
 
 JobId = Annotated[str, Parameter(help="The job's id.")]
 
@@ -44,15 +41,13 @@ async def show(job_id: JobId, /, *, common: Common = COMMON) -> None:
     """Show where a job stands and what it waits for."""
     async with connected(common) as app:
         # One reading for both, so that the state and the history agree.
-        journal = await read_patiently(app.backend, app.job(job_id).id)
-        state = await state_of(app.backend, journal)
-        graph = (await app.flow(state.version)).graphs[state.topic]
-        events = await patiently("read the history", partial(read_history, app.backend, journal))
-    progress = Progress(graph, events)
-    progress.complete_from(journal.state)
+        snapshot = await read_snapshot(app, job_id)
+        state, reader = await snapshot.state(), await HistoryReader.open(snapshot)
+        await reader.read()
+    activities = reader.activities()
     result = {name: getattr(state, name) for name in (*_FIELDS, *_MORE_FIELDS)}
-    result["activities"] = list(progress.activities.values())
-    print_result(result, common.json, lambda: _draw(state, Drawing(graph, progress)))
+    result["activities"] = list(activities.values())
+    print_result(result, common.json, lambda: _draw(state, Drawing(reader.fold.graph, activities)))
 
 
 def _title(state: JobState) -> Text:

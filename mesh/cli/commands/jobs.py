@@ -6,22 +6,22 @@ from cyclopts import Parameter
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from mesh import JobPage, JobSummary, Stats
 from mesh.cli.connecting import connected
 from mesh.cli.drawing import STATUS_STYLES
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.filters import NO_FILTERS, Filters
 from mesh.cli.options import COMMON, Common
 from mesh.cli.output import brief, counted, print_done, print_result, say, styled, table
-from mesh.index.filters import DEFAULT_LIMIT
-from mesh.index.results import JobPage, JobSummary, Stats
 from mesh.jsondata import Object
+from mesh.limits import DEFAULT_PAGE_JOBS
 
 Flag = Annotated[bool, Parameter(show_default=False)]
 
 
 async def jobs(
     *,
-    limit: int = DEFAULT_LIMIT,
+    limit: int = DEFAULT_PAGE_JOBS,
     after: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     count: Flag = False,
     stats: Flag = False,

@@ -8,9 +8,8 @@ from mesh.cli.changing import Change, change_jobs
 from mesh.cli.filters import NO_FILTERS, NO_RETRY_FILTERS, Filters, RetryFilters
 from mesh.cli.options import COMMON, Common, Data, read_object
 from mesh.client.job import Job
-from mesh.core.job.rows import FINISHED
+from mesh.client.snapshot import JobSnapshot
 from mesh.flow.config import check_config
-from mesh.jsondata import Object
 
 Target = Annotated[str | None, Parameter(help="The job's id. Without it, give filters.")]
 Yes = Annotated[
@@ -19,12 +18,12 @@ Yes = Annotated[
 ]
 
 
-def _is_stopping(before: Object, after: Object) -> bool:
-    return after["status"] in FINISHED or "ending" in after
+def _is_stopping(before: JobSnapshot, after: JobSnapshot) -> bool:
+    return after.is_finished or after.is_ending
 
 
-def _is_new_generation(before: Object, after: Object) -> bool:
-    return bool(after["gid"] != before["gid"])
+def _is_new_generation(before: JobSnapshot, after: JobSnapshot) -> bool:
+    return after.generation_id != before.generation_id
 
 
 async def pause(
@@ -36,7 +35,7 @@ async def pause(
     common: Common = COMMON,
 ) -> None:
     """Keep jobs from beginning anything new."""
-    change = Change("pause", "paused", Job.pause, lambda _, after: after["status"] != "running")
+    change = Change("pause", "paused", Job.pause, lambda _, after: after.status != "running")
     await change_jobs(change, job_id, filters, yes, common)
 
 
@@ -49,7 +48,7 @@ async def resume(
     common: Common = COMMON,
 ) -> None:
     """Let paused jobs go on."""
-    change = Change("resume", "resumed", Job.resume, lambda _, after: after["status"] != "paused")
+    change = Change("resume", "resumed", Job.resume, lambda _, after: after.status != "paused")
     await change_jobs(change, job_id, filters, yes, common)
 
 
@@ -150,8 +149,8 @@ async def delete(
 ) -> None:
     """Remove jobs, and free their ids. A running job is interrupted and undone first."""
 
-    def is_going(before: Object, after: Object) -> bool:
-        return "ending" in after or after["life"] != before["life"]
+    def is_going(before: JobSnapshot, after: JobSnapshot) -> bool:
+        return after.is_ending or after.run_id != before.run_id
 
     await change_jobs(
         Change("delete", "deleted", Job.delete, is_going), job_id, filters, yes, common
@@ -168,8 +167,8 @@ async def configure(job_id: str, /, *, config: Data, common: Common = COMMON) ->
     """
     settings = check_config(read_object(config, "--config"), at_start=False)
 
-    def has_them(before: Object, after: Object) -> bool:
-        return bool(settings.items() <= after.get("config", {}).items())
+    def has_them(before: JobSnapshot, after: JobSnapshot) -> bool:
+        return settings.items() <= after.config.items()
 
     change = Change("configure", "configured", lambda job: job.configure(settings), has_them)
     await change_jobs(change, job_id, NO_FILTERS, False, common)

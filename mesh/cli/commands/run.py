@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
+from mesh import JobState
 from mesh.cli.connecting import connected
 from mesh.cli.deploying import Drafts
 from mesh.cli.failure import WRONG_CALL, Failure
@@ -11,21 +12,12 @@ from mesh.cli.flows import read_flow
 from mesh.cli.following import Follower
 from mesh.cli.live import viewing
 from mesh.cli.options import COMMON, Activate, Common, Config, Data, WorkerSources, read_object
-from mesh.cli.output import print_data, say, show_command
+from mesh.cli.output import listed, print_data, say, show_command
 from mesh.cli.process import Outcome
-from mesh.cli.services import (
-    EDITING_DRAIN_SECONDS,
-    LIFESPAN_SECONDS,
-    listed,
-    serving_all,
-    topics_of,
-    until_ready,
-)
-from mesh.cli.workers import load_workers
+from mesh.cli.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers, topics_of
 from mesh.client.app import App
 from mesh.client.job import Job
-from mesh.core.job.admission import graph_for
-from mesh.core.job.view import JobState
+from mesh.client.services import serving_all
 from mesh.errors import DuplicateJob, WrongState
 from mesh.flow.config import check_config
 from mesh.flow.model import Flow, Graph
@@ -59,7 +51,7 @@ def run(
     start = read_object(data, "--data")
     settings = None if config is None else check_config(read_object(config, "--config"))
     loaded = read_flow(flow)
-    graph = _entry_graph(loaded) if topic is None else graph_for(loaded, topic)
+    graph = _entry_graph(loaded) if topic is None else loaded.graph_for(topic)
     served = load_workers(workers)
 
     async def run_job() -> None:
@@ -73,7 +65,7 @@ def run(
                     "yellow",
                 )
             async with serving_all(app, served, drain_timeout=EDITING_DRAIN_SECONDS) as services:
-                await until_ready(services, LIFESPAN_SECONDS)
+                await services.until_ready(LIFESPAN_SECONDS)
                 try:
                     job = await app.publish(graph.topic, start, id, settings, version=version)
                 except DuplicateJob as duplicate:
@@ -91,7 +83,7 @@ def _entry_graph(flow: Flow) -> Graph:
         activity.topic.value
         for graph in graphs
         for activity in graph.activities.values()
-        if activity.type == "await"
+        if activity.traits.topic_of == "graph"
         and isinstance(activity.topic, Constant)
         and activity.topic.value != graph.topic
     }

@@ -3,29 +3,25 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
+from mesh import Workers
 from mesh.cli import health as probes
 from mesh.cli.connecting import connected, say_if_idle
 from mesh.cli.deploying import deploy_flow
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common, WorkerSources
-from mesh.cli.output import counted, say
+from mesh.cli.output import counted, listed, say
 from mesh.cli.process import Outcome
-from mesh.cli.services import listed, serving_all, topics_of, until_ready
-from mesh.cli.workers import load_workers
+from mesh.cli.workers import load_workers, topics_of
 from mesh.client.app import App
-from mesh.errors import ServerError
+from mesh.client.server import Server
+from mesh.client.services import Services, check_options, serving_all
+from mesh.client.serving import ServeArguments
 from mesh.flow.model import Flow
-from mesh.service.service import Service
-from mesh.worker.options import ServeOptions
-from mesh.worker.workers import Workers
-
-_ANSWER_SECONDS = 0.9
-"""Within the second that probes commonly allow."""
 
 
 def serve(
@@ -71,7 +67,7 @@ def serve(
     health
         Answer /livez and /readyz on this PORT (of loopback) or HOST:PORT.
     """
-    options: dict[str, Any] = {
+    options: ServeArguments = {
         "router": router,
         "max_concurrent_tasks": max_concurrent_tasks,
         "reserved_call_tasks": reserved_call_tasks,
@@ -81,12 +77,13 @@ def serve(
         "worker_id": worker_id,
         "stop_on_permanent_rejection": stop_on_permanent_rejection,
     }
-    ServeOptions.of(**options)
+    check_options(options)
+    options["index"] = index
     if not (router or workers):
         raise Failure("with --no-router and no --workers there is nothing to serve", WRONG_CALL)
     address = None if health is None else probes.parse_address(health)
     loaded = None if flow is None else read_flow(flow)
-    return _Server(load_workers(workers), options | {"index": index}).run(common, loaded, address)
+    return _Serving(load_workers(workers), options).run(common, loaded, address)
 
 
 def _weights(text: str) -> dict[str, float]:
@@ -98,11 +95,10 @@ def _weights(text: str) -> dict[str, float]:
         raise Failure(message, WRONG_CALL) from None
 
 
-class _Server:
-    def __init__(self, workers: list[Workers], options: dict[str, Any]) -> None:
+class _Serving:
+    def __init__(self, workers: list[Workers], options: ServeArguments) -> None:
         self._workers, self._options = workers, options
-        self._app: App | None = None
-        self._services: list[Service] = []
+        self._started: tuple[Server, Services] | None = None
 
     async def run(self, common: Common, flow: Flow | None, address: tuple[str, int] | None) -> None:
         with suppress(asyncio.CancelledError):
@@ -111,26 +107,26 @@ class _Server:
                 if address is not None:
                     url = await enter(probes.answering(*address, self._is_ready))
                 connection = connected(common, flow, before_deploy=True, wait_for_app=True)
-                app = self._app = await enter(connection)
+                app = await enter(connection)
                 if flow is not None:
                     say((await deploy_flow(app, flow, common)).sentence)
-                self._services = await enter(serving_all(app, self._workers, **self._options))
+                services = await enter(serving_all(app, self._workers, **self._options))
+                self._started = Server.of(app), services
                 await say_if_idle(app)
-                await until_ready(self._services)
-                say(self._ready_line(app, url), "green")
+                await services.until_ready()
+                say(self._ready_line(app, services.worker_id, url), "green")
                 try:
                     await asyncio.Future()
                 finally:
-                    self._announce_drain()
+                    self._announce_drain(services.running_tasks)
 
-    def _ready_line(self, app: App, health_url: str | None) -> str:
+    def _ready_line(self, app: App, worker_id: str, health_url: str | None) -> str:
         parts = ["a router"] if self._options["router"] else []
         parts += [f"workers for {listed(topics_of(self._workers))}"] if self._workers else []
-        line = f"{app.name} is ready: {self._services[0].worker_id} runs {' and '.join(parts)}"
+        line = f"{app.name} is ready: {worker_id} runs {' and '.join(parts)}"
         return f"{line}; health at {health_url}" if health_url else line
 
-    def _announce_drain(self) -> None:
-        running = sum(each.describe()["counts"].get("running", 0) for each in self._services)
+    def _announce_drain(self, running: int) -> None:
         if running:
             say(
                 f"Stopping: waiting up to {self._options['drain_timeout']:g} s for "
@@ -138,11 +134,7 @@ class _Server:
             )
 
     async def _is_ready(self) -> bool:
-        if self._app is None or not self._services:
+        if self._started is None:
             return False
-        try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                await self._app.backend.transport.flush()
-        except (ServerError, TimeoutError):
-            return False
-        return all(service.ready for service in self._services)
+        server, services = self._started
+        return await server.is_answering() and services.ready

@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
+from mesh import Overview
+from mesh.client.admin import Admin, ScheduleState
 from mesh.client.fleet import Status
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import AnyText, Options, TheApp, TheConsole, text_of
 from mesh.console.flows import describe
-from mesh.core.job.view import moment
-from mesh.core.schedule import schedule_key
-from mesh.index.results import Overview
-from mesh.store.journals import read_head
-from mesh.store.retries import patiently
 
 router = APIRouter(prefix="/apps", tags=["Apps"])
 
@@ -33,16 +29,6 @@ class AppVersions:
     name: str
     active: str | None
     versions: list[str]
-
-
-@dataclass
-class ScheduleState:
-    topic: str
-    cron: str
-    timezone: str
-    last: datetime | None
-    next: datetime | None
-    """None until a router has planned it."""
 
 
 @dataclass
@@ -73,7 +59,7 @@ async def list_apps(console: TheConsole) -> Answer:
 @router.get("/{app}", response_model=AppVersions)
 async def read_app(app: TheApp) -> Answer:
     versions = await app.versions()
-    return Answer(AppVersions(app.name, app.backend.catalog.active_version, versions))
+    return Answer(AppVersions(app.name, Admin(app).active_version, versions))
 
 
 @router.get("/{app}/flows/{version}")
@@ -97,15 +83,7 @@ async def read_overview(app: TheApp, period: Annotated[Period, Query()]) -> Answ
 @router.get("/{app}/schedules", response_model=list[ScheduleState])
 async def list_schedules(app: TheApp) -> Answer:
     """Those of the active version."""
-    catalog, found = app.backend.catalog, []
-    await patiently("read the app", catalog.current)
-    for graph in (await app.flow()).graphs.values() if catalog.active_version else ():
-        if rule := graph.schedule:
-            read = partial(read_head, app.backend, schedule_key(graph.topic))
-            head = await patiently("read the schedule", read)
-            last, due = (moment(head[at]) if head.get(at) else None for at in ("last", "next"))
-            found.append(ScheduleState(graph.topic, rule.cron, rule.timezone, last, due))
-    return Answer(found)
+    return Answer(await Admin(app).schedules())
 
 
 @router.get("/{app}/dead-letters", response_model=list[Letter])

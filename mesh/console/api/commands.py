@@ -11,7 +11,6 @@ from mesh.console.api.inputs import (
     read_object,
     read_options,
 )
-from mesh.flow.config import check_config
 
 router = APIRouter(prefix="/apps/{app}/jobs/{job}", tags=["Commands"])
 
@@ -72,10 +71,7 @@ async def rewind_job(request: Request, job: TheJob) -> Response:
 @router.post("/configure", status_code=204, openapi_extra=body_of())
 async def configure_job(request: Request, job: TheJob) -> Response:
     """The body holds the settings to change."""
-    config = await read_object(request, MAX_OPTIONS_BYTES)
-    # Before its keys become keywords, among which `self` would be a TypeError.
-    check_config(config, at_start=False)
-    await job.configure(**config)
+    await job.configure(await read_object(request, MAX_OPTIONS_BYTES))
     return _done()
 
 

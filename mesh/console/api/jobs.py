@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from mesh import HistoryEvent, JobState, JobSummary
+from mesh.client.admin import Admin
 from mesh.client.app import App
-from mesh.client.history import HistoryEvent
 from mesh.client.job import Job
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import (
@@ -21,10 +22,7 @@ from mesh.console.api.inputs import (
     text_of,
 )
 from mesh.console.state import Console
-from mesh.core.job.admission import admit
-from mesh.core.job.view import JobState
 from mesh.errors import InvalidOption, Timeout
-from mesh.index.results import JobSummary
 from mesh.jsondata import Object, decode_object
 
 router = APIRouter(prefix="/apps/{app}", tags=["Jobs"])
@@ -151,10 +149,8 @@ async def start_job(
 @router.post("/id/{topic}", response_model=ComputedId, openapi_extra=body_of())
 async def compute_id(request: Request, app: TheApp, topic: str) -> Answer:
     """The id that the graph's `stats.id` gives the start data in the body. Nothing is started."""
-    transport, data = app.backend.transport, await read_object(request)
-    random_id = transport.new_id()
-    start = admit(await app.flow(), text_of(topic), data, random_id, transport.now_ms())
-    return Answer(ComputedId(None if start["id"] == random_id else start["id"]))
+    data = await read_object(request)
+    return Answer(ComputedId(await Admin(app).computed_id(text_of(topic), data)))
 
 
 @router.post("/signal/{topic}", status_code=204, openapi_extra=body_of())
@@ -197,7 +193,7 @@ async def read_history(
     console: TheConsole, app: TheApp, job: TheJob, page: Annotated[HistoryPage, Query()]
 ) -> Answer:
     """Oldest first. A page of large events is shorter than `limit`."""
-    async with console.traces.of(app.backend, job.id) as trace:
-        events = await trace.events(page.after, page.limit)
-        has_more = bool(events) and events[-1].number < trace.journal.state.head["events"]
+    async with console.readers.of(app, job.id) as reader:
+        events = await reader.events(page.after, page.limit)
+        has_more = bool(events) and events[-1].number < reader.snapshot.last_event
     return Answer(History(events, events[-1].number if has_more else None))

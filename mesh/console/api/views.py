@@ -1,27 +1,26 @@
 """A job as its page needs it: small whatever the job's size. These change with the pages."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
-from mesh.client.attempts import Attempt, FailedStep
-from mesh.client.waiting import state_of
+from mesh import JobError, JobState
 from mesh.console.answers import Answer
 from mesh.console.api.inputs import Options, TheApp, TheConsole, TheJob
-from mesh.console.forms import signal_forms
+from mesh.console.forms import signal_form
 from mesh.console.previews import preview
-from mesh.core.job.commands import objection
-from mesh.core.job.rows import UNDO_SUFFIX
-from mesh.core.job.view import JobError, JobState
+from mesh.history.activities import ActivityProgress
+from mesh.history.attempts import Attempt, FailedStep
+from mesh.history.events import activity_of, details_of
 from mesh.jsondata import Object
 
 router = APIRouter(prefix="/apps/{app}/jobs/{job}/view", include_in_schema=False)
 
 _READ_SECONDS = 1.0
 """A longer history is read over several requests, and the page shows what there is so far."""
-_COMMANDS = ("pause", "resume", "retry", "rewind", "interrupt", "delete")
+_MAX_SIGNAL_FORMS = 20
 
 
 class Rows(Options):
@@ -43,53 +42,57 @@ def _error(error: JobError | None) -> Object | None:
     return _fields_of(error) | {"data": preview(error.data) if error.data else None}
 
 
+def _without_values(activity: ActivityProgress) -> ActivityProgress:
+    undo = activity.undo and _without_values(activity.undo)
+    return replace(activity, report=None, error=None, undo=undo)
+
+
 @router.get("")
 async def view_job(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
-    async with console.traces.of(app.backend, job.id) as trace:
-        await trace.read(_READ_SECONDS)
-        state, stored = await state_of(app.backend, trace.journal), trace.journal.state
-        template = console.settings.trace_url
-        failed = None if trace.is_behind else trace.attempts.failed_step(stored)
+    async with console.readers.of(app, job.id) as reader:
+        await reader.read(_READ_SECONDS)
+        snapshot, fold, template = reader.snapshot, reader.fold, console.settings.trace_url
+        state = await snapshot.state()
+        failed = None if reader.is_behind else fold.failed_step(snapshot.error)
         view = _fields_of(state)
         view |= {name: preview(view[name]) for name in ("data", "input", "config")}
         view |= {
-            "activities": trace.attempts.activities(stored),
-            "commands": [name for name in _COMMANDS if objection(stored.head, name) is None],
+            "activities": [_without_values(each) for each in reader.activities().values()],
+            "commands": snapshot.commands,
             "error": _error(state.error),
             "failed_step": failed and _fields_of(failed) | {"error": _error(failed.error)},
-            "takes_signal": any("mailboxes" in step for step in stored.rows("steps").values()),
+            "takes_signal": snapshot.takes_signal,
             "trace_url": state.trace_id
             and template
             and template.replace("{trace_id}", state.trace_id),
-            "is_undoing": "ending" in stored.head,
-            "is_behind": trace.is_behind,
-            "is_partial": trace.attempts.is_partial,
-            "now": app.backend.transport.now_ms(),
+            "is_undoing": snapshot.is_ending,
+            "is_behind": reader.is_behind,
+            "is_partial": fold.is_pruned or fold.attempts.has_dropped,
+            "now": console.server.now_ms(),
         }
         return Answer(view)
 
 
 @router.get("/signals")
 async def list_signal_forms(console: TheConsole, app: TheApp, job: TheJob) -> Answer:
-    async with console.traces.of(app.backend, job.id) as trace:
-        state = trace.journal.state
-        return Answer(signal_forms(state, await app.flow(state.head["version"])))
+    async with console.readers.of(app, job.id) as reader:
+        waits = await reader.snapshot.signal_waits(_MAX_SIGNAL_FORMS)
+    return Answer([signal_form(wait) for wait in waits])
 
 
 @router.get("/attempts")
 async def list_attempts(
     console: TheConsole, app: TheApp, job: TheJob, rows: Annotated[Rows, Query()]
 ) -> Answer:
-    async with console.traces.of(app.backend, job.id) as trace:
-        await trace.read(_READ_SECONDS)
-        names = (rows.activity, f"{rows.activity}{UNDO_SUFFIX}")
-        table = trace.attempts.steps if rows.parent is None else trace.attempts.items
+    async with console.readers.of(app, job.id) as reader:
+        await reader.read(_READ_SECONDS)
+        table = reader.fold.attempts.steps if rows.parent is None else reader.fold.attempts.items
         found = [
             each
             for each in table.values()
             if each.parent == rows.parent
             and rows.state in (None, each.state)
-            and (rows.activity is None or each.activity in names)
+            and rows.activity in (None, each.activity, each.activity and activity_of(each.activity))
         ]
         offset = _first_row(found, rows) if rows.offset is None else rows.offset
         page = found[offset : offset + rows.limit]
@@ -105,16 +108,16 @@ def _first_row(found: list[Attempt], rows: Rows) -> int:
 
 @router.get("/attempts/{number}")
 async def view_attempt(console: TheConsole, app: TheApp, job: TheJob, number: int) -> Answer:
-    async with console.traces.of(app.backend, job.id) as trace:
-        await trace.read(_READ_SECONDS)
-        attempt = trace.attempts.steps.get(number) or trace.attempts.items.get(number)
+    async with console.readers.of(app, job.id) as reader:
+        await reader.read(_READ_SECONDS)
+        attempt = reader.fold.attempts.get(number)
         if attempt is None:
             raise HTTPException(404, f"no attempt began with event {number}")
-        first, signalled = await trace.event(number), await trace.event(attempt.signalled)
-        last = first if attempt.last == number else await trace.event(attempt.last)
+        first, signalled = await reader.event(number), await reader.event(attempt.signalled)
+        last = first if attempt.last == number else await reader.event(attempt.last)
         values = {
             "input": first and first.input,
-            "signal": signalled and signalled.details["signal"]["data"],
+            "signal": signalled and details_of(signalled).signal,
             "output": last and last.output,
         }
         previews = {name: preview(value) for name, value in values.items() if value is not None}

@@ -7,7 +7,7 @@ import { mark, toneOf } from "./widgets.js";
 
 const HEIGHT = 50;
 const MARGIN = 22;
-const LANE = 12;
+const WAY_BACK_GAP = 12;
 const SMALLEST_SCALE = 0.8;
 const laidOut = new WeakMap();
 const ruler = document.createElement("canvas").getContext("2d");
@@ -50,12 +50,12 @@ function lay(graph) {
     });
     return { ...edge, path: curve([{ x: right(from), y: from.y }, ...between, { x: left(to), y: to.y }]) };
   });
-  // Ways back stay out of the layout, which they would bend, and each gets a lane below it.
+  // Ways back stay out of the layout, which they would bend, and each gets a row below it.
   let { width, height } = drawing.graph();
   for (const from of nodes.filter((node) => node.activity.ancestor)) {
     const to = drawing.node(keys.get(from.activity.ancestor));
     edges.push({ from: from.activity.id, to: to.activity.id, isBack: true, path: wayBack(from, to, height, nodes) });
-    height += LANE;
+    height += WAY_BACK_GAP;
   }
   return { width, height, edges, nodes };
 }
@@ -70,14 +70,14 @@ function curve(points) {
 }
 
 /** Straight down and up where nothing is in the way, and otherwise beside the column. */
-function wayBack(from, to, lane, nodes) {
+function wayBack(from, to, bottom, nodes) {
   const column = (node) => nodes.filter((other) => other.x === node.x);
   const isLowest = (node) => column(node).at(-1) === node;
   const down = isLowest(from) ? from.x : Math.max(...column(from).map(right)) + 14;
   const up = isLowest(to) ? to.x : Math.min(...column(to).map(left)) - 18;
   const start = isLowest(from) ? `M${down} ${from.y + HEIGHT / 2}` : `M${right(from)} ${from.y}H${down - 8}q8 0 8 8`;
   const end = isLowest(to) ? `V${to.y + HEIGHT / 2}` : `V${to.y + 20}q0 -8 8 -8H${left(to)}`;
-  return `${start}V${lane - 8}q0 8 -8 8H${up + 8}q-8 0 -8 -8${end}`;
+  return `${start}V${bottom - 8}q0 8 -8 8H${up + 8}q-8 0 -8 -8${end}`;
 }
 
 /** `about(id)` gives an activity's `state`, a `note` for its corner, and how much is `done`. */
@@ -120,7 +120,7 @@ function drawNode({ activity, name, detail, x, y, width }, { state, note, done }
     h("title", `${label} (${visible(activity.detail)})`),
     h("rect.ring", { x: -4, y: -4, width: width + 8, height: HEIGHT + 8, rx: 11 }),
     h("rect.box", { width, height: HEIGHT, rx: 8 }),
-    state ? mark(state, { x: 10, y: 8.5 }) : h("path.kind", { d: KINDS[activity.type] }),
+    state ? mark(state, { x: 10, y: 8.5 }) : h("path.kind", { d: KINDS[activity.type] ?? KINDS.hook }),
     h("text.title", { x: 31, y: 21 }, name.text),
     h("text.detail", { x: 13, y: 38 }, detail.text),
     done != null && h("rect.done", { x: 13, y: 43, width: (width - 26) * done, height: 2.5, rx: 1 }),
@@ -130,6 +130,7 @@ function drawNode({ activity, name, detail, x, y, width }, { state, note, done }
   );
 }
 
+/** A type without a mark of its own gets the hook's circle. */
 const KINDS = {
   trigger: "M15 12v9l7.5-4.5z",
   worker: "M14 12.5h8v8h-8z",

@@ -3,23 +3,11 @@
 from mesh.core.job.scope import DataScope, as_text, read
 from mesh.core.keys import job_key, machine_key
 from mesh.core.turn import Message, Turn
-from mesh.errors import InvalidData, UnknownTopic
-from mesh.flow.model import Flow, Graph
+from mesh.errors import InvalidData
+from mesh.flow.model import Flow
 from mesh.flow.values.base import ExpressionError
 from mesh.jsondata import Json, Object, kind_of
 from mesh.limits import MAX_ID_CHARACTERS
-from mesh.names import closest
-
-
-def graph_for(flow: Flow, topic: str) -> Graph:
-    graph = flow.graphs.get(topic)
-    if graph is None:
-        guess = closest(topic, flow.graphs)
-        advice = f"did you mean {guess}?" if guess else f"it has {', '.join(flow.graphs)}"
-        raise UnknownTopic(
-            f"no graph of {flow.app} version {flow.version} subscribes to {topic[:200]!r}; {advice}"
-        )
-    return graph
 
 
 def require_id(job_id: object) -> str:
@@ -44,7 +32,7 @@ def admit(
     **fields: Json,
 ) -> Message:
     """Check a start. `life` is unique to it, and tells a repeat from a rival for the same id."""
-    graph = graph_for(flow, topic)
+    graph = flow.graph_for(topic)
     if graph.input_schema is not None:
         data = graph.input_schema.with_defaults(data)
         if problem := graph.input_schema.problem(data):

@@ -57,7 +57,7 @@ export function jobPage(frame) {
     if (!job.is_behind) unrevealed = null;
     if (wantsLatest) [chosen, wantsLatest] = [rows.attempts.at(-1)?.number ?? null, false];
     await details.load(get, chosen);
-    if (graph.activities.some((each) => each.type === "await")) {
+    if (graph.activities.some((each) => each.starts_jobs)) {
       // Children come from the search index, which a job's page can do without.
       children = await get(`apps/${segment(app)}/jobs`, { parent: id, limit: CHILDREN, count: true }).catch(() => children);
     }

@@ -1,0 +1,86 @@
+"""What a signal must hold to wake a job that waits for it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import orjson
+
+from mesh.core.job import scope
+from mesh.core.job.job import Job
+from mesh.core.job.rows import Step
+from mesh.core.mailbox import mailbox_key
+from mesh.core.state import State
+from mesh.core.turn import Turn
+from mesh.flow.model import Activity, Flow, SignalRule
+from mesh.flow.values.base import ExpressionError
+from mesh.flow.values.compiler import payload_field
+from mesh.jsondata import Json, Object
+
+_STORED_CHARACTERS = 200
+"""A wait stores this much of each value that it matches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    field: str
+    """A dotted path in the payload, or an expression over the payload."""
+    value: str
+    is_cut: bool
+    """Only the beginning of the value is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class SignalWait:
+    activity: Activity
+    topic: str
+    fields: dict[str, list[Json]]
+    """By their paths in the payload, the values that match. They are compared as text, so
+    7 and "7" both do. The one that the job computed comes first."""
+    others: list[Match]
+    """The matches that are computed from the payload, or whose value is not known in full."""
+
+
+def signal_waits(state: State, flow: Flow, limit: int) -> list[SignalWait]:
+    steps = state.rows("steps").values()
+    waits = ((step, mailbox) for step in steps for mailbox in step.get("mailboxes", ()))
+    return [_signal_wait(state, flow, *wait) for wait in islice(waits, limit)]
+
+
+def _signal_wait(state: State, flow: Flow, step: Step, mailbox: str) -> SignalWait:
+    job = Job(Turn("", state, step["began"], {flow.version: flow}, flow.version))
+    activity, wait = job.activity(step), step["mailboxes"][mailbox]
+    stored: dict[str, str] = wait["match"]
+    rules = [
+        rule
+        for rule in activity.signals
+        if rule.topic == wait["topic"] and set(rule.fields) == stored.keys()
+    ]
+    values = {field: text for field, text in stored.items() if len(text) < _STORED_CHARACTERS}
+    for rule in rules:
+        values |= _whole_values(job, step, rule, mailbox)
+    found = SignalWait(activity, wait["topic"], {}, [])
+    for field, actual in zip(rules[0].fields, rules[0].actual, strict=True):
+        if field in values and payload_field(actual) is not None:
+            found.fields[field] = _spellings(values[field])
+        else:
+            text = scope.as_text(values.get(field, stored[field]))
+            found.others.append(Match(field, text, field not in values))
+    return found
+
+
+def _whole_values(job: Job, step: Step, rule: SignalRule, mailbox: str) -> Object:
+    """The values of a wait, computed again. Empty if the data that they read has changed since."""
+    with suppress(ExpressionError):
+        values = [scope.read(each, scope.scope_of(job, step)) for each in rule.expected]
+        if mailbox_key(rule, [scope.as_text(value) for value in values]) == mailbox:
+            return dict(zip(rule.fields, values, strict=True))
+    return {}
+
+
+def _spellings(value: Json) -> list[Json]:
+    text = scope.as_text(value)
+    with suppress(orjson.JSONDecodeError):
+        if scope.as_text(parsed := orjson.loads(text)) == text:
+            return [value, text, parsed]
+    return [value, text]

@@ -1,0 +1,71 @@
+"""One reading of a job, with what the commands and the console need beyond `JobState`."""
+
+from dataclasses import dataclass, field
+
+from mesh.client.app import App
+from mesh.client.signal_waits import SignalWait, signal_waits
+from mesh.client.waiting import read_patiently, state_of
+from mesh.core.job.commands import objection
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import JobError, JobState, error_of
+from mesh.core.record import Journal
+from mesh.jsondata import Object
+
+_COMMANDS = ("pause", "resume", "retry", "rewind", "interrupt", "delete")
+
+
+@dataclass(frozen=True, slots=True)
+class JobSnapshot:
+    id: str
+    run_id: str
+    """It differs from that of any earlier job with the same id."""
+    generation_id: str
+    """It changes with each retry or rewind."""
+    topic: str
+    version: str
+    status: str
+    is_finished: bool
+    is_ending: bool
+    """The job's outcome is decided, but it is still undoing steps or awaiting late results."""
+    error: JobError | None
+    """The error that the job has ended with, or is ending with."""
+    config: Object
+    last_event: int
+    commands: list[str]
+    """Those that the job would obey now."""
+    app: App = field(repr=False)
+    journal: Journal = field(repr=False)
+
+    async def state(self) -> JobState:
+        return await state_of(self.app.backend, self.journal)
+
+    @property
+    def takes_signal(self) -> bool:
+        return any("mailboxes" in step for step in self.journal.state.rows("steps").values())
+
+    async def signal_waits(self, limit: int) -> list[SignalWait]:
+        return signal_waits(self.journal.state, await self.app.flow(self.version), limit)
+
+
+async def read_snapshot(app: App, job_id: str, earlier: JobSnapshot | None = None) -> JobSnapshot:
+    """Given an `earlier` snapshot, only newer records are read. Its fields keep their values,
+    but its methods must not be used afterwards. Raises `UnknownJob`."""
+    known = earlier.journal if earlier else None
+    journal = await read_patiently(app.backend, app.job(job_id).id, known)
+    head = journal.state.head
+    return JobSnapshot(
+        id=job_id,
+        run_id=head["life"],
+        generation_id=head["gid"],
+        topic=head["topic"],
+        version=head["version"],
+        status=head["status"],
+        is_finished=head["status"] in FINISHED,
+        is_ending="ending" in head,
+        error=error_of(head.get("ending", head)),
+        config=head.get("config", {}),
+        last_event=head["events"],
+        commands=[name for name in _COMMANDS if objection(head, name) is None],
+        app=app,
+        journal=journal,
+    )

@@ -1,0 +1,85 @@
+"""The rows of a job's waterfall, which the console and `mesh trace` draw."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import datetime
+
+from mesh.core.job.view import JobError
+from mesh.history.events import HistoryEvent
+
+MAX_ROWS = 100_000
+RESULTS = frozenset({"succeeded", "failed", "cancelled", "skipped"})
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One row: an attempt, a wait, a whole `each`, or a command that the job obeyed."""
+
+    number: int
+    """The number of its first event. An `each` whose start was pruned has that of its first
+    item that is left, negated."""
+    activity: str | None
+    """None for a command."""
+    state: str
+    began: datetime
+    ended: datetime | None = None
+    attempt: int = 1
+    round: int | None = None
+    topic: str | None = None
+    child: str | None = None
+    code: int | None = None
+    retry_at: datetime | None = None
+    is_each: bool = False
+    items: int | None = None
+    parent: int | None = None
+    """For an item, the number of its `each`."""
+    index: int | None = None
+    signalled: int | None = None
+    """The number of the event with its latest signal."""
+    last: int | None = None
+    """The number of the event with its result, or its latest report."""
+
+    def add(self, event: HistoryEvent, retry_at: datetime | None) -> None:
+        if event.type == "signalled":
+            self.signalled = event.number
+        elif event.type != "started":
+            self.last, self.code = event.number, event.code
+        if event.type in RESULTS:
+            self.state, self.retry_at = event.type, retry_at
+            self.began, self.ended = event.began or self.began, event.at
+        if self.is_each and self.items is None and event.output is not None:
+            results = event.output.get("results")
+            self.items = len(results) if isinstance(results, list) else None
+
+    def cancel(self, at: datetime) -> None:
+        if self.ended is None:
+            self.state, self.ended = "cancelled", at
+
+
+@dataclass(frozen=True, slots=True)
+class FailedStep:
+    activity: str
+    error: JobError
+    """The step's own result may be a success, as when a condition after it failed the job."""
+    attempt: int | None
+    """The number of its row, unless that is no longer kept."""
+
+
+class Attempts:
+    """The newest rows by their numbers: up to `limit` steps, and as many items."""
+
+    def __init__(self, limit: int) -> None:
+        self.steps: OrderedDict[int, Attempt] = OrderedDict()
+        self.items: OrderedDict[int, Attempt] = OrderedDict()
+        self.has_dropped = False
+        self._limit = limit
+
+    def get(self, number: int) -> Attempt | None:
+        return self.steps.get(number) or self.items.get(number)
+
+    def keep(self, attempt: Attempt) -> None:
+        rows = self.steps if attempt.parent is None else self.items
+        rows[attempt.number] = attempt
+        if len(rows) > self._limit:
+            rows.popitem(last=False)
+            self.has_dropped = True

@@ -1,0 +1,121 @@
+"""`HistoryEvent`, and the one place that makes it from what a record stores."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from mesh.core.job.rows import UNDO_SUFFIX
+from mesh.core.job.view import JobError, error_of, moment
+from mesh.core.state import State
+from mesh.jsondata import Object
+
+_FIELDS = frozenset(
+    {"type", "at", "activity", "address", "try", "code", "input", "output", "error", "began"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryEvent:
+    number: int
+    """From 1. Numbers are missing where the history was pruned."""
+    type: str
+    """Of an activity: started, progress, signalled, succeeded, failed, cancelled or skipped.
+    Of the job: job_started, job_admitted, job_paused, job_resumed, job_configured, job_retried,
+    job_rewound, job_completed, job_failed or job_interrupted."""
+    at: datetime
+    activity: str | None = None
+    address: str | None = None
+    attempt: int = 1
+    code: int | None = None
+    input: Object | None = None
+    output: Object | None = None
+    error: JobError | None = None
+    began: datetime | None = None
+    """On a result: when its attempt or wait began."""
+    details: Object = field(default_factory=dict)
+    """What only some events have, such as `topic`, `child`, `index` and `retry_at` (epoch ms)."""
+
+
+@dataclass(slots=True)
+class Details:
+    """An event's `details`, typed. mesh itself reads them only in this form."""
+
+    topic: str | None
+    child: str | None
+    """The id of the child job that an attempt starts."""
+    items: int | None
+    """How many items an `each` begins with."""
+    index: int | None
+    """Of the item that has this result."""
+    retry_at: datetime | None
+    wakes: datetime | None
+    signal_topics: tuple[str, ...]
+    """Those that a wait listens to."""
+    signal: Object | None
+    """The payload that a wait has received."""
+    is_late: bool
+    """The result came after the job had given up on its attempt."""
+    is_redo: bool
+    """The result is of a step that was undone, and has been done again."""
+    version: str | None
+    config: Object | None
+    rewound_to: int | None
+    """The number of the event that a rewind went back before."""
+
+
+def details_of(event: HistoryEvent) -> Details:
+    found = event.details
+    # On `job_rewound`, the same key says whether signals are delivered again.
+    waits = found.get("signals", ()) if event.type == "started" else ()
+    return Details(
+        topic=found.get("topic"),
+        child=found.get("child"),
+        items=found.get("items"),
+        index=found.get("index"),
+        retry_at=moment(found["retry_at"]) if "retry_at" in found else None,
+        wakes=moment(found["wakes"]) if "wakes" in found else None,
+        signal_topics=tuple(wait["topic"] for wait in waits),
+        signal=found["signal"]["data"] if "signal" in found else None,
+        is_late="late" in found,
+        is_redo="redo" in found,
+        version=found.get("version"),
+        config=found.get("config"),
+        rewound_to=found.get("to"),
+    )
+
+
+def activity_of(step_name: str) -> str:
+    """The id of the activity that a step belongs to. An undo is named `<id>:undo`."""
+    return step_name.removesuffix(UNDO_SUFFIX)
+
+
+def numbered(record: Object) -> list[tuple[int, Object]]:
+    """A record's stored events, each with its number."""
+    return list(enumerate(record["events"], record["head"]["events"] - len(record["events"]) + 1))
+
+
+def events_of(record: Object, after: int = 0) -> list[HistoryEvent]:
+    return [_event(number, stored) for number, stored in numbered(record) if number > after]
+
+
+def first_event(state: State) -> HistoryEvent:
+    """`job_started`, made from the job's state, for when no record holds it."""
+    head, data = state.head, state.get("start", "input")
+    details = {"topic": head["topic"], "version": head["version"]}
+    return HistoryEvent(1, "job_started", moment(head["created"]), input=data, details=details)
+
+
+def _event(number: int, stored: Object) -> HistoryEvent:
+    return HistoryEvent(
+        number,
+        stored["type"],
+        moment(stored["at"]),
+        stored.get("activity"),
+        stored.get("address"),
+        stored.get("try", 0) + 1,
+        stored.get("code"),
+        stored.get("input"),
+        stored.get("output"),
+        error_of(stored),
+        moment(stored["began"]) if "began" in stored else None,
+        {name: value for name, value in stored.items() if name not in _FIELDS},
+    )

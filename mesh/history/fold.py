@@ -1,0 +1,164 @@
+"""The one fold over a job's history. It gives the rows of attempts and each activity's state.
+
+A *run* is one activity at one address, from its first event to its final result; retries are
+further attempts of the same run. The fold holds the latest attempt of each open run. An event is
+matched with its run once, and then updates both that attempt and the activity.
+
+Unless it is asked to keep the attempts, the fold holds nothing of a run that has finished.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mesh.core.format import address as addresses
+from mesh.core.job.rows import FINISHED
+from mesh.core.job.view import JobError
+from mesh.flow.model import Graph
+from mesh.history.activities import OPEN, ActivityProgress, items_of
+from mesh.history.attempts import MAX_ROWS, RESULTS, Attempt, Attempts, FailedStep
+from mesh.history.events import Details, HistoryEvent, activity_of, details_of
+
+_COMMANDS = frozenset({"paused", "resumed", "configured", "retried", "rewound"})
+
+
+class Fold:
+    def __init__(
+        self, graph: Graph, events: Iterable[HistoryEvent] = (), *, keep_attempts: bool = False
+    ) -> None:
+        self.graph = graph
+        self.activities = {
+            name: ActivityProgress.unstarted(each) for name, each in graph.activities.items()
+        }
+        self.attempts = Attempts(MAX_ROWS if keep_attempts else 0)
+        self.is_pruned = False
+        """Whether events are missing."""
+        self._open: dict[str, dict[str, Attempt]] = {}
+        """The latest attempt of each open run, by the step's name and then its address."""
+        self._run_starts: dict[str, int] = {}
+        """The number of the event that began each activity's latest run."""
+        self._latest_results: dict[str, int] = {}
+        """The row of each step's latest result, since the last retry or rewind."""
+        self._failed_undo: FailedStep | None = None
+        self._last_number = 0
+        for event in events:
+            self.add(event)
+
+    def add(self, event: HistoryEvent) -> None:
+        if event.number > self._last_number + 1:
+            self.is_pruned = True
+            self._latest_results.clear()
+        self._last_number, details = event.number, details_of(event)
+        if event.activity is None:
+            self._add_job_event(event, details)
+        elif details.is_late:
+            self._begin_attempt(event.activity, event, details).add(event, details.retry_at)
+        else:
+            self._add_step_event(event.activity, event, details)
+
+    def failed_step(self, error: JobError | None) -> FailedStep | None:
+        """The step that caused the job's `error`, or else the job's first failed undo."""
+        failed = self._failed_undo
+        if error is not None and error.activity is not None:
+            # After the result that failed the job, only undos and late results can follow.
+            failed = FailedStep(error.activity, error, self._latest_results.get(error.activity))
+        if failed is None or self.attempts.get(failed.attempt or 0):
+            return failed
+        return replace(failed, attempt=None)
+
+    def _add_step_event(self, name: str, event: HistoryEvent, details: Details) -> None:
+        runs, address = self._open.setdefault(name, {}), event.address or ""
+        attempt = runs.get(address)
+        is_new_run = attempt is None or attempt.number < 0
+        if event.type != "cancelled":
+            if attempt is not None and event.type == "started":
+                attempt.cancel(event.at)
+            if attempt is None or attempt.ended:
+                attempt = runs[address] = self._begin_attempt(name, event, details)
+        # A run that is cancelled during a retry delay keeps the result of its last attempt.
+        if attempt is not None and attempt.ended is None:
+            attempt.add(event, details.retry_at)
+            if event.type in ("succeeded", "failed", "progress"):
+                self._latest_results[name] = attempt.number
+            if name != activity_of(name) and event.error and details.retry_at is None:
+                failed = FailedStep(name, event.error, attempt.number)
+                self._failed_undo = self._failed_undo or failed
+        if event.type in RESULTS and details.retry_at is None:
+            runs.pop(address, None)
+
+        # After a retry on another version, the history may name activities that are gone.
+        if (activity := self.activities.get(activity_of(name))) is None:
+            return
+        if name != activity.id:
+            activity.undo = activity.undo or ActivityProgress(name, "worker", [])
+            activity = activity.undo
+        if attempt is not None and attempt.parent is not None:
+            activity.add_item(event, details)
+        elif not (is_new_run and event.type == "cancelled"):
+            if is_new_run:
+                activity.begin_run(event.began or event.at)
+                if not details.is_redo:
+                    self._run_starts[name] = event.number
+            is_open = any(each.parent is None and each.number > 0 for each in runs.values())
+            activity.add(event, details, self._open_state(name) if is_open else None)
+            if attempt is not None and attempt.is_each and event.type == "succeeded":
+                activity.items = items_of(event.output or {}) or activity.items
+        elif activity.state == "pending":
+            # The start of the cancelled run was pruned.
+            activity.state, activity.began, activity.ended = "cancelled", event.began, event.at
+
+    def _open_state(self, name: str) -> str:
+        activity = self.graph.activities.get(name)
+        return "waiting" if activity and activity.traits.waits else "running"
+
+    def _begin_attempt(self, name: str, event: HistoryEvent, details: Details) -> Attempt:
+        attempt = Attempt(event.number, name, self._open_state(name), event.began or event.at)
+        attempt.attempt, attempt.items = event.attempt, details.items
+        attempt.topic, attempt.child = details.topic, details.child
+        if (activity := self.graph.activities.get(activity_of(name))) is not None:
+            address, place = event.address or "", activity.place
+            depth = addresses.depth(address)
+            if place.loop and depth >= (loop := self.graph.activities[place.loop].place.depth):
+                attempt.round = addresses.numbers(address)[loop]
+            if activity.each is not None:
+                whole = addresses.parent(address)
+                # The open runs know better than the depth, which another version may have changed.
+                is_item = whole in self._open.get(name, ()) or depth > place.depth
+                attempt.is_each = details.items is not None or not is_item
+                attempt.index = None if attempt.is_each else addresses.index(address)
+                if not attempt.is_each and name == activity.id and not details.is_late:
+                    attempt.parent = self._each_at(name, whole, attempt).number
+        self.attempts.keep(attempt)
+        return attempt
+
+    def _each_at(self, name: str, address: str, item: Attempt) -> Attempt:
+        """The row of an item's `each`. It is made up if the start of the `each` was pruned."""
+        runs = self._open[name]
+        if address not in runs:
+            each = Attempt(-item.number, name, "running", item.began, is_each=True)
+            each.round, runs[address] = item.round, each
+            self.attempts.keep(each)
+        return runs[address]
+
+    def _add_job_event(self, event: HistoryEvent, details: Details) -> None:
+        what = event.type.removeprefix("job_")
+        if what in FINISHED or what == "rewound":
+            for runs in self._open.values():
+                for attempt in runs.values():
+                    attempt.cancel(event.at)
+            self._open.clear()
+        if what in _COMMANDS:
+            self.attempts.keep(Attempt(event.number, None, what, event.at, event.at))
+        if is_repair := what in ("retried", "rewound"):
+            self._latest_results.clear()
+            self._failed_undo = None
+        for name, activity in self.activities.items():
+            is_open, target = activity.state in OPEN, details.rewound_to
+            if target is not None and (is_open or self._run_starts.get(name, 0) >= target):
+                defined = self.graph.activities[name]
+                self.activities[name] = ActivityProgress.unstarted(defined, activity.runs)
+            elif what in FINISHED and is_open:
+                activity.state, activity.ended = "cancelled", event.at
+            elif what in FINISHED and activity.state == "pending":
+                activity.state = "unreached"
+            elif is_repair and activity.state == "unreached":
+                activity.state = "pending"
