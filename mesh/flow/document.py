@@ -3,15 +3,7 @@
 from mesh.flow.activity_types import TRAITS, TYPE_BY_NAME
 from mesh.flow.grammar import blocks, kinds
 from mesh.flow.grammar.blocks import DURATION, FLAG, SCHEMA_KEY, TEXT, TIMEOUT, maps_block
-from mesh.flow.grammar.shapes import (
-    Computed,
-    Key,
-    ListOf,
-    MapOf,
-    Record,
-    Variants,
-    choice,
-)
+from mesh.flow.grammar.shapes import Computed, Key, ListOf, MapOf, Record, Variants, choice
 from mesh.limits import MAX_CONCURRENCY, MAX_OPEN_BRANCHES
 
 _ON_EVERY_ACTIVITY = {

@@ -154,9 +154,7 @@ class _GraphCompiler:
             job=maps.get("job"),
             input_schema=_schema(get(node, "input", "schema")),
             output_schema=_schema(get(node, "output", "schema")),
-            code_schemas={
-                code: JsonSchema(schema.plain()) for code, schema in code_schemas(node).items()
-            },
+            code_schemas={code: JsonSchema(at.plain()) for code, at in code_schemas(node).items()},
             hook_schema=_schema(payload_schema(node)),
             join_any=literal(node, "join") == "any",
             emit=self._value(node, "emit"),

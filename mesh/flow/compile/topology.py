@@ -40,9 +40,7 @@ def lay_out(
         if name != trigger:
             depth[name] = 1 + max(depth[source] for source in sources[name])
             before[name] = frozenset().union(*(before[each] | {each} for each in sources[name]))
-            always[name] = frozenset.intersection(
-                *(always[each] | {each} for each in sources[name])
-            )
+            always[name] = frozenset.intersection(*(always[at] | {at} for at in sources[name]))
 
     cycles = {cycle: loop for cycle, loop in ancestors.items() if loop in always[cycle]}
     loops = set(cycles.values())

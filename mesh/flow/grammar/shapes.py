@@ -288,9 +288,8 @@ class Variants(Shape):
         if given is None or (key != "type" and str(given.value) not in self.records):
             if not is_broken(node.value.get("type", node)):
                 fix = f"The types are: {', '.join(self.records)}."
-                problems.append(
-                    Problem(key_position(node), f"{self.noun} {name} needs 'type'", fix)
-                )
+                message = f"{self.noun} {name} needs 'type'"
+                problems.append(Problem(key_position(node), message, fix))
             return broken(node.position, node.key_position)
         kind = str(given.plain())
         if kind not in self.records:

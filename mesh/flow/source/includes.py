@@ -109,9 +109,8 @@ class _Writer:
             return _rebuilt(node, written)
         found = self._follow(reference, (), schema.root)
         if id(found) in schema.including:
-            keys = (
-                key.replace("~", "~0").replace("/", "~1") for key in schema.including[id(found)]
-            )
+            known = schema.including[id(found)]
+            keys = (key.replace("~", "~0").replace("/", "~1") for key in known)
             pointer = "#" + "".join(f"/{quote(key, safe='$~')}" for key in keys)
             return _rebuilt(node, written | {"$ref": replace(reference, value=pointer)})
         del written["$ref"]

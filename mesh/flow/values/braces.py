@@ -5,7 +5,14 @@ from typing import Any, cast
 
 from mesh.errors import Position, Problem
 from mesh.flow.values.base import MISSING, Reference
-from mesh.flow.values.reads import PARTS, dotted_reader, position_of, root_reader, whole_job
+from mesh.flow.values.reads import (
+    JOB_PARTS,
+    PARTS,
+    dotted_reader,
+    position_of,
+    root_reader,
+    whole_job,
+)
 from mesh.flow.values.run import constant, shorten
 from mesh.flow.values.terms import Mistake, Term, ValueContext, suggestion
 from mesh.names import closest
@@ -68,8 +75,8 @@ def _compile(text: str, position: Position, context: ValueContext) -> Term:
 
 def _job(keys: list[str], position: Position) -> Term:
     if not keys:
-        parts = [read_term(position, None, part, []) for part in ("job.data", "job.metadata")]
-        return Term(whole_job, parts[0].references + parts[1].references)
+        both = tuple(Reference(position, None, part, guarded=True) for part in JOB_PARTS)
+        return Term(whole_job, both)
     if keys[0] in ("data", "metadata"):
         return read_term(position, None, f"job.{keys[0]}", keys[1:])
     meant = likely_path(keys, ("data", "metadata"))

@@ -133,10 +133,8 @@ class _Compiler:
             function = find_function(str(node.value)[2:-1])
         except Mistake as mistake:
             return self._refuse(node.position, mistake.message, mistake.fix)
-        if cells:
-            self.context.problems.extend(
-                literal_warnings(function, cells[0].literal, node.position)
-            )
+        first = cells[0].literal if cells else MISSING
+        self.context.problems.extend(literal_warnings(function, first, node.position))
         self.names.append(function.name)
         self.builds |= not function.selects
         cells = function_arguments(function, cells, _NOTHING)

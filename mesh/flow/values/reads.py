@@ -9,6 +9,7 @@ from mesh.flow.values.run import Closure, Run
 from mesh.jsondata import Json, Object
 
 BUILTINS = get_args(Builtin)
+JOB_PARTS: tuple[Builtin, ...] = ("job.data", "job.metadata")
 PARTS: tuple[Part, ...] = ("output.data", "output.metadata", "hook.data", "error")
 
 _POSITION = re.compile(r"0|[1-9][0-9]{0,9}")
@@ -37,10 +38,7 @@ def _with_data(error: Json) -> Json:
 
 
 def whole_job(run: Run) -> Json:
-    scope = run.scope
-    return _gather(
-        [("data", scope.builtin("job.data")), ("metadata", scope.builtin("job.metadata"))]
-    )
+    return _gather([(part.removeprefix("job."), run.scope.builtin(part)) for part in JOB_PARTS])
 
 
 def dotted_reader(root: Closure, keys: Sequence[str]) -> Closure:

@@ -173,12 +173,8 @@ class _Compiler:
             return self.compile(node)
         self.cost += 2
         self.builds = True
-        apply = ARITHMETIC[node.operator]
-        if node.operator == "*" and str in (
-            type(_constant(node.left)),
-            type(_constant(node.right)),
-        ):
-            apply = REPEAT_LITERAL
+        has_text = any(type(_constant(side)) is str for side in (node.left, node.right))
+        apply = REPEAT_LITERAL if has_text and node.operator == "*" else ARITHMETIC[node.operator]
         left, right = self._arithmetic(node.left), self._arithmetic(node.right)
         return lambda run: apply(run, left(run), right(run))
 

@@ -9,7 +9,7 @@ from mesh.errors import Position
 from mesh.flow.values.base import MISSING, Reference
 from mesh.flow.values.braces import likely_path
 from mesh.flow.values.expressions.operators import member
-from mesh.flow.values.reads import PARTS, root_reader, whole_job
+from mesh.flow.values.reads import JOB_PARTS, PARTS, root_reader, whole_job
 from mesh.flow.values.run import Absent, Closure, Run, describe, shorten
 from mesh.flow.values.terms import Mistake, Source, suggestion
 from mesh.jsondata import Json
@@ -66,10 +66,7 @@ def resolve(name: str, keys: list[Key], position: Position, activities: Collecti
         return Read((), lambda run: None, name, keys, False)
     if name == "job":
         if not keys:
-            both = (
-                Reference(position, None, "job.data"),
-                Reference(position, None, "job.metadata"),
-            )
+            both = tuple(Reference(position, None, part) for part in JOB_PARTS)
             return Read(both, whole_job, name, keys, False)
         if words[0] in ("data", "metadata"):
             return part_read(None, f"job.{words[0]}", 1)

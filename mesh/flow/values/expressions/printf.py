@@ -77,11 +77,8 @@ def _digits(amount: Decimal, kind: str, precision: int, keep_point: bool) -> str
         if kind == "g" and -4 <= exponent < figures:
             places = figures - 1 - exponent
         else:
-            amount, places, suffix = (
-                EXACT.scaleb(amount, -exponent),
-                figures - 1,
-                f"e{exponent:+03}",
-            )
+            amount, places = EXACT.scaleb(amount, -exponent), figures - 1
+            suffix = f"e{exponent:+03}"
     units, _, fraction = f"{rounded(amount, places):f}".partition(".")
     if kind == "g" and not keep_point:
         fraction = fraction.rstrip("0")

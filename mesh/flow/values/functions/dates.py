@@ -93,18 +93,13 @@ def _from_text(run: Run, text: Json) -> Date:
     return Date(_ms(text if math.isnan(ms) else ms))
 
 
-@function("date.UTC", "Epoch milliseconds. January is 0; the years 0 to 99 mean 19xx.", cost=_COST)
-def _utc(
-    run: Run,
-    year: Json,
-    month: Json,
-    day: Json,
-    hours: Json,
-    minutes: Json,
-    seconds: Json,
-    ms: Json,
-) -> float:
-    given = (year, month, day, hours, minutes, seconds, ms)
+@function(
+    "date.UTC",
+    "Epoch milliseconds. January is 0; the years 0 to 99 mean 19xx.",
+    cost=_COST,
+    parameters=_FIELDS,
+)
+def _utc(run: Run, *given: Json) -> float:
     fields = _overlay(run, [math.nan, 0, 1, 0, 0, 0, 0], 0, given)
     fields[0] += 1900 * (0 <= fields[0] < 100)
     return _compose(fields)

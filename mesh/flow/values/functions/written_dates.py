@@ -13,19 +13,9 @@ from mesh.flow.durations import EPOCH, MILLISECOND
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
-# The names that `email.utils` knows: those of RFC 5322, and Atlantic time.
-_ZONE_HOURS = {
-    "ADT": -3,
-    "AST": -4,
-    "EDT": -4,
-    "EST": -5,
-    "CDT": -5,
-    "CST": -6,
-    "MDT": -6,
-    "MST": -7,
-    "PDT": -7,
-    "PST": -8,
-}
+# The names that `email.utils` knows: those of RFC 5322, and Atlantic time. DT is summer time.
+_ZONE_HOURS = {"AST": -4, "EST": -5, "CST": -6, "MST": -7, "PST": -8}
+_ZONE_HOURS |= {f"{name[0]}DT": hours + 1 for name, hours in _ZONE_HOURS.items()}
 _CLOCK = re.compile(
     r"\b([0-9]{1,2})([:.])([0-9]{1,2})(?:\2([0-9]{1,2})(?:\.([0-9]+))?)?(?![0-9]) *([AP]M\b)?"
 )
