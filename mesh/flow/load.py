@@ -66,10 +66,7 @@ def load_flow(source: Source) -> Flow:
     problems = _in_order(problems, files)
     if any(problem.severity == "error" for problem in problems):
         raise FlowError(problems)
-    places = {
-        each.graph.topic: {name: activity.place for name, activity in each.graph.activities.items()}
-        for each in graphs
-    }
+    places = {each.graph.topic: each.places for each in graphs}
     stored = to_stored(app, places, files.sources, files.relative_names())
     return replace(_flow(app, graphs, files.sources, stored), warnings=tuple(problems))
 
@@ -128,13 +125,10 @@ def _with_text_version(app: Node) -> Node:
 def _check_size(app: Node) -> None:
     for graph in items(get(app, "graphs")):
         block = get(graph, "activities")
-        if block and len(entries(block)) > MAX_ACTIVITIES:
-            refuse(
-                key_position(block),
-                f"this graph has {len(entries(block)):,} activities; "
-                f"the limit is {MAX_ACTIVITIES:,}",
-                "Use `each` for repeated steps, or move some steps to a graph of their own.",
-            )
+        if block and (count := len(entries(block))) > MAX_ACTIVITIES:
+            message = f"this graph has {count:,} activities; the limit is {MAX_ACTIVITIES:,}"
+            fix = "Use `each` for repeated steps, or move some steps to a graph of their own."
+            refuse(key_position(block), message, fix)
 
 
 def _in_order(problems: list[Problem], files: Files) -> list[Problem]:

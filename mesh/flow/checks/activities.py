@@ -101,15 +101,12 @@ def has_faulty_rule(compiled: Compiled) -> bool:
 
 
 def _references_as_literals(transitions: Node) -> Iterator[Problem]:
+    message = "a transition's 'expected' is never evaluated, so this is compared as it is"
+    fix = "Compare two values with `when: '{{ a == b }}'`."
     for transition in items(transitions):
         for row in items(get(transition, "conditions", "match")):
             if (expected := get(row, "expected")) and is_computed(expected):
-                yield Problem(
-                    expected.position,
-                    "a transition's 'expected' is never evaluated, so this is compared as it is",
-                    "Compare two values with `when: '{{ a == b }}'`.",
-                    "warning",
-                )
+                yield Problem(expected.position, message, fix, "warning")
 
 
 def _pauses(activity: Activity) -> bool:

@@ -22,11 +22,8 @@ def check_topics(app: Node, graphs: list[Compiled]) -> Iterator[Problem]:
     for compiled in graphs:
         if node := get(compiled.node, "subscribes"):
             if first := subscribed.get(compiled.graph.topic):
-                yield Problem(
-                    node.position,
-                    f"two graphs subscribe to '{node.value}'",
-                    f"The first is at {first.position}. Give this one another topic.",
-                )
+                fix = f"The first is at {first.position}. Give this one another topic."
+                yield Problem(node.position, f"two graphs subscribe to '{node.value}'", fix)
             subscribed.setdefault(compiled.graph.topic, node)
     # A topic that seems unknown may be in a part that was refused.
     if not any(map(_hides_topics, items(get(app, "graphs")))):

@@ -31,6 +31,7 @@ class Compiled:
 
     graph: model.Graph
     node: Node
+    places: dict[str, model.Place]
 
     def source(self, activity_id: str) -> Node:
         return entries(get(self.node, "activities"))[activity_id]
@@ -44,8 +45,9 @@ def compile_graphs(
     for node in items(get(app, "graphs")):
         if isinstance(node.value, dict):
             recorded = None if places is None else places[literal(node, "subscribes")]
-            compiler = _GraphCompiler(node, wire(node, problems, recorded), problems)
-            graphs.append(Compiled(compiler.graph(), node))
+            wiring = wire(node, problems, recorded)
+            graph = _GraphCompiler(node, wiring, problems).graph()
+            graphs.append(Compiled(graph, node, wiring.places))
     return graphs
 
 
@@ -86,11 +88,7 @@ class _GraphCompiler:
     def graph(self) -> model.Graph:
         node = self._node
         trigger = self._activities.get(self._wiring.trigger)
-        start_schema = (
-            get(node, "input", "schema")
-            or get(trigger, "input", "schema")
-            or get(trigger, "output", "schema")
-        )
+        of_trigger = get(trigger, "input", "schema") or get(trigger, "output", "schema")
         activities = {name: self._activity(name, each) for name, each in self._activities.items()}
         return model.Graph(
             topic=literal(node, "subscribes", default=""),
@@ -100,7 +98,7 @@ class _GraphCompiler:
             title=_title(node),
             publishes=literal(node, "publishes"),
             stats=self._stats(get(trigger, "stats")),
-            input_schema=_schema(start_schema),
+            input_schema=_schema(get(node, "input", "schema") or of_trigger),
             output_schema=_schema(get(node, "output", "schema")),
             expire=self._value(node, "expire"),
             timeout=self._value(node, "timeout"),

@@ -75,11 +75,9 @@ class _Wirer:
     def _trigger(self) -> str | None:
         triggers = [name for name, node in self._activities.items() if type_of(node) == "trigger"]
         for name in triggers[1:]:
-            self._report(
-                key_position(self._activities[name]),
-                f"a graph has one trigger, and this one has '{triggers[0]}' already",
-                "Give each way of starting its own graph.",
-            )
+            message = f"a graph has one trigger, and this one has '{triggers[0]}' already"
+            fix = "Give each way of starting its own graph."
+            self._report(key_position(self._activities[name]), message, fix)
         block = get(self._graph, "activities")
         if block and not triggers and not any(map(is_broken, self._activities.values())):
             fix = "Add `start: {type: trigger}`, and a transition from it."

@@ -145,10 +145,8 @@ class MapOf(Shape):
         return replace(node, value=checked)
 
     def schema(self, definitions: Object) -> Object:
-        return {
-            "type": "object",
-            "additionalProperties": _or_include(self.value.schema(definitions)),
-        }
+        values = _or_include(self.value.schema(definitions))
+        return {"type": "object", "additionalProperties": values}
 
 
 @dataclass(frozen=True)

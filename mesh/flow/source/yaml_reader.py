@@ -51,11 +51,8 @@ class _Reader:
                 if node.value is None and not is_broken(node):
                     continue
                 if found:
-                    refuse(
-                        event.position,
-                        "a second YAML document starts here",
-                        "A file holds one app: list all its graphs under `graphs`.",
-                    )
+                    fix = "A file holds one app: list all its graphs under `graphs`."
+                    refuse(event.position, "a second YAML document starts here", fix)
                 found = node
         return found or refuse(Position(self._file, 1, 1), "the file is empty")
 

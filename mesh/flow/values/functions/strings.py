@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from mesh.flow.values.base import MISSING
@@ -99,29 +100,15 @@ def _substring(run: Run, text: Json, start: Json, end: Json) -> Json:
     return slice_of(run, text, min(bounds), max(bounds))
 
 
-@function("string.toLowerCase", "In lower case.")
-def _lower(run: Run, text: Json) -> str:
-    return need_text(run, text).lower()
+def _conversion(name: str, summary: str, convert: Callable[[str], str]) -> None:
+    function(f"string.{name}", summary)(lambda run, text: convert(need_text(run, text)))
 
 
-@function("string.toUpperCase", "In upper case.")
-def _upper(run: Run, text: Json) -> str:
-    return need_text(run, text).upper()
-
-
-@function("string.trim", "Without white space at either end.")
-def _trim(run: Run, text: Json) -> str:
-    return need_text(run, text).strip(WHITESPACE)
-
-
-@function("string.trimStart", "Without white space at the start.")
-def _trim_start(run: Run, text: Json) -> str:
-    return need_text(run, text).lstrip(WHITESPACE)
-
-
-@function("string.trimEnd", "Without white space at the end.")
-def _trim_end(run: Run, text: Json) -> str:
-    return need_text(run, text).rstrip(WHITESPACE)
+_conversion("toLowerCase", "In lower case.", str.lower)
+_conversion("toUpperCase", "In upper case.", str.upper)
+_conversion("trim", "Without white space at either end.", lambda text: text.strip(WHITESPACE))
+_conversion("trimStart", "Without white space at the start.", lambda text: text.lstrip(WHITESPACE))
+_conversion("trimEnd", "Without white space at the end.", lambda text: text.rstrip(WHITESPACE))
 
 
 @function("string.padStart", "Filled to `length` in front, with spaces or `pad`.", cost=10)
