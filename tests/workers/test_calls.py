@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -65,3 +66,9 @@ async def test_a_call_that_outlasts_the_drain_is_told_so(app):
         await until(lambda: gate.running)
     with pytest.raises(mesh.TaskError, match=r"503.*stopped during the call"):
         await call
+
+
+async def test_a_call_with_a_malformed_body_is_refused(app):
+    async with app.serve(workers_of(Gate())):
+        reply = await app.backend.transport.ask(app.backend.layout.call("work"), b"[1]", 30)
+    assert json.loads(reply)["code"] == 422

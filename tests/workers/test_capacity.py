@@ -199,3 +199,22 @@ async def test_one_slot_keeps_none_for_calls_and_warns_once(app, caplog):
         with pytest.raises(mesh.NoWorker, match="busy"):
             await app.call("work")
     assert caplog.text.count("no slot is kept for calls") == 1
+
+
+@virtually
+async def test_topics_of_one_priority_take_turns(app):
+    order = []
+
+    async def handler(task):
+        order.append(task.topic)
+        await asyncio.sleep(1)
+
+    workers = workers_of(handler, "one")
+    workers.on("two")(handler)
+    await app.deploy(flow(app, chain("a", worker("one")), chain("b", worker("two"))))
+    async with app.serve():
+        jobs = [*await publish_many(app, 20, "a"), *await publish_many(app, 20, "b")]
+        await asyncio.sleep(0.5)
+        async with app.serve(workers, router=False, max_concurrent_tasks=2):
+            await results(jobs)
+    assert abs(order[:20].count("one") - 10) <= 1

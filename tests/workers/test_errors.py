@@ -12,6 +12,7 @@ import mesh
 from mesh.cli.failure import Failure
 from mesh.errors import Position, Problem
 from mesh.transport.nats.answers import Refused
+from tests.support.flows import chain, flow, worker
 from tests.workers.support import deploy_step, serving, virtually, workers_of
 
 
@@ -275,3 +276,23 @@ async def test_a_duplicate_job_keeps_its_handle_in_a_copy_and_its_id_in_a_pickle
     assert (await shallow.job.state()).status == (await deep.job.state()).status == "running"
     with pytest.raises(AttributeError, match=r"use app\.job\(error\.job\.id\)"):
         await pickled.job.state()
+
+
+def test_an_exit_is_an_error_on_an_event_loop_outside_the_main_thread():
+    graph = chain("go", worker("work"))
+    with (
+        mesh.testing.serve_sync(flow("shop", graph), workers_of(raising(SystemExit(3)))) as app,
+        pytest.raises(mesh.JobFailed, match="SystemExit: 3"),
+    ):
+        app.request("go")
+
+
+@virtually
+async def test_a_handler_that_cancels_its_own_task_twice_still_replies(app, shortcut):
+    async def handler():
+        asyncio.current_task().cancel()
+        asyncio.current_task().cancel()
+
+    await deploy_step(app)
+    async with serving(app, workers_of(handler), shortcut):
+        assert await app.request("go") == {"work": {}}

@@ -7,7 +7,7 @@ import threading
 import time
 from dataclasses import dataclass
 from typing import Any, TypedDict
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, patch
 
 import pytest
 from pydantic import BaseModel
@@ -297,3 +297,35 @@ def test_habits_from_other_libraries_are_refused_at_once():
         workers_of(hold)
     with pytest.raises(mesh.InvalidOption, match="needs its topic"):
         mesh.Workers().on(hold)
+
+
+async def test_progress_may_be_awaited_on_a_loop_of_the_handler_and_is_dropped_after_its_end(app):
+    tasks = []
+
+    async def report(task):
+        await task.progress({"stage": "inside"})
+
+    def handler(task):
+        tasks.append(task)
+        asyncio.run(report(task))
+
+    await deploy_step(app)
+    async with serving(app, workers_of(handler), shortcut=False):
+        job = await app.publish("go")
+        await job.result(30)
+        assert "inside" in str(await job.history())
+    with patch.object(app.backend.transport, "append", side_effect=AssertionError):
+        await tasks[0].progress({"stage": "after"})
+
+
+@virtually
+async def test_a_queued_task_whose_job_has_stopped_is_not_started(app):
+    gate = Gate()
+    await deploy_step(app)
+    async with app.serve():
+        job = await app.publish("go")
+        await asyncio.sleep(5)
+        await job.interrupt()
+        async with app.serve(workers_of(gate), router=False):
+            await asyncio.sleep(5)
+    assert not gate.tasks

@@ -240,3 +240,70 @@ async def test_the_loops_of_mesh_are_restarted_too(app):
 def test_a_bad_backoff_is_refused_by_name(options):
     with pytest.raises(mesh.InvalidOption, match=f"{next(iter(options))} must be"):
         mesh.Backoff(**options)
+
+
+@virtually
+async def test_a_call_may_restart_the_lifespan_and_gives_up_if_that_takes_too_long(app):
+    async def handler(task):
+        if task.resource.number == 1:
+            raise mesh.Restart("the connection broke")
+
+    restart = mesh.Backoff(minimum=10, jitter=0)
+    workers = workers_of(handler, lifespan=lambda run: nullcontext(run), restart=restart)
+    async with app.serve(workers) as service:
+        with pytest.raises(mesh.TaskError, match=r"503.*stopped during the call"):
+            await app.call("work")
+        with pytest.raises((mesh.NoWorker, mesh.Timeout)):
+            await app.call("work", timeout=1)
+        assert await app.call("work") == {}
+        assert service.describe()["counts"]["calls"] == 2
+
+
+@virtually
+async def test_an_incarnation_that_fails_within_its_grace_gets_no_work(app):
+    @asynccontextmanager
+    async def lifespan(incarnation):
+        if incarnation.number < 3:
+            asyncio.get_running_loop().call_later(1, incarnation.fail, OSError("lost"))
+        yield incarnation.number
+        incarnation.stop()
+
+    async def handler(task):
+        return {"number": task.resource}
+
+    async with app.serve(workers_of(handler, lifespan=lifespan, restart=mesh.Backoff(grace=5))):
+        await asyncio.sleep(1.1)
+        assert await app.call("work") == {"number": 3}
+
+
+@virtually
+async def test_a_restart_that_is_asked_for_while_the_lifespan_is_down_is_ignored(app):
+    async def handler(task):
+        if task.resource.number == 1:
+            task.resource.fail(OSError("lost"))
+            try:
+                await asyncio.sleep(60)
+            finally:
+                await asyncio.sleep(10)
+                raise mesh.Restart("lost too")
+
+    restart = mesh.Backoff(minimum=20)
+    await deploy_step(app)
+    workers = workers_of(handler, lifespan=lambda run: nullcontext(run), restart=restart)
+    async with app.serve(workers) as service:
+        assert await app.request("go", timeout=60) == {"work": {}}
+        assert service.describe()["restarts"] == 1
+
+
+@virtually
+async def test_an_error_in_the_exit_code_does_not_hide_the_cause_of_the_stop(app, caplog):
+    @asynccontextmanager
+    async def lifespan():
+        yield
+        raise OSError("could not flush")
+
+    with pytest.raises(ValueError, match="the cause"):
+        async with app.serve(workers_of(Gate(), lifespan=lifespan)) as service:
+            service.fail(ValueError("the cause"))
+            await asyncio.sleep(60)
+    assert "could not flush" in caplog.text

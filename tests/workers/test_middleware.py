@@ -6,7 +6,7 @@ from contextvars import ContextVar
 import pytest
 
 import mesh
-from tests.support.flows import until
+from tests.support.flows import chain, flow, until, worker
 from tests.workers.support import Gate, deploy_step, publish_many, results, workers_of
 
 tenant = ContextVar("tenant", default=None)
@@ -151,3 +151,61 @@ async def test_a_stop_hands_the_task_back_and_the_middleware_still_cleans_up(app
         assert await job.result(30) == {"work": {"attempt": 1}}
     release.set()
     await until(lambda: cleaned)
+
+
+async def test_middleware_may_run_a_plain_handler_after_it_has_answered(app):
+    later = []
+    workers = workers_of(lambda: {"ran": True})
+    cleaning(workers)
+
+    @workers.middleware
+    async def defer(task, call_next):
+        later.append(call_next)
+
+    async with app.serve(workers):
+        assert await app.call("work") == {}
+        assert await later[0]() == {"ran": True}
+
+
+async def test_a_timeout_covers_every_call_of_the_handler_together(app):
+    gate = Gate()
+    workers = workers_of(gate)
+
+    @workers.middleware
+    def twice(task, call_next):
+        gate.open.set()
+        call_next()
+        gate.open.clear()
+        call_next()
+
+    await deploy_step(app, timeout="500ms")
+    async with app.serve(workers):
+        with pytest.raises(mesh.JobFailed, match="408"):
+            await app.request("go", timeout=30)
+        await until(lambda: gate.cancelled)
+    assert len(gate.tasks) == 2
+
+
+async def test_plain_middleware_that_outlives_the_event_loop_cannot_call_the_handler():
+    gate, entered, release = Gate(), threading.Event(), threading.Event()
+    workers = workers_of(gate)
+    cleaned = []
+
+    @workers.middleware
+    def late(task, call_next):
+        entered.set()
+        release.wait(60)
+        try:
+            call_next()
+        except asyncio.CancelledError:
+            cleaned.append(task.interrupted)
+
+    async def serve():
+        async with mesh.testing.serve(flow("shop", chain("go", worker("work"))), workers) as app:
+            await app.publish("go")
+            await until(entered.is_set)
+
+    await asyncio.to_thread(asyncio.run, serve())
+    release.set()
+    assert await until(lambda: cleaned) == [True]
+    assert not gate.tasks

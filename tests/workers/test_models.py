@@ -22,10 +22,12 @@ from pydantic import (
     Secret,
     SecretBytes,
     SecretStr,
+    ValidationError,
     computed_field,
     create_model,
     field_serializer,
     field_validator,
+    model_serializer,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -161,6 +163,39 @@ class Contact(BaseModel):
         return email.lower()
 
 
+class Unwritable(BaseModel):
+    @model_serializer
+    def write(self):
+        raise ValueError("not today")
+
+
+class Unreadable(BaseModel):
+    password: SecretStr
+
+    @model_validator(mode="before")
+    @classmethod
+    def look_up(cls, data):
+        raise LookupError("no database")
+
+
+class Wrapping(BaseModel):
+    pet: dict
+
+    @field_validator("pet")
+    @classmethod
+    def is_a_pet(cls, pet):
+        try:
+            return Pet(**pet).model_dump()
+        except ValidationError as error:
+            raise PydanticCustomError("pet", "{error}", {"error": error}) from None
+
+
+def circular():
+    model = holding(Any, [])
+    model.it.append(model)
+    return model
+
+
 def imported(**fields):
     return Imported(Due="01/02/2026", **fields)
 
@@ -216,6 +251,9 @@ REFUSED = [
     (imported(price=Rounded(price=1.25)), "refuses its own JSON: due"),
     (imported(pets=[Dog(name="Rex", breed=WORD)]), "refuses its own JSON: due"),
     (imported(state=Stateful().with_token()), "refuses its own JSON: due"),
+    (Unwritable(), "is not JSON: .*not today"),
+    (Unreadable.model_construct(password=SecretStr(WORD)), "cannot read its own JSON: LookupError"),
+    (circular(), "nests deeper"),
     (Pet.model_construct(name=[WORD]), "name: Input should be a valid string"),
     ({"user": holding(SecretStr, WORD)}, "a Python Holder, which is not JSON, at user"),
     ({"users": [Login("ann")]}, r"a Python Login, which is not JSON, at users\.0"),
@@ -373,3 +411,28 @@ async def test_a_validation_error_gives_the_path_and_the_rule_but_no_value(app, 
         with pytest.raises(mesh.TaskError, match=f"422: .*does not fit its model: {rule}") as error:
             await app.call("work", data)
     assert WORD not in str(error.value).lower()
+
+
+@virtually
+async def test_a_validation_error_within_another_gives_no_value(app):
+    async with app.serve(workers_of(receiving(Wrapping, []))):
+        with pytest.raises(mesh.TaskError, match="pet: name: Input should be a valid") as error:
+            await app.call("work", {"pet": {"name": [WORD]}})
+    assert WORD not in str(error.value)
+
+
+@virtually
+async def test_parts_that_cannot_be_compared_and_root_models_do_not_refuse_a_model(app):
+    class Array:
+        def __eq__(self, other):
+            raise ValueError("the truth value is ambiguous")
+
+    class Cached(BaseModel):
+        _array: Array = PrivateAttr(default_factory=Array)
+
+    class Tagged(Imported):
+        tags: RootModel[list[str]]
+
+    async with app.serve(workers_of(receiving(dict, []))):
+        assert await app.call("work", Cached()) == {}
+        assert (await app.call("work", Tagged(Due="01/02/2026", tags=["a"])))["tags"] == ["a"]
