@@ -11,13 +11,10 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol, TypeVar, cast
-
-Result = TypeVar("Result")
+from typing import NamedTuple, Protocol
 
 
 class CallResult(NamedTuple):
@@ -64,20 +61,6 @@ class Threads:
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._work, name="mesh-handler", daemon=True).start()
         self._calls.put((call, report))
-
-    def submit(self, call: Callable[[], Result]) -> Future[Result]:
-        """For mesh's own calls, whose exceptions a future can carry."""
-        future: Future[Result] = Future()
-        future.set_running_or_notify_cancel()
-
-        def report(result: CallResult) -> None:
-            if result.error is None:
-                future.set_result(cast("Result", result.value))
-            else:
-                future.set_exception(result.error)
-
-        self.start(call, report)
-        return future
 
     def close(self) -> None:
         self._calls.put(None)

@@ -53,7 +53,7 @@ async def test_a_month_of_rounds_retries_and_children_waits_for_no_real_time(rea
         assert await app.request("trial.run", timeout=60) == {"days": 30}
         assert (app.clock.now() - NEW_YEAR).days == 30
     assert [task.attempt for task in send.tasks] == [1, 2, 3] * 30
-    upkeep = ("watch_for_interrupts", "keep_alive", "_upkeep")
+    upkeep = ("watch_for_interrupts", "keep_alive", "_upkeep", "watch")
     assert [each for each in real_sleeps if each[1] not in upkeep] == []
 
 

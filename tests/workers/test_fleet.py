@@ -104,3 +104,19 @@ async def test_a_rate_is_reached_and_can_be_lifted(app):
     gaps = [later - earlier for earlier, later in pairwise(times[:20])]
     assert gaps == pytest.approx([0.5] * 19, abs=0.01)
     assert times[-1] - times[19] < 1
+
+
+@virtually
+async def test_a_pause_stops_a_task_that_waits_for_its_turn_under_a_rate(app):
+    gate = Gate()
+    gate.open.set()
+    await deploy_step(app)
+    await app.throttle("work", rate=0.1)
+    async with app.serve(workers_of(gate)):
+        jobs = await publish_many(app, 2)
+        await asyncio.sleep(1)
+        await app.throttle("work", paused=True)
+        await asyncio.sleep(60)
+        assert len(gate.tasks) == 1
+        await app.throttle("work")
+        await results(jobs)

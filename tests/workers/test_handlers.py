@@ -329,3 +329,15 @@ async def test_a_queued_task_whose_job_has_stopped_is_not_started(app):
         async with app.serve(workers_of(gate), router=False):
             await asyncio.sleep(5)
     assert not gate.tasks
+
+
+@virtually
+async def test_an_input_that_its_maps_nest_too_deep_fails_the_step(app):
+    gate, data = Gate(), {}
+    for _ in range(98):
+        data = {"a": data}
+    await deploy_step(app, input={"maps": {"a": {"b": {"c": {"d": "{{ input }}"}}}}})
+    async with app.serve(workers_of(gate)):
+        with pytest.raises(mesh.JobFailed, match=r"422.*nests deeper"):
+            await app.request("go", data)
+    assert not gate.tasks

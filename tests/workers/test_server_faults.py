@@ -7,6 +7,7 @@ import pytest
 
 import mesh
 from mesh.limits import MAX_VALUE_BYTES
+from mesh.transport import parts
 from tests.support.flows import until
 from tests.workers.support import (
     Gate,
@@ -100,7 +101,7 @@ async def test_a_task_is_handed_back_after_an_unforeseen_error(app, monkeypatch,
 
 @pytest.mark.parametrize(
     ("times", "size", "code"),
-    [({"deadline": 1}, 0, 408), ({}, 2 * MAX_VALUE_BYTES, 422)],
+    [({"deadline": 1}, 0, 408), ({}, MAX_VALUE_BYTES + 2**21, 422)],
     ids=["past its deadline", "too large"],
 )
 @virtually
@@ -110,6 +111,6 @@ async def test_a_task_that_cannot_be_run_is_answered_with_an_error(app, times, s
     task = orjson.dumps({"metadata": metadata, "data": {"text": "x" * size}})
     await deploy_step(app)
     async with app.serve(workers_of(gate), router=False):
-        await transport.append(layout.task_consumer("normal", "work").subject, task)
+        await parts.send(transport, layout.task("normal", "work"), task, layout.values("A"))
         reply = await until(lambda: transport.last(layout.queue, layout.reply))
     assert (orjson.loads(reply.data)["code"], gate.tasks) == (code, [])
