@@ -1,8 +1,8 @@
 """The list of commands, and the way from arguments to one of them.
 
 To add a command, write a function in `commands/` and give it a row here. Its signature and
-docstring make its options and help. It raises `MeshError` to fail, and may be `async`. One that
-must work before the event loop runs, as importing the user's code must, returns a coroutine.
+docstring become its options and help. It raises `MeshError` to fail, and may be `async`. If it has
+work to do before the event loop runs, such as importing the user's code, it returns a coroutine.
 """
 
 import sys
@@ -10,7 +10,7 @@ import sys
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.process import Outcome
+from mesh.cli.process.exiting import Outcome
 
 COMMANDS = {
     "Writing flows": [

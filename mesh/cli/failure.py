@@ -1,18 +1,15 @@
-"""How a command fails: one message, and an exit status."""
+"""How a command fails, with one message and an exit status, or is aborted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from mesh.errors import (
-    InvalidData,
-    InvalidOption,
-    MeshError,
-    Problem,
-    UnknownTopic,
-    UnknownVersion,
-)
+from mesh import errors
+from mesh.errors import MeshError, Problem
 
 FAILED = 1
 WRONG_CALL = 2
+
+before_abort: list[Callable[[], object]] = []
+"""Clean-up that runs even when a second signal ends the process at once."""
 
 
 class Failure(MeshError):
@@ -28,5 +25,6 @@ class Failure(MeshError):
 def exit_status(error: MeshError) -> int:
     if isinstance(error, Failure):
         return error.status
-    is_wrong_call = isinstance(error, InvalidData | InvalidOption | UnknownTopic | UnknownVersion)
-    return WRONG_CALL if is_wrong_call else FAILED
+    is_unknown = isinstance(error, errors.UnknownTopic | errors.UnknownVersion)
+    is_invalid = isinstance(error, errors.InvalidData | errors.InvalidOption)
+    return WRONG_CALL if is_unknown or is_invalid else FAILED

@@ -33,7 +33,7 @@ class Filters:
     """Jobs whose id begins with this text."""
 
     def given(self) -> dict[str, Any]:
-        """As `app.jobs` takes them."""
+        """The filters that were given, as keywords for `app.jobs`."""
         filters = {name: value for name, value in asdict(self).items() if value not in (None, ())}
         for name in (name for name, value in filters.items() if value == ""):
             # Likely a shell variable that is not set, and an empty prefix would match every job.

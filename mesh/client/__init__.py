@@ -1,1 +1,1 @@
-"""What programs hold: an `App`, and handles on its jobs."""
+"""The client: `App` and `Job` for users' programs, and what the commands and console use."""

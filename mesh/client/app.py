@@ -12,7 +12,7 @@ from mesh.client.events import Subscription
 from mesh.client.job import Job
 from mesh.client.search import Jobs
 from mesh.client.serving import serving
-from mesh.client.waiting import Ending
+from mesh.client.waiting import ResultWaiter
 from mesh.core.job.admission import admit, require_id
 from mesh.core.turn import Message
 from mesh.errors import DuplicateJob, FlowError, Position, Problem, UnknownTopic
@@ -125,7 +125,7 @@ class App:
         Raises `UnknownTopic`, `InvalidData` or `DuplicateJob`. After a `Timeout` the job may have
         started all the same: give an `id` to make trying again safe.
         """
-        return await self._claim(await self._admit(topic, data, id, config, version))
+        return await self._start(await self._admit(topic, data, id, config, version))
 
     async def request(
         self,
@@ -139,9 +139,9 @@ class App:
     ) -> Object:
         """`publish`, then `result`. A timeout leaves the job running."""
         start = await self._admit(topic, data, id, config, version)
-        async with Ending(self.backend, start["id"], timeout, start["life"]) as ending:
-            await self._claim(start)
-            return await ending.result(read_first=False)
+        async with ResultWaiter(self.backend, start["id"], timeout, start["life"]) as waiter:
+            await self._start(start)
+            return await waiter.result(read_first=False)
 
     async def _admit(
         self,
@@ -155,15 +155,15 @@ class App:
         checked = plain_data(data, "the start data")
         settings = None if config is None else check_config(config)
         transport, catalog = self.backend.transport, self.backend.catalog
-        # Even a job on another version needs an active one, for the jobs that its events start.
+        # An active version is needed even with `version`: the job's events start `after` graphs.
         flow = catalog.fresh_active() or await self._active_flow()
         if version is not None:
             flow = await self.flow(version)
         elif topic not in flow.graphs:
             catalog.mark_stale()
             flow = await self._active_flow()
-        life, now = transport.new_id(), transport.now_ms()
-        start = admit(flow, topic, checked, life, now, job_id, config=settings)
+        run_id, now = transport.new_id(), transport.now_ms()
+        start = admit(flow, topic, checked, run_id, now, job_id, config=settings)
         if trace := spans.sent(topic, {"mesh.job.id": start["id"]}):
             start["trace"] = trace
         return start
@@ -174,7 +174,7 @@ class App:
         except UnknownTopic as error:
             raise UnknownTopic(f"{error}{await other_app_hint(self.backend)}") from None
 
-    async def _claim(self, start: Message) -> Job:
+    async def _start(self, start: Message) -> Job:
         job = self.job(start["id"])
         if not await patiently("start the job", partial(claim, self.backend, start)):
             raise DuplicateJob(job)

@@ -1,4 +1,4 @@
-"""`app.call`."""
+"""`app.call`: asking a worker directly, by request and reply."""
 
 import asyncio
 from typing import Any

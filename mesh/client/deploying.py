@@ -1,9 +1,9 @@
 """Choosing the version that new jobs use.
 
 A deploy activates only a version that has never been active, so an old process that restarts and
-deploys its flow again rolls nothing back. Before a version is replaced, a mark is stored that it
-has been active. Each mark has a subject of its own: it would outlive the removal of its version,
-and the catalog record, which every process reads often, does not grow with each deploy.
+deploys its flow again rolls nothing back. To know that, an empty message, the version's *mark*, is
+stored before an active version is replaced. Each mark has a subject of its own, so it outlasts its
+version, and the catalog record that every process reads does not grow with each deploy.
 """
 
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,7 @@ MayReplace = Callable[[str], Awaitable[bool]]
 
 
 async def store(backend: Backend, flow: Flow) -> None:
-    # First, while the new version can still be told from those that may have been active.
+    # This comes first, or the new version would be marked along with the older ones.
     await _mark_unrecorded(backend)
     await backend.catalog.store(flow)
 
@@ -53,7 +53,7 @@ async def _activate(backend: Backend, version: str, may_replace: MayReplace | No
 
 
 def _switch(seen: Object, flow: Flow, now: int, record: Object) -> Object:
-    """No change if another activation has come since `seen`: the choice must be made again."""
+    """The change to the catalog record; empty if another activation has come since `seen`."""
     if record.get("activated") != seen.get("activated"):
         return {}
     activated = max(now, record.get("activated", 0) + 1)
@@ -67,10 +67,11 @@ def _switch(seen: Object, flow: Flow, now: int, record: Object) -> Object:
 
 
 async def _mark_unrecorded(backend: Backend) -> Object:
-    """Give the current catalog record, once the marks are complete up to its last activation.
+    """Add any marks that are missing, and give the current catalog record.
 
-    `marked` is the time of the last activation that they cover. It lags where a release that kept
-    no marks has activated. Then any version that is older than the record may have been active.
+    Its `marked` is the time of the last activation that the marks cover. It lags if a release that
+    stored no marks has activated since. Any version older than the record may then have been
+    active, so all of those are marked.
     """
     transport, layout, catalog = backend.transport, backend.layout, backend.catalog
     await catalog.refresh()

@@ -36,7 +36,7 @@ class Event:
     topic: str
     job_id: str
     status: str
-    """The job's: `running` for `emit` and `persist`."""
+    """The job's status. It is `running` in an event from `emit` or `persist`."""
     data: Object
     id: str
     """The same if the event is delivered twice."""
@@ -119,7 +119,7 @@ class Subscription:
                 return event
 
     async def _next_delivery(self) -> Delivery:
-        """The body of the loop is over, so the last one is acknowledged."""
+        """Acknowledge the previous event, which the caller has now handled, and await the next."""
         if self._current is not None and not self._closed:
             self._transport.acknowledge_nowait(self._current)
             self._current = None

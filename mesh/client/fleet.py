@@ -86,7 +86,7 @@ class Status:
     throttles: dict[str, Object]
     dead_letters: int
     schedules: list[Schedule]
-    """Of the active version, once a router has taken them up."""
+    """Those of the active version that a router has planned."""
 
     @property
     def routers(self) -> list[Process]:
@@ -186,7 +186,7 @@ async def throttle(backend: Backend, topic: str, paused: bool, rate: float | Non
         others = {name: each for name, each in record["throttles"].items() if name != topic}
         return {"throttles": others | ({topic: setting} if setting else {})}
 
-    # Pausing the consumers holds workers in other languages too.
+    # Pausing the consumers also stops workers in other languages, which read no catalog.
     for priority in PRIORITIES:
         spec = backend.layout.task_consumer(priority, topic)
         await backend.transport.create_consumer(spec)

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from mesh.arguments import is_count, require
 from mesh.client.history import read_history
 from mesh.client.rewinding import Rewinding
-from mesh.client.waiting import Ending, read_patiently, state_of
+from mesh.client.waiting import ResultWaiter, read_journal, state_of
 from mesh.core.job.commands import objection
 from mesh.core.job.repair import misfit
 from mesh.core.job.rows import FINISHED
@@ -50,17 +50,17 @@ class Job:
         return f"<mesh.Job {self.id!r}>"
 
     async def state(self) -> JobState:
-        return await state_of(self._backend, await read_patiently(self._backend, self.id))
+        return await state_of(self._backend, await read_journal(self._backend, self.id))
 
     async def result(self, timeout: float | None = None) -> Object:
         """The job's data once it has ended. Raises `JobFailed`, or `Timeout` while it goes on."""
-        async with Ending(self._backend, self.id, timeout) as ending:
-            return await ending.result(read_first=True)
+        async with ResultWaiter(self._backend, self.id, timeout) as waiter:
+            return await waiter.result(read_first=True)
 
     async def history(self, after: int = 0) -> list[HistoryEvent]:
         """What has happened, oldest first; with `after`, only the events past that number."""
         require(is_count(after, 0), "after", "an event's number", after)
-        journal = await read_patiently(self._backend, self.id)
+        journal = await read_journal(self._backend, self.id)
         return await patiently(
             "read the history", partial(read_history, self._backend, journal, after)
         )
@@ -70,7 +70,7 @@ class Job:
         journal: Journal | None = None
         after = sequence = 0
         while True:
-            journal = await read_patiently(self._backend, self.id, journal)
+            journal = await read_journal(self._backend, self.id, journal)
             read = partial(read_history, self._backend, journal, after, sequence)
             for event in await patiently("read the history", read):
                 after = event.number
@@ -130,7 +130,7 @@ class Job:
         With `version` the job moves to that one, or `WrongState` says why it cannot.
         """
         require(version is None or isinstance(version, str), "version", "text", version)
-        journal = await read_patiently(self._backend, self.id)
+        journal = await read_journal(self._backend, self.id)
         head = journal.state.head
         if version is not None and objection(head, "retry") is None:
             old, new = [
@@ -148,7 +148,7 @@ class Job:
         Signals that it has received since are delivered to it again, unless `signals` is false.
         """
         for last_try in (False, False, True):
-            journal = await read_patiently(self._backend, self.id)
+            journal = await read_journal(self._backend, self.id)
             if refusal := objection(journal.state.head, "rewind"):
                 raise WrongState(refusal)
             if not journal.sequence:
@@ -161,7 +161,7 @@ class Job:
                 await self._command("rewind", journal, **fields)
                 return
             except WrongState:
-                # A signal came while the rewind was being worked out.
+                # The job changed, for example by a signal, while the rewind was being computed.
                 if last_try:
                     raise
 
@@ -171,7 +171,7 @@ class Job:
 
     async def _command(self, type: str, journal: Journal | None = None, **fields: Any) -> None:
         backend = self._backend
-        journal = journal or await read_patiently(backend, self.id)
+        journal = journal or await read_journal(backend, self.id)
         head = journal.state.head
         if refusal := objection(head, type):
             raise WrongState(refusal)
@@ -189,14 +189,16 @@ class Job:
         delay = 0.001
         while True:
             await asyncio.sleep(delay := min(delay * 2, 0.25))
-            waiting = await transport.get(queue, sequence)
-            journal = await read_patiently(self._backend, self.id, journal)
+            queued = await transport.get(queue, sequence)
+            journal = await read_journal(self._backend, self.id, journal)
             if identity in journal.state.rows("seen"):
                 return
-            if waiting is None:
+            if queued is None:
+                # A router has taken the command and refused it.
                 raise WrongState(
                     objection(journal.state.head, type) or f"job {self.id} has changed meanwhile"
                 )
+            # If no router is running, the command stays stored for the next one.
             if delay > 0.03 and not any(
                 each.pulls or each.held for each in await transport.consumers(queue)
             ):

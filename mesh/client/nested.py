@@ -21,9 +21,10 @@ _LOOK_SECONDS = 1.0
 _MOST_FOLLOWED = 1000
 
 
-async def ask_for_room(backend: Backend, slot: Slot, journal: Journal) -> None:
-    """Tell the topics that an unfinished job needs whom they hold up. Raises `NoWorker`."""
-    if not (held_up := slot.dependents()):
+async def announce_dependents(backend: Backend, slot: Slot, journal: Journal) -> None:
+    """Tell the topics that an unfinished job needs which topics depend on them through this
+    handler. Raises `NoWorker` on a deadlock."""
+    if not (dependents := slot.dependents()):
         return
     subjects = [backend.layout.call(topic) for topic in await _open_topics(backend, journal)]
     if slot.is_deadlocked(subjects):
@@ -34,15 +35,15 @@ async def ask_for_room(backend: Backend, slot: Slot, journal: Journal) -> None:
 
     def tell_own_pool() -> None:
         for subject in subjects:
-            slot.lender.add_task_dependents(subject, held_up)
+            slot.lender.add_task_dependents(subject, dependents)
 
     slot.lender.call_on_loop(tell_own_pool)
     for subject in subjects:
-        backend.transport.notify(subject, orjson.dumps({"held_up": held_up}))
+        backend.transport.notify(subject, orjson.dumps({"held_up": dependents}))
 
 
 async def _open_topics(backend: Backend, journal: Journal) -> list[str]:
-    """Of a job and one line of its descendants. There may be too many to read them all."""
+    """The topics of a job's open tasks, and of one random line of its descendants."""
     topics = task_topics(journal.state)
     with suppress(MeshError):
         for _ in range(MAX_CHILD_DEPTH):
@@ -55,7 +56,7 @@ async def _open_topics(backend: Backend, journal: Journal) -> list[str]:
 
 
 async def note_read(backend: Backend, slot: Slot, job_id: str, journal: Journal) -> None:
-    """A handler that keeps reading another job, as `follow` does, waits for it until it ends."""
+    """A handler that polls another job, as `follow` does, lends its slot until that job ends."""
     if job_id == current_task.get({}).get("jid"):
         return
     now = asyncio.get_running_loop().time()
@@ -67,6 +68,6 @@ async def note_read(backend: Backend, slot: Slot, job_id: str, journal: Journal)
         slot.followed[job_id] = now, True
         if not is_waiting:
             slot.lend(Loan.TO_ALL)
-        await ask_for_room(backend, slot, journal)
+        await announce_dependents(backend, slot, journal)
     elif len(slot.followed) < _MOST_FOLLOWED:
         slot.followed.setdefault(job_id, (now, False))

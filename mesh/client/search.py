@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("mesh")
 
 FOLLOW_SECONDS = 0.5
-_LAST_ROUND_SECONDS = 5.0
+_FINAL_CATCH_UP_SECONDS = 5.0
 _MAX_BUCKETS = 2000
 
 
@@ -116,16 +116,16 @@ class Jobs:
                 for name in graph.config.get("attribute_stores", ()):
                     check_name(name)
         async with AsyncExitStack() as stack:
-            rounds = [(await self._open()).catch_up] if index else []
+            catch_ups = [(await self._open()).catch_up] if index else []
             for name, location in locations.items():
                 stores = await asyncio.to_thread(import_module, "mesh.index.stores")
                 store = stores.Store(self._backend, name, location, check_name)
                 stack.push_async_callback(store.close)
-                stack.push_async_callback(_last_round, store.catch_up)
-                rounds.append(store.catch_up)
+                stack.push_async_callback(_final_catch_up, store.catch_up)
+                catch_ups.append(store.catch_up)
             background = Background()
             stack.push_async_callback(background.cancel)
-            for catch_up in rounds:
+            for catch_up in catch_ups:
                 background.spawn(_follow(catch_up))
             yield
 
@@ -136,7 +136,7 @@ class Jobs:
 
     async def _open(self) -> Index:
         if self._index is None:
-            # SQLAlchemy takes too long to load for the event loop to wait.
+            # In a thread, because importing SQLAlchemy would block the event loop for too long.
             module = await asyncio.to_thread(import_module, "mesh.index.index")
             self._index = self._index or module.Index(self._backend, index_location(self._backend))
         return self._index
@@ -156,8 +156,8 @@ async def _follow(catch_up: Callable[[], Awaitable[object]]) -> None:
         await asyncio.sleep(FOLLOW_SECONDS)
 
 
-async def _last_round(catch_up: Callable[[], Awaitable[object]]) -> None:
-    """So that a short-lived process leaves its jobs' values in the store."""
+async def _final_catch_up(catch_up: Callable[[], Awaitable[object]]) -> None:
+    """Catch up once more on leaving, so that a short-lived process stores its jobs' values."""
     with suppress(MeshError, TimeoutError):
-        async with asyncio.timeout(_LAST_ROUND_SECONDS):
+        async with asyncio.timeout(_FINAL_CATCH_UP_SECONDS):
             await catch_up()

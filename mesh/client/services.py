@@ -22,7 +22,7 @@ class Services:
     def __init__(self, services: Sequence[Service]) -> None:
         self._services = services
         self.worker_id = services[0].worker_id
-        """Of the first, which is the one with the router."""
+        """That of the first service, which runs the router."""
 
     @property
     def ready(self) -> bool:

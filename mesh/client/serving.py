@@ -31,7 +31,7 @@ class _Terminated(Exception):
 
 
 _terminations: dict[int, list[Callable[[], None]]] = {}
-"""By process id: a forked child has none of its parent's."""
+"""What to call on SIGTERM, by process id, so that a forked child calls none of its parent's."""
 
 
 @asynccontextmanager
@@ -80,7 +80,7 @@ async def serving(
 
 @contextmanager
 def _on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
-    """Where SIGTERM would kill the process outright, drain first. A host's own handler stays."""
+    """Call back on SIGTERM, unless the program has a handler of its own for that."""
     loop = asyncio.get_running_loop()
     if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
         yield

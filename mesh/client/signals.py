@@ -1,4 +1,4 @@
-"""`app.signal`."""
+"""`app.signal`: checking a signal against the flows, and queueing it."""
 
 from contextlib import suppress
 from functools import partial
@@ -41,7 +41,7 @@ async def send(
         backend.catalog.mark_stale()
         await patiently("read the flow", check)
     signal = {"topic": topic, "data": payload, "status": status, "code": code}
-    # A sender who may not list the versions cannot know. The job then makes it a dead letter.
+    # The check needs permission to list the versions. Without it, a bad signal is a dead letter.
     with suppress(PermissionDenied):
         await patiently("read the flow", partial(_require_fit, backend, signal))
     signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
@@ -51,7 +51,7 @@ async def send(
 
 
 async def _require_fit(backend: Backend, signal: Object) -> None:
-    """Refuse a signal that no hook could take. A job may wait on any version."""
+    """Refuse a signal that no hook could take. All versions count: jobs may wait on old ones."""
     catalog, now = backend.catalog, backend.transport.now_ms()
     problems = []
     if catalog.active_version is not None:

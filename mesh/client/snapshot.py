@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from mesh.client.app import App
 from mesh.client.signal_waits import SignalWait, signal_waits
-from mesh.client.waiting import read_patiently, state_of
+from mesh.client.waiting import read_journal, state_of
 from mesh.core.job.commands import objection
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import JobError, JobState, error_of
@@ -51,7 +51,7 @@ async def read_snapshot(app: App, job_id: str, earlier: JobSnapshot | None = Non
     """Given an `earlier` snapshot, only newer records are read. Its fields keep their values,
     but its methods must not be used afterwards. Raises `UnknownJob`."""
     known = earlier.journal if earlier else None
-    journal = await read_patiently(app.backend, app.job(job_id).id, known)
+    journal = await read_journal(app.backend, app.job(job_id).id, known)
     head = journal.state.head
     return JobSnapshot(
         id=job_id,

@@ -10,7 +10,7 @@ from typing import Self
 import orjson
 
 from mesh.arguments import is_seconds, require
-from mesh.client.nested import FIRST_LOOK_SECONDS, ask_for_room, note_read
+from mesh.client.nested import FIRST_LOOK_SECONDS, announce_dependents, note_read
 from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import NO_WORKER, JobState, task_topics, view
 from mesh.core.keys import job_key
@@ -44,7 +44,7 @@ async def stalled_topics(backend: Backend, topics: Collection[str]) -> dict[str,
             elif not await has_python_worker(backend, topic, _PING_SECONDS):
                 stalled[topic] = NO_WORKER
         if NO_WORKER in stalled.values():
-            # Workers in other languages answer no calls, but they pull.
+            # Workers in other languages answer no calls, but they pull tasks.
             for consumer in await transport.consumers(layout.tasks):
                 topic = layout.parse_task(consumer.subject)[1]
                 if consumer.pulls and stalled.get(topic) == NO_WORKER:
@@ -58,14 +58,14 @@ async def state_of(backend: Backend, journal: Journal) -> JobState:
     return view(journal.state, stalled, starting=not journal.sequence)
 
 
-class Ending:
-    """A router announces the end. Notices can be lost, so the journal is read now and then too."""
+class ResultWaiter:
+    """Listens for a router's notice that a job has ended. It can be lost, so this polls too."""
 
     def __init__(
-        self, backend: Backend, job_id: str, timeout: float | None, life: str | None = None
+        self, backend: Backend, job_id: str, timeout: float | None, run_id: str | None = None
     ) -> None:
         require(timeout is None or is_seconds(timeout), "timeout", "seconds or None", timeout)
-        self._backend, self._job_id, self._timeout, self._life = backend, job_id, timeout, life
+        self._backend, self._job_id, self._timeout, self._run_id = backend, job_id, timeout, run_id
         self._loop = asyncio.get_running_loop()
         self._deadline = float("inf") if timeout is None else self._loop.time() + timeout
         self._woken: asyncio.Future[None] = self._loop.create_future()
@@ -87,10 +87,11 @@ class Ending:
         self._stop()
 
     def _on_notice(self, notice: Notice) -> None:
-        # Only a job that this caller started is sure to be ending for the first time.
-        if notice.data and self._life is not None:
+        # The notice holds the result. It is trusted only for a job that this caller has just
+        # started: another may have been retried or rewound since.
+        if notice.data and self._run_id is not None:
             ended = orjson.loads(notice.data)
-            if ended["life"] == self._life:
+            if ended["life"] == self._run_id:
                 self._ended = ended
         self._wake()
 
@@ -114,7 +115,7 @@ class Ending:
     async def _wait(self, pause: float) -> Object:
         while self._ended is None:
             if self._loop.time() >= self._deadline:
-                raise await self._explain()
+                raise await self._timeout_error()
             timer = self._loop.call_later(
                 min(pause, self._deadline - self._loop.time()), self._wake
             )
@@ -142,14 +143,14 @@ class Ending:
             self._ended = {**head, "data": dict(journal.state.rows("data"))}
             return
         if slot := current_slot.get():
-            await ask_for_room(backend, slot, journal)
+            await announce_dependents(backend, slot, journal)
         if warn and not self._warned:
             waits = (await state_of(backend, journal)).waits
             if stuck := [wait.text for wait in waits if wait.unserved or not journal.sequence]:
                 self._warned = True
                 logger.warning("job %r is waiting: %s", self._job_id, stuck[0])
 
-    async def _explain(self) -> Timeout:
+    async def _timeout_error(self) -> Timeout:
         cause = "the server did not answer"
         if self._journal is not None:
             with suppress(TimeoutError):
@@ -159,7 +160,7 @@ class Ending:
         return Timeout(f"job {self._job_id} gave no result in {self._timeout:g} s; {cause}")
 
 
-async def read_patiently(backend: Backend, job_id: str, journal: Journal | None = None) -> Journal:
+async def read_journal(backend: Backend, job_id: str, journal: Journal | None = None) -> Journal:
     journal = await patiently("read the job", partial(read_job, backend, job_id, journal))
     if slot := current_slot.get():
         await note_read(backend, slot, job_id, journal)

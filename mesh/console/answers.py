@@ -59,7 +59,7 @@ def refusal(status: int, message: str, type: str | None = None, /, **details: Js
 
 
 def invalid(problems: list[Json]) -> errors.InvalidOption:
-    """From what pydantic has found."""
+    """The first of pydantic's validation errors, as a mesh error."""
     place = ".".join(str(part)[:100] for part in problems[0]["loc"][:2] if part != "query")
     is_unknown = problems[0]["type"] == "extra_forbidden"
     return errors.InvalidOption(

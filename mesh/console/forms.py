@@ -1,4 +1,4 @@
-"""What the start and signal forms begin with.
+"""The initial content of the forms that start a job and send a signal.
 
 A form holds only what the flow has declared: the schema's defaults and, for a signal, the values
 that the job waits for. The schema's other fields are described beside it, for the user to fill in.
@@ -34,7 +34,7 @@ _TYPES = {
 class Field:
     path: str
     is_required: bool
-    """Within the object that holds it."""
+    """Whether the object that holds it must have it."""
     note: str
 
 
@@ -56,7 +56,7 @@ class SignalForm:
 
 
 def form_for(schema: Schema | None, matched: Mapping[str, Json]) -> Form:
-    """`matched` has values by their dotted paths."""
+    """`matched` holds the values that a signal must have, by their dotted paths."""
     data = schema.with_defaults({}) if schema else {}
     for path in matched:
         _holder(data, path)
@@ -97,7 +97,7 @@ def _as_declared(values: list[Json], schema: Schema | None, path: str) -> Json:
 
 
 def _fields(document: Json) -> Iterator[Field]:
-    """Outermost first. A schema that holds itself is not entered again."""
+    """A schema's fields, outermost first. A recursive schema is entered only once."""
     pending = deque([("", _parts([document], document), frozenset[int]())])
     while pending:
         path, parts, entered = pending.popleft()

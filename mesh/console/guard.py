@@ -1,4 +1,4 @@
-"""What every request passes: the token, the browser's policies, and the trace context."""
+"""Middleware: it checks the token, adds the security headers, and continues the trace."""
 
 from hmac import compare_digest
 

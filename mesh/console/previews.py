@@ -1,4 +1,4 @@
-"""Values as the pages show them: as text, which no browser rounds, and of bounded size."""
+"""Values as the pages show them: of bounded size, and as text, so that no number is rounded."""
 
 from dataclasses import dataclass
 

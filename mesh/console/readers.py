@@ -1,4 +1,4 @@
-"""The history readers of the jobs that were looked at last, so that a poll reads only the news."""
+"""The history readers of the jobs that were looked at last, so a poll reads only new events."""
 
 import asyncio
 from collections import OrderedDict

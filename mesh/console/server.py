@@ -33,7 +33,7 @@ class Address:
 
 class _HttpServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Signals belong to the command."""
+        """The command handles signals, so uvicorn must not."""
         return nullcontext()
 
 
@@ -48,7 +48,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise CannotListen(f"the console cannot listen on {host}:{port}: {cause}") from None
-    # Connections inherit it. Without it, each answer's body waits 40 ms for its head's receipt.
+    # Connections inherit this. Without it, Nagle's algorithm delays each answer's body by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

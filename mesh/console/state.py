@@ -41,7 +41,7 @@ class Console:
         return app
 
     async def warm_up(self) -> None:
-        """So that the first page does not wait for a large app to be indexed."""
+        """Open all apps now, so that the first page does not wait for a large one's index."""
         try:
             for name in await self.names():
                 with suppress(UnknownApp):
@@ -55,7 +55,7 @@ class Console:
 
     @asynccontextmanager
     async def until_stopped(self) -> AsyncIterator[None]:
-        """For requests that last: the block is left early when the console stops."""
+        """For long requests, such as streams: the block is left early when the console stops."""
         limit = asyncio.timeout(None)
         try:
             async with limit:

@@ -30,7 +30,7 @@ def build(console: Console) -> ASGIApp:
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        # The pages poll, and a span for each poll would bury the jobs' traces.
+        # The pages poll, and a span for each poll would crowd out the jobs' traces.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     web.state.console = console

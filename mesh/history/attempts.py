@@ -71,6 +71,8 @@ class Attempts:
     def __init__(self, limit: int) -> None:
         self.steps: OrderedDict[int, Attempt] = OrderedDict()
         self.items: OrderedDict[int, Attempt] = OrderedDict()
+        self.admissions: dict[int, tuple[datetime, datetime]] = {}
+        """When each wait for a concurrency key began and ended, by the event that ended it."""
         self.has_dropped = False
         self._limit = limit
 

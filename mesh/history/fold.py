@@ -9,6 +9,7 @@ Unless it is asked to keep the attempts, the fold holds nothing of a run that ha
 
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import datetime
 
 from mesh.core.format import address as addresses
 from mesh.core.job.rows import FINISHED
@@ -32,6 +33,8 @@ class Fold:
         self.attempts = Attempts(MAX_ROWS if keep_attempts else 0)
         self.is_pruned = False
         """Whether events are missing."""
+        self.started: datetime | None = None
+        """When the job was started, or last retried or rewound. None if that was pruned."""
         self._open: dict[str, dict[str, Attempt]] = {}
         """The latest attempt of each open run, by the step's name and then its address."""
         self._run_starts: dict[str, int] = {}
@@ -45,7 +48,7 @@ class Fold:
 
     def add(self, event: HistoryEvent) -> None:
         if event.number > self._last_number + 1:
-            self.is_pruned = True
+            self.is_pruned, self.started = True, None
             self._latest_results.clear()
         self._last_number, details = event.number, details_of(event)
         if event.activity is None:
@@ -151,6 +154,10 @@ class Fold:
         if is_repair := what in ("retried", "rewound"):
             self._latest_results.clear()
             self._failed_undo = None
+        if is_repair or what == "started":
+            self.started = event.at
+        elif what == "admitted" and self.started is not None:
+            self.attempts.admissions[event.number] = self.started, event.at
         for name, activity in self.activities.items():
             is_open, target = activity.state in OPEN, details.rewound_to
             if target is not None and (is_open or self._run_starts.get(name, 0) >= target):

@@ -33,7 +33,7 @@ def _read_url(location: Location) -> URL:
         url = make_url(location.url)
     if url is not None and url.drivername == "sqlite" and not (url.host or url.username):
         return url
-    # After a bare @ in a password, the rest of it would pass for the host, which errors name.
+    # With an unescaped @, part of the password would be taken for the host, and shown in errors.
     if (
         url is None
         or url.drivername not in ("postgres", "postgresql", "postgresql+psycopg")
@@ -68,7 +68,7 @@ class Database:
         await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
 
     def _run(self, work: Callable[[Connection], Result]) -> Result:
-        # The second try mends a lost connection, dropped tables or a damaged file.
+        # A second try recovers from a lost connection, dropped tables or a damaged file.
         damaged = False
         for _ in range(2):
             try:

@@ -1,4 +1,4 @@
-"""What the index keeps of a job: its summary, the terms that find it, and what it counts in."""
+"""What the index keeps of a job: its summary, its search terms and its counters."""
 
 from collections.abc import Iterator
 from hashlib import blake2b
@@ -39,7 +39,7 @@ def needs_tables(head: Object) -> bool:
 
 
 def attributes_of(state: State) -> Object:
-    """Those that have a value."""
+    """The job's `attributes` that have a value."""
     attributes = {}
     for name, path in (setting(state.head, "attributes") or {}).items():
         value: Json = dict(state.rows("data"))

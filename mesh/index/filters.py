@@ -57,7 +57,8 @@ class Filters:
 
 
 def place_terms(status: str | None, flow: str | None, version: str | None) -> list[Term]:
-    """Status is paired with the others: both halves can be common while the pair is rare."""
+    """The terms for these filters. Status is combined with flow or version into one term, because
+    both may be common while the pair is rare."""
     pair = () if status is None else (status,)
     named = (("flow", flow), ("version", version))
     terms: list[Term] = [(name, value, *pair) for name, value in named if value is not None]

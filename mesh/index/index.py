@@ -1,4 +1,4 @@
-"""The search index of one app: caught up before each answer, so that routers pay nothing."""
+"""One app's search index. It catches up with the journals before each answer."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -78,8 +78,8 @@ class Index(Projection):
         tables.forget(connection, source)
 
     async def advance(self) -> None:
-        # A start leaves its slot only once it is in a journal, so in this order none is missed.
-        await self._follow_slots()
+        # An id reservation is removed only after its job is in a journal, so none is missed.
+        await self._follow_reservations()
         await self.follow_journals()
         for shard in range(self.backend.layout.shards):
             await self._drop_purged(shard)
@@ -89,17 +89,17 @@ class Index(Projection):
             await self.commit(lambda connection: None)
         await self._drop_unused_daily()
 
-    async def _follow_slots(self) -> None:
-        queue, slots = self.backend.layout.queue, self.backend.layout.slot("*")
+    async def _follow_reservations(self) -> None:
+        queue, pattern = self.backend.layout.queue, self.backend.layout.slot("*")
         goal = await self.goal(queue)
         while self.progress.positions[queue].sequence < goal:
-            found = await self.scan(queue, slots)
+            found = await self.scan(queue, pattern)
             changes = [change for change in await _each(self._waiting, found) if change]
             position = Position(found[-1].sequence if found else goal, 0, 0)
             await self.commit(partial(self.write, changes=changes), {queue: position})
 
     async def _waiting(self, stored: Stored) -> Change | None:
-        """The job that a start is about to give, unless it has run or never will."""
+        """The job that a queued start will create. None if it has started, or never will."""
         backend, catalog = self.backend, self.backend.catalog
         key = stored.subject.rpartition(".")[2]
         last = await last_record(backend, key)
@@ -114,7 +114,7 @@ class Index(Projection):
         except (InvalidData, UnknownVersion, ValueError, LookupError, TypeError, AttributeError):
             # Not a start that mesh wrote. A router will move it to the dead letters.
             return None
-        # It comes after the records of earlier lives, purged or not, and no later than its own.
+        # This sequence is above those of earlier jobs with the id, and at most its first record's.
         read = self.progress.positions[backend.layout.journal(key)[0]].sequence
         return Change(key, max(read, last[1] if last else 0) + 1, turn.state)
 
@@ -139,8 +139,8 @@ class Index(Projection):
 
     async def _is_gone(self, key: str) -> bool:
         layout, last = self.backend.layout, self.transport.last
-        in_slot = await last(layout.queue, layout.slot(key))
-        return in_slot is None and await last(*record_subject(self.backend, key)) is None
+        reserved = await last(layout.queue, layout.slot(key))
+        return reserved is None and await last(*record_subject(self.backend, key)) is None
 
     def _expired(self, connection: Connection) -> list[str]:
         due = (jobs.c.source == self.source, jobs.c.expires <= self.transport.now_ms())

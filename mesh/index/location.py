@@ -18,7 +18,7 @@ STORE_PREFIX = "MESH_ATTRIBUTE_STORE_"
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A user's database, a file that mesh owns and may replace, or with neither, memory."""
+    """A user's database (`url`), a file that mesh may replace (`file`), or else memory."""
 
     label: str
     """What messages call it. They never show the URL."""
@@ -28,7 +28,7 @@ class Location:
 
 def index_location(backend: Backend) -> Location:
     transport = backend.transport
-    # An app in memory is somebody's test, which must not reach the databases of their environment.
+    # An in-memory app is a test, and must not use the databases that the environment names.
     if not isinstance(transport, JetStreamTransport):
         return Location("the search index")
     if url := os.environ.get(INDEX_URL):
@@ -39,7 +39,7 @@ def index_location(backend: Backend) -> Location:
 
 
 def store_name(name: str) -> str:
-    """As an environment variable spells it."""
+    """The name as it is written in an environment variable."""
     return re.sub(r"\W", "_", name).upper()
 
 

@@ -1,4 +1,4 @@
-"""Answering searches from the tables. Each walks the shortest list that holds all its matches."""
+"""Answering searches from the tables. Each scans the jobs of its rarest term."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ from mesh.index.tables import jobs, tallies, terms
 from mesh.jsondata import Object
 
 _FEW_IDS = 1000
-"""Up to this many jobs with an id prefix are fetched and sorted; more are met on the walk."""
+"""Up to this many jobs with an id prefix are fetched and sorted. Otherwise it is a filter."""
 
 
 def _sizes(connection: Connection, source: str, filters: Filters) -> dict[int, int]:

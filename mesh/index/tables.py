@@ -1,7 +1,7 @@
 """The index's tables, and how jobs enter and leave them.
 
-Each job is listed under each of its terms in the order of creation, so a page is a short walk
-along one key, however many jobs there are. Counts are kept as jobs change, and never recounted.
+Each job is listed under each of its terms in the order of creation, so a page is a short scan
+of one key, however many jobs there are. Counts are kept as jobs change, and never recounted.
 """
 
 import re

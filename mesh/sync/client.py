@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
-from types import TracebackType
 from typing import Any, Concatenate, Self, Unpack, cast
 
 from mesh.arguments import is_seconds, require
@@ -63,7 +62,7 @@ class DeadLetters(Mirror):
 
 
 class Subscription:
-    """`with app.subscribe(…) as events: for event in events`. It stays in its process."""
+    """`with app.subscribe(…) as events: for event in events`. It does not survive a fork."""
 
     def __init__(self, link: Link, pattern: str, group: str | None) -> None:
         self._portal = link.portal
@@ -73,13 +72,8 @@ class Subscription:
         self._portal.run(self._events.__aenter__)
         return self
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._portal.run(partial(self._events.__aexit__, error_type, error, traceback))
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._portal.run(partial(self._events.__aexit__, error_type, *details))
 
     def __iter__(self) -> Self:
         return self
@@ -165,6 +159,6 @@ def connect(
     shards: int | None = None,
     **settings: Unpack[ConnectionSettings],
 ) -> App:
-    """Like `mesh.connect`. Use the app in a `with` block, or keep it for the process's life."""
+    """Like `mesh.connect`. Use the app in a `with` block, or keep it until the process ends."""
     opening = partial(connect_async, name, url, replicas=replicas, shards=shards, **settings)
     return App(Link(opening))

@@ -1,4 +1,4 @@
-"""One blocking connection, as each process sees it."""
+"""A blocking connection that survives a fork: it has a portal for each process."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ class Link:
     def __init__(self, opening: Opening) -> None:
         self._opening = opening
         self._closed = False
-        # A child keeps its parent's portal, whose finalisers would close what the parent uses.
+        # A child keeps a reference to its parent's portal: freeing it would close shared sockets.
         self._portals = {os.getpid(): Portal(opening)}
         self._locks: dict[int, threading.Lock] = {}
 

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Mirror:
-    """The blocking twin of a part of an async `App`."""
+    """The blocking version of an async object. `_original` finds that from its `App`."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -29,7 +29,7 @@ class Mirror:
         return Job(self._link, id)
 
     def _run(self, operation: Callable[[Any], Awaitable[Any]]) -> Any:
-        """Job handles come back as blocking ones."""
+        """Run an operation on the original. Job handles come back as blocking ones."""
         portal = self._link.portal
         try:
             result = portal.run(lambda: operation(self._original(portal.target)))

@@ -114,7 +114,7 @@ class Portal(Generic[Target]):
         except CancelledError:
             raise Unavailable(CLOSED) from None
         finally:
-            # After Ctrl-C the operation must not go on unseen.
+            # If Ctrl-C has ended the wait, the operation must stop too.
             call.cancel()
             with self._lock:
                 self._calls.discard(call)

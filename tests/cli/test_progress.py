@@ -1,14 +1,23 @@
 """The summary of a history, and the layout of a graph."""
 
+import gc
+from dataclasses import replace
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mesh
-from mesh.cli.lanes import lay_out
+from mesh.cli.render.columns import lay_out
+from mesh.cli.render.graph import Drawing
 from mesh.client.reader import HistoryReader
 from mesh.client.snapshot import read_snapshot
+from mesh.console.flows import describe
+from mesh.flow.activity_types import TRAITS, Traits
+from mesh.flow.load import load_flow
 from mesh.history.activities import Items
+from mesh.history.attempts import Attempt
 from mesh.history.fold import Fold
 from tests.support.flows import chain, flow, worker
 
@@ -143,6 +152,41 @@ async def test_states_follow_a_repair(repair):
                 "pending",
                 "succeeded",
             ]
+
+
+def event(number, type, activity, address, **fields):
+    at = datetime(2024, 1, 1, tzinfo=UTC)
+    return mesh.HistoryEvent(number, type, at, activity, address, **fields)
+
+
+def test_a_fold_keeps_nothing_of_finished_runs():
+    def attempts_in_memory():
+        return sum(type(each) is Attempt for each in gc.get_objects())
+
+    gc.collect()
+    fold, before = Fold(load_flow(flow("shop", GRAPH)).graphs["t"]), attempts_in_memory()
+    for round in range(1000):
+        whole, item, number = f",0,{round},0", f",0,{round},0,0", 4 * round
+        fold.add(event(number + 1, "started", "fan", whole, details={"items": 1}))
+        fold.add(event(number + 2, "started", "fan", item))
+        fold.add(event(number + 3, "succeeded", "fan", item, details={"index": 0}))
+        fold.add(event(number + 4, "succeeded", "fan", whole))
+    assert (fold.activities["fan"].runs, fold.activities["fan"].items) == (1000, Items(1, 1))
+    assert attempts_in_memory() == before
+
+
+@pytest.mark.parametrize(
+    ("waits", "state", "mark"), [(True, "waiting", "◌"), (False, "running", "●")]
+)
+def test_a_new_activity_type_is_drawn_from_its_traits(monkeypatch, waits, state, mark):
+    loaded = load_flow(flow("shop", chain("t", {"type": "hook"})))
+    graph = loaded.graphs["t"]
+    monkeypatch.setitem(TRAITS, "gate", Traits(description="A new type.", waits=waits))
+    graph.activities["a0"] = replace(graph.activities["a0"], type="gate")
+    fold = Fold(graph, [event(1, "started", "a0", ",0,0")], keep_attempts=True)
+    assert fold.activities["a0"].state == fold.attempts.get(1).state == state
+    assert Drawing(graph, fold.activities).lines()[1].plain.split()[:3] == [mark, "a0", "gate"]
+    assert describe(loaded)["graphs"][0]["activities"][1]["detail"] == "gate"
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -12,6 +12,7 @@ import pytest
 import mesh
 from tests.support.docs import run_page
 from tests.support.flows import until
+from tests.support.servers import Server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -63,10 +64,12 @@ async def test_a_node_program_needs_only_the_nats_client(nats_url, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["python.md", "workers.md", "protocol.md"])
-async def test_the_examples_in_the_manual(page, nats_url, tmp_path, monkeypatch):
+async def test_the_examples_in_the_manual(page, tmp_path_factory, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MESH_URL", nats_url)
-    await run_page(page)
+    # Not the shared server, where other tests deploy apps with the same names.
+    with Server(tmp_path_factory.mktemp("nats")) as server:
+        monkeypatch.setenv("MESH_URL", server.url)
+        await run_page(page)
 
 
 async def test_the_example_tests_in_the_manual(tmp_path, monkeypatch, mesh_app):

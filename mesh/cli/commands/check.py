@@ -1,21 +1,14 @@
-"""`mesh check` and `mesh graph`. On files, neither loads the client."""
+"""`mesh check` and `mesh graph`. Given files, neither imports the client, so they start fast."""
 
 from pathlib import Path
 
+from mesh.cli.actions.flows import read_flow
 from mesh.cli.failure import FAILED, WRONG_CALL, Failure
-from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import (
-    counted,
-    messages,
-    print_json,
-    print_text,
-    results,
-    styled,
-    wants_json,
-)
-from mesh.cli.problems import print_problems
-from mesh.cli.process import Outcome
+from mesh.cli.process.exiting import Outcome
+from mesh.cli.render import output
+from mesh.cli.render.output import counted, styled
+from mesh.cli.render.problems import print_problems
 from mesh.errors import FlowError, Problem
 from mesh.flow.load import load_flow
 from mesh.flow.mermaid import mermaid
@@ -25,12 +18,9 @@ from mesh.flow.model import Flow
 def check(files: list[Path], /, *, strict: bool = False, common: Common = COMMON) -> None:
     """Find the mistakes in flows, without a server.
 
-    Parameters
-    ----------
-    files
-        The flow files.
-    strict
-        Fail on warnings too.
+    Args:
+        files: The flow files.
+        strict: Fail on warnings too.
     """
     problems: list[Problem] = []
     for file in files:
@@ -42,14 +32,14 @@ def check(files: list[Path], /, *, strict: bool = False, common: Common = COMMON
     errors = sum(problem.severity == "error" for problem in problems)
     passed = not (problems if strict else errors)
 
-    # Beside JSON the report goes to standard error, where a CI log shows it.
-    console = messages() if wants_json(common.json) else results()
+    # When the result is JSON, the report goes to standard error, where a CI log shows it.
+    console = output.messages() if output.wants_json(common.json) else output.results()
     print_problems(problems, console)
     found = f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}"
     summary = f"Checked {counted(len(files), 'flow')}: {found if problems else 'no problems'}."
     console.print(styled(summary, "green" if passed else "red"))
-    if wants_json(common.json):
-        print_json({"ok": passed, "problems": [_fields(problem) for problem in problems]})
+    if output.wants_json(common.json):
+        output.print_json({"ok": passed, "problems": [_fields(problem) for problem in problems]})
     if not passed:
         raise Failure(status=FAILED if all(file.exists() for file in files) else WRONG_CALL)
 
@@ -64,23 +54,20 @@ def graph(
 ) -> Outcome:
     """Draw a flow as a Mermaid flowchart.
 
-    Parameters
-    ----------
-    flow
-        The flow file; by default the app's active version.
-    topic
-        Draw only the graph that subscribes to this.
+    Args:
+        flow: The flow file; by default the app's active version.
+        topic: Draw only the graph that subscribes to this.
     """
 
     def draw(loaded: Flow) -> None:
         chart = mermaid(loaded, topic).rstrip("\n")
         if common.json:
-            print_json({"app": loaded.app, "version": loaded.version, "mermaid": chart})
+            output.print_json({"app": loaded.app, "version": loaded.version, "mermaid": chart})
         else:
-            print_text(chart)
+            output.print_text(chart)
 
     async def draw_deployed() -> None:
-        from mesh.cli.connecting import connected
+        from mesh.cli.actions.connecting import connected
 
         async with connected(common) as app:
             draw(await app.flow())

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from mesh.cli.connecting import say_if_idle
+from mesh.cli.actions.connecting import say_if_idle
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import print_json, say
+from mesh.cli.render.output import print_json, say
 from mesh.client.app import App
 from mesh.client.connect import require_app_id
 from mesh.client.server import Server, open_server
@@ -23,12 +23,9 @@ async def console(*, host: str = HOST, port: int = PORT, common: Common = COMMON
     The API needs a bearer token: MESH_CONSOLE_TOKEN, else a random one in the printed link. All
     apps on the server are served, unless --app names one.
 
-    Parameters
-    ----------
-    host
-        The address to listen on.
-    port
-        The port to listen on; 0 takes a free one.
+    Args:
+        host: The address to listen on.
+        port: The port to listen on; 0 takes a free one.
     """
     settings, only = Settings.from_environment(), common.app or None
     if only is not None:
@@ -48,7 +45,7 @@ async def console(*, host: str = HOST, port: int = PORT, common: Common = COMMON
 
 @asynccontextmanager
 async def console_beside(app: App) -> AsyncIterator[None]:
-    """On the usual port or, if another project has that, on a free one."""
+    """Serve the app's console meanwhile: on the usual port or, if that is taken, a free one."""
     settings = Settings.from_environment()
     try:
         listener = listen(HOST, PORT)

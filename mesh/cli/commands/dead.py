@@ -8,9 +8,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from mesh import DeadLetter
-from mesh.cli.connecting import connected
+from mesh.cli.actions.connecting import connected
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import brief, counted, print_done, print_result, printable, say, styled, table
+from mesh.cli.render import output
+from mesh.cli.render.output import brief, counted, printable, styled, table
 from mesh.jsondata import Object
 
 Ids = Annotated[list[int], Parameter(help="The letters' ids, from `mesh dead list`.")]
@@ -27,12 +28,9 @@ async def list_letters(
 ) -> None:
     """List the messages that could not be used, oldest first.
 
-    Parameters
-    ----------
-    after
-        Begin after the letter with this id.
-    limit
-        List at most this many.
+    Args:
+        after: Begin after the letter with this id.
+        limit: List at most this many.
     """
     async with connected(common) as app:
         found = await app.dead_letters.list(after=after, limit=limit + 1)
@@ -45,19 +43,17 @@ async def list_letters(
         ]
         return table(("id", "at (UTC)", "subject", "reason"), rows) if rows else "No dead letters."
 
-    print_result([_fields(letter) for letter in letters], common.json, draw)
+    output.print_result([_fields(letter) for letter in letters], common.json, draw)
     if len(found) > limit:
-        say(f"There are more: add --after {letters[-1].id}")
+        output.say(f"There are more: add --after {letters[-1].id}")
 
 
 @dead.command
 async def show(id: int, /, *, common: Common = COMMON) -> None:
     """Show a dead letter with its body.
 
-    Parameters
-    ----------
-    id
-        The letter's id, from `mesh dead list`.
+    Args:
+        id: The letter's id, from `mesh dead list`.
     """
     async with connected(common) as app:
         letter = await app.dead_letters.get(id)
@@ -72,21 +68,21 @@ async def show(id: int, /, *, common: Common = COMMON) -> None:
         text = printable(letter.body.decode(errors="backslashreplace"), keep="\n")
         return Group(styled(letter.reason, "bold"), *lines, Text(), Text(text))
 
-    print_result(_fields(letter) | body, common.json, draw)
+    output.print_result(_fields(letter) | body, common.json, draw)
 
 
 @dead.command
 async def resend(ids: Ids, /, *, common: Common = COMMON) -> None:
     """Publish dead letters again on their subjects."""
     done = await _resend_or_drop(ids, common, resend=True)
-    print_done({"resent": done}, common.json, f"Sent {counted(len(done), 'letter')} again.")
+    output.print_done({"resent": done}, common.json, f"Sent {counted(len(done), 'letter')} again.")
 
 
 @dead.command
 async def drop(ids: Ids, /, *, common: Common = COMMON) -> None:
     """Delete dead letters."""
     done = await _resend_or_drop(ids, common, resend=False)
-    print_done({"dropped": done}, common.json, f"Dropped {counted(len(done), 'letter')}.")
+    output.print_done({"dropped": done}, common.json, f"Dropped {counted(len(done), 'letter')}.")
 
 
 async def _resend_or_drop(ids: list[int], common: Common, *, resend: bool) -> list[int]:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mesh.cli.connecting import connected
-from mesh.cli.deploying import deploy_flow
-from mesh.cli.flows import read_flow
+from mesh.cli.actions.connecting import connected
+from mesh.cli.actions.deploying import deploy_flow
+from mesh.cli.actions.flows import read_flow
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import print_done, say, wants_json
+from mesh.cli.render.output import print_done, say, wants_json
 from mesh.client.server import Server
 
 
@@ -24,12 +24,9 @@ async def deploy(
 
     A version that has been active before is not activated again: `mesh activate` goes back.
 
-    Parameters
-    ----------
-    flow
-        The flow file.
-    activate
-        Whether new jobs are to use this version.
+    Args:
+        flow: The flow file.
+        activate: Whether new jobs are to use this version.
     """
     loaded = read_flow(flow)
     async with connected(common, loaded) as app:
@@ -43,7 +40,7 @@ async def deploy(
         "topics": [*loaded.graphs],
     }
     if wants_json(common.json):
-        # Beside JSON the sentence goes to standard error, where a CI log shows it.
+        # When the result is JSON, the sentence goes to standard error, where a CI log shows it.
         say(done.sentence)
     print_done(result, common.json, done.sentence)
 
@@ -51,10 +48,8 @@ async def deploy(
 async def activate(version: str, /, *, common: Common = COMMON) -> None:
     """Make new jobs use a deployed version.
 
-    Parameters
-    ----------
-    version
-        A deployed version. Running jobs keep theirs.
+    Args:
+        version: A deployed version. Running jobs keep theirs.
     """
     async with connected(common) as app:
         await app.activate(version)

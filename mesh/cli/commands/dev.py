@@ -5,17 +5,17 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from mesh.cli.child import Child
+from mesh.cli.actions.child import Child
+from mesh.cli.actions.connecting import connected
+from mesh.cli.actions.deploying import DraftDeployer
+from mesh.cli.actions.flows import read_flow
 from mesh.cli.commands.console import console_beside
-from mesh.cli.connecting import connected
-from mesh.cli.deploying import Drafts
 from mesh.cli.failure import Failure
-from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Activate, Common, WorkerSources
-from mesh.cli.output import messages, say
-from mesh.cli.problems import print_problems
-from mesh.cli.process import report
-from mesh.cli.watching import code_folders, code_stamps, pause_after, stamps
+from mesh.cli.process.exiting import report
+from mesh.cli.process.watching import code_folders, code_stamps, pause_after, stamps
+from mesh.cli.render.output import messages, say
+from mesh.cli.render.problems import print_problems
 from mesh.client.app import App
 from mesh.errors import FlowError, MeshError
 from mesh.flow.load import load_flow
@@ -32,15 +32,13 @@ async def dev(
 ) -> None:
     """Serve a flow and its workers, reloading both on change.
 
-    Parameters
-    ----------
-    flow
-        The flow file.
+    Args:
+        flow: The flow file.
     """
     loaded = read_flow(flow)
     with suppress(asyncio.CancelledError):
         async with connected(common, loaded) as app, console_beside(app):
-            drafts = Drafts(app, common, activate)
+            drafts = DraftDeployer(app, common, activate)
             flows, code = _FlowReloader(drafts, flow, loaded), _CodeReloader(app, workers, common)
             version = await drafts.deploy(loaded)
             if drafts.replaces_active:
@@ -68,31 +66,31 @@ def _how_to_start(version: str) -> str:
 
 
 class _FlowReloader:
-    def __init__(self, drafts: Drafts, path: Path, flow: Flow) -> None:
+    def __init__(self, drafts: DraftDeployer, path: Path, flow: Flow) -> None:
         self._drafts, self._path, self._flow = drafts, path, flow
         self._stamps: object = None
-        self._trouble = ""
+        self._last_error = ""
 
     async def reload_if_changed(self) -> None:
-        # A broken flow is read every time: the cure may be in a file that is not known yet.
+        # A broken flow is read every time, because the fix may be in a file that is not watched.
         found = stamps(self._flow.sources)
-        if found == self._stamps and not self._trouble:
+        if found == self._stamps and not self._last_error:
             return
         self._stamps = found
         try:
             flow = load_flow(self._path)
-            if flow.digest != self._flow.digest or self._trouble:
+            if flow.digest != self._flow.digest or self._last_error:
                 version = await self._drafts.deploy(flow)
                 print_problems(flow.warnings, messages())
                 self._announce(version)
-            self._flow, self._trouble = flow, ""
+            self._flow, self._last_error = flow, ""
         except MeshError as error:
-            if str(error) != self._trouble:
+            if str(error) != self._last_error:
                 report(error)
                 if isinstance(error, FlowError):
                     state = "active" if self._drafts.replaces_active else "deployed"
                     say(f"The last good flow stays {state}.", "yellow")
-            self._trouble = str(error)
+            self._last_error = str(error)
 
     def _announce(self, version: str) -> None:
         if (active := self._drafts.active_version) == version:
@@ -110,7 +108,7 @@ class _CodeReloader:
         self._children: list[Child] = []
 
     async def start(self) -> None:
-        """The old child goes only once the new one is serving."""
+        """The old child is stopped only once the new one is serving."""
         self._children.append(child := await Child.start(*self._arguments))
         if not await child.became_ready():
             self._children.remove(child)

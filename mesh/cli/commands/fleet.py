@@ -7,10 +7,11 @@ from cyclopts import App, Parameter
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from mesh.cli.connecting import connected
-from mesh.cli.drawing import duration
+from mesh.cli.actions.connecting import connected
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import brief, counted, listed, print_done, print_result, say, styled, table
+from mesh.cli.render import output
+from mesh.cli.render.graph import duration
+from mesh.cli.render.output import brief, counted, listed, styled, table
 from mesh.client.admin import Admin
 from mesh.client.fleet import Process, Queue, Status
 from mesh.names import closest
@@ -24,7 +25,7 @@ async def status(*, common: Common = COMMON) -> None:
     """List the routers, workers and queues."""
     async with connected(common) as app:
         found = await app.status()
-    print_result(found, common.json, lambda: _draw(found))
+    output.print_result(found, common.json, lambda: _draw(found))
 
 
 def _draw(found: Status) -> RenderableType:
@@ -95,10 +96,8 @@ async def resume(topic: Topic, /, *, common: Common = COMMON) -> None:
 async def rate(topic: Topic, per_second: float, /, *, common: Common = COMMON) -> None:
     """Limit the topic across the fleet.
 
-    Parameters
-    ----------
-    per_second
-        Tasks a second; 0.5 is one in two seconds.
+    Args:
+        per_second: Tasks a second; 0.5 is one in two seconds.
     """
     await _throttle(topic, common, f"{topic} runs {per_second:g} tasks a second.", rate=per_second)
 
@@ -113,5 +112,5 @@ async def _throttle(
     if known is not None and topic not in known:
         guess = closest(topic, known)
         advice = f" Did you mean {guess}?" if guess else ""
-        say(f"The active version sends no task to {topic}.{advice}", "yellow")
-    print_done({"topic": topic, "paused": paused, "rate": rate}, common.json, sentence)
+        output.say(f"The active version sends no task to {topic}.{advice}", "yellow")
+    output.print_done({"topic": topic, "paused": paused, "rate": rate}, common.json, sentence)

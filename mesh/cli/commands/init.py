@@ -9,7 +9,7 @@ from string import Template
 
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import print_result, printable
+from mesh.cli.render.output import print_result, printable
 from mesh.flow.editor_schema import flow_schema
 from mesh.names import APP_RULE, is_app_id
 
@@ -19,10 +19,8 @@ _TEMPLATES = ("flow.yaml", "workers.py", "test_flow.py", "README.md")
 def init(folder: Path = Path(), /, *, common: Common = COMMON) -> None:
     """Create a small working project.
 
-    Parameters
-    ----------
-    folder
-        Where to put it. The app is named after it, unless --app names it.
+    Args:
+        folder: Where to put it. The app is named after it, unless --app names it.
     """
     from_folder = re.sub(r"[^A-Za-z0-9_-]+", "-", folder.resolve().name).strip("-_")[:64]
     app = common.app or from_folder or "hello"

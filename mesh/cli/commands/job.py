@@ -8,23 +8,14 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from mesh import JobState
-from mesh.cli.connecting import connected
-from mesh.cli.drawing import STATUS_STYLES, Drawing
-from mesh.cli.listing import event_lines
+from mesh.cli.actions.connecting import connected
+from mesh.cli.actions.spans import read_spans
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import (
-    brief,
-    highlighted,
-    print_json,
-    print_result,
-    printable,
-    results,
-    say,
-    styled,
-    wants_json,
-)
-from mesh.cli.spans import read_spans
-from mesh.cli.waterfall import waterfall
+from mesh.cli.render import output
+from mesh.cli.render.graph import STATUS_STYLES, Drawing
+from mesh.cli.render.history import event_lines
+from mesh.cli.render.output import brief, highlighted, printable, styled
+from mesh.cli.render.waterfall import waterfall
 from mesh.client.reader import HistoryReader
 from mesh.client.snapshot import read_snapshot
 from mesh.jsondata import Object
@@ -40,14 +31,16 @@ _DATA_BYTES_SHOWN = 20_000
 async def show(job_id: JobId, /, *, common: Common = COMMON) -> None:
     """Show where a job stands and what it waits for."""
     async with connected(common) as app:
-        # One reading for both, so that the state and the history agree.
+        # One snapshot serves both, so that the state and the history agree.
         snapshot = await read_snapshot(app, job_id)
         state, reader = await snapshot.state(), await HistoryReader.open(snapshot)
         await reader.read()
     activities = reader.activities()
     result = {name: getattr(state, name) for name in (*_FIELDS, *_MORE_FIELDS)}
     result["activities"] = list(activities.values())
-    print_result(result, common.json, lambda: _draw(state, Drawing(reader.fold.graph, activities)))
+    output.print_result(
+        result, common.json, lambda: _draw(state, Drawing(reader.fold.graph, activities))
+    )
 
 
 def _title(state: JobState) -> Text:
@@ -88,23 +81,20 @@ async def history(
 ) -> None:
     """List what has happened to a job, oldest first.
 
-    Parameters
-    ----------
-    after
-        Begin after the event with this number.
-    limit
-        List at most this many.
+    Args:
+        after: Begin after the event with this number.
+        limit: List at most this many.
     """
     async with connected(common) as app:
         found = await app.job(job_id).history(after)
     events = found[:limit]
-    if wants_json(common.json):
-        print_json(events)
+    if output.wants_json(common.json):
+        output.print_json(events)
     else:
-        for line in event_lines(events, after, results().width):
-            results().print(line, soft_wrap=True)
+        for line in event_lines(events, after, output.results().width):
+            output.results().print(line, soft_wrap=True)
     if len(found) > len(events):
-        say(f"There are more: add --after {events[-1].number}")
+        output.say(f"There are more: add --after {events[-1].number}")
 
 
 async def trace(
@@ -116,10 +106,8 @@ async def trace(
 ) -> None:
     """Draw a job's attempts, waits and children along a time axis.
 
-    Parameters
-    ----------
-    limit
-        Draw about this many rows at most.
+    Args:
+        limit: Draw about this many rows at most.
     """
     async with connected(common) as app:
         state = await app.job(job_id).state()
@@ -127,6 +115,6 @@ async def trace(
     result = {name: getattr(state, name) for name in ("id", "status", "topic", "trace_id")}
 
     def draw() -> RenderableType:
-        return Group(_title(state), Text(), *waterfall(rows, results().width))
+        return Group(_title(state), Text(), *waterfall(rows, output.results().width))
 
-    print_result(result | {"spans": rows}, common.json, draw)
+    output.print_result(result | {"spans": rows}, common.json, draw)

@@ -7,12 +7,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from mesh import JobPage, JobSummary, Stats
-from mesh.cli.connecting import connected
-from mesh.cli.drawing import STATUS_STYLES
+from mesh.cli.actions.connecting import connected
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.filters import NO_FILTERS, Filters
 from mesh.cli.options import COMMON, Common
-from mesh.cli.output import brief, counted, print_done, print_result, say, styled, table
+from mesh.cli.render.graph import STATUS_STYLES
+from mesh.cli.render.output import brief, counted, print_done, print_result, say, styled, table
 from mesh.jsondata import Object
 from mesh.limits import DEFAULT_PAGE_JOBS
 
@@ -32,20 +32,13 @@ async def jobs(
 ) -> None:
     """Search for jobs, newest first.
 
-    Parameters
-    ----------
-    limit
-        List at most this many.
-    after
-        Go on from the page that gave this as its next.
-    count
-        Only count the jobs.
-    stats
-        Add up what the graphs' `stats` declare.
-    key
-        With --stats, only for this key.
-    rebuild
-        First make the index anew from the journals.
+    Args:
+        limit: List at most this many.
+        after: Go on from the page that gave this as its next.
+        count: Only count the jobs.
+        stats: Add up what the graphs' `stats` declare.
+        key: With --stats, only for this key.
+        rebuild: First make the index anew from the journals.
     """
     if count and stats:
         raise Failure("give --count or --stats, not both", WRONG_CALL)
@@ -83,7 +76,7 @@ def _draw(page: JobPage) -> RenderableType:
         for job in page
     ]
     drawing = table(("id", "status", "flow", "version", "created (UTC)", "at"), rows)
-    # An id is there to be copied, so the other columns give way first.
+    # Users copy ids, so the other columns wrap first.
     drawing.columns[0].no_wrap = all(len(job.id) <= 40 for job in page)
     drawing.columns[1].no_wrap = True
     return drawing if rows else "No job matches."

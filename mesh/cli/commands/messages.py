@@ -8,18 +8,12 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from mesh.arguments import is_seconds, require
-from mesh.cli.connecting import connected
-from mesh.cli.drawing import STATUS_STYLES
+from mesh.cli.actions.connecting import connected
 from mesh.cli.options import COMMON, Common, Config, Data, read_object
-from mesh.cli.output import (
-    highlighted,
-    print_data,
-    print_done,
-    print_result,
-    say,
-    styled,
-)
-from mesh.cli.process import Outcome
+from mesh.cli.process.exiting import Outcome
+from mesh.cli.render import output
+from mesh.cli.render.graph import STATUS_STYLES
+from mesh.cli.render.output import highlighted, styled
 from mesh.client.events import Event
 from mesh.errors import InvalidOption
 
@@ -38,18 +32,12 @@ def publish(
 ) -> Outcome:
     """Start a job.
 
-    Parameters
-    ----------
-    topic
-        The topic that a graph subscribes to.
-    id
-        The job's id. A second start with the same id is refused.
-    version
-        Run the job on this deployed version instead of the active one.
-    wait
-        Wait for the job to end, and print its data instead of its id.
-    timeout
-        With --wait, the seconds after which to stop waiting. The job goes on.
+    Args:
+        topic: The topic that a graph subscribes to.
+        id: The job's id. A second start with the same id is refused.
+        version: Run the job on this deployed version instead of the active one.
+        wait: Wait for the job to end, and print its data instead of its id.
+        timeout: With --wait, the seconds after which to stop waiting. The job goes on.
     """
     if timeout is not None and not wait:
         raise InvalidOption("--timeout needs --wait")
@@ -61,10 +49,10 @@ def publish(
         async with connected(common) as app:
             job = await app.publish(topic, start, id, settings, version=version)
             if wait:
-                say(f"Started job {job.id}")
-                print_data(await job.result(timeout), common.json)
+                output.say(f"Started job {job.id}")
+                output.print_data(await job.result(timeout), common.json)
             else:
-                print_done({"id": job.id}, common.json, f"Started job {job.id}")
+                output.print_done({"id": job.id}, common.json, f"Started job {job.id}")
 
     return start_job()
 
@@ -81,23 +69,18 @@ def signal(
 ) -> Outcome:
     """Wake the jobs that wait for a signal.
 
-    Parameters
-    ----------
-    topic
-        The topic that a hook waits on.
-    id
-        The signal's own id. A second signal with the same id is dropped.
-    status
-        A pending signal leaves the wait open; an error fails the hook.
-    code
-        The code that transitions see.
+    Args:
+        topic: The topic that a hook waits on.
+        id: The signal's own id. A second signal with the same id is dropped.
+        status: A pending signal leaves the wait open; an error fails the hook.
+        code: The code that transitions see.
     """
     payload = read_object(data, "--data")
 
     async def send() -> None:
         async with connected(common) as app:
             await app.signal(topic, payload, id, status, code)
-        print_done({"topic": topic, "sent": True}, common.json, f"Sent the signal {topic}.")
+        output.print_done({"topic": topic, "sent": True}, common.json, f"Sent the signal {topic}.")
 
     return send()
 
@@ -112,18 +95,14 @@ async def subscribe(
 ) -> None:
     """Print the events that jobs publish.
 
-    Parameters
-    ----------
-    pattern
-        A topic, in which * stands for one word and a last > for the rest.
-    group
-        Share the events with others of this name, and catch up on those missed.
-    count
-        Stop after this many events.
+    Args:
+        pattern: A topic, in which * stands for one word and a last > for the rest.
+        group: Share the events with others of this name, and catch up on those missed.
+        count: Stop after this many events.
     """
     with suppress(asyncio.CancelledError):
         async with connected(common) as app, app.subscribe(pattern, group) as events:
-            say(f"Listening to {pattern}", "dim")
+            output.say(f"Listening to {pattern}", "dim")
             seen = 0
             async for event in events:
                 _print_event(event, common.json)
@@ -141,4 +120,4 @@ def _print_event(event: Event, as_json: bool) -> None:
             parts.append(styled(f"{event.error.code} {event.error.message}", "red"))
         return Text("  ").join([*parts, highlighted(event.data, indent=False)])
 
-    print_result({name: getattr(event, name) for name in fields}, as_json, draw)
+    output.print_result({name: getattr(event, name) for name in fields}, as_json, draw)

@@ -1,10 +1,11 @@
 """The commands that change jobs."""
 
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from mesh.cli.changing import Change, change_jobs
+from mesh.cli.actions.changing import Change, change_jobs
 from mesh.cli.filters import NO_FILTERS, NO_RETRY_FILTERS, Filters, RetryFilters
 from mesh.cli.options import COMMON, Common, Data, read_object
 from mesh.client.job import Job
@@ -24,6 +25,10 @@ def _is_stopping(before: JobSnapshot, after: JobSnapshot) -> bool:
 
 def _is_new_generation(before: JobSnapshot, after: JobSnapshot) -> bool:
     return after.generation_id != before.generation_id
+
+
+def _is_being_deleted(before: JobSnapshot, after: JobSnapshot) -> bool:
+    return after.is_ending or after.run_id != before.run_id
 
 
 async def pause(
@@ -68,20 +73,13 @@ async def interrupt(
 ) -> None:
     """Stop jobs, and undo their steps.
 
-    Parameters
-    ----------
-    code
-        The code of the job's error.
-    reason
-        The message of the job's error.
-    throw
-        Whether the job ends with an error.
-    descend
-        Whether its awaited children stop too.
-    undo
-        Whether its successful steps are undone.
-    expire
-        How long the stopped job is kept, as in 1h.
+    Args:
+        code: The code of the job's error.
+        reason: The message of the job's error.
+        throw: Whether the job ends with an error.
+        descend: Whether its awaited children stop too.
+        undo: Whether its successful steps are undone.
+        expire: How long the stopped job is kept, as in 1h.
     """
 
     async def give(job: Job) -> None:
@@ -102,10 +100,8 @@ async def retry(
 ) -> None:
     """Let failed or interrupted jobs go on from where they stopped.
 
-    Parameters
-    ----------
-    version
-        Move them to this version. One that does not fit a job is refused, with the reason.
+    Args:
+        version: Move them to this version. One that does not fit a job is refused, with the reason.
     """
     change = Change("retry", "retried", lambda job: job.retry(version), _is_new_generation, version)
     await change_jobs(change, job_id, filters, yes, common)
@@ -123,18 +119,12 @@ async def rewind(
 ) -> None:
     """Run jobs again from an earlier point.
 
-    Parameters
-    ----------
-    to
-        start, an activity, or the number of an event in `mesh history`.
-    signals
-        Whether the signals that a job has received since are delivered to it again.
+    Args:
+        to: start, an activity, or the number of an event in `mesh history`.
+        signals: Whether the signals that a job has received since are delivered to it again.
     """
     target = int(to) if to.isdecimal() and len(to) < 20 else to
-
-    async def give(job: Job) -> None:
-        await job.rewind(target, signals)
-
+    give = partial(Job.rewind, to=target, signals=signals)
     change = Change("rewind", "rewound", give, _is_new_generation, depends_on_graph=True)
     await change_jobs(change, job_id, filters, yes, common)
 
@@ -148,22 +138,15 @@ async def delete(
     common: Common = COMMON,
 ) -> None:
     """Remove jobs, and free their ids. A running job is interrupted and undone first."""
-
-    def is_going(before: JobSnapshot, after: JobSnapshot) -> bool:
-        return after.is_ending or after.run_id != before.run_id
-
-    await change_jobs(
-        Change("delete", "deleted", Job.delete, is_going), job_id, filters, yes, common
-    )
+    change = Change("delete", "deleted", Job.delete, _is_being_deleted)
+    await change_jobs(change, job_id, filters, yes, common)
 
 
 async def configure(job_id: str, /, *, config: Data, common: Common = COMMON) -> None:
     """Change the settings of a running job. Those that are left out keep their value.
 
-    Parameters
-    ----------
-    job_id
-        The job's id.
+    Args:
+        job_id: The job's id.
     """
     settings = check_config(read_object(config, "--config"), at_start=False)
 

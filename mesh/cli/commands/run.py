@@ -5,16 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from mesh import JobState
-from mesh.cli.connecting import connected
-from mesh.cli.deploying import Drafts
+from mesh.cli.actions.connecting import connected
+from mesh.cli.actions.deploying import DraftDeployer
+from mesh.cli.actions.flows import read_flow
+from mesh.cli.actions.following import Follower
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.flows import read_flow
-from mesh.cli.following import Follower
-from mesh.cli.live import viewing
 from mesh.cli.options import COMMON, Activate, Common, Config, Data, WorkerSources, read_object
-from mesh.cli.output import listed, print_data, say, show_command
-from mesh.cli.process import Outcome
-from mesh.cli.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers, topics_of
+from mesh.cli.process.exiting import Outcome
+from mesh.cli.process.workers import (
+    EDITING_DRAIN_SECONDS,
+    LIFESPAN_SECONDS,
+    load_workers,
+    topics_of,
+)
+from mesh.cli.render.live import viewing
+from mesh.cli.render.output import listed, print_data, say, show_command
 from mesh.client.app import App
 from mesh.client.job import Job
 from mesh.client.services import serving_all
@@ -39,14 +44,10 @@ def run(
 ) -> Outcome:
     """Deploy a flow, run one job and print its data.
 
-    Parameters
-    ----------
-    flow
-        The flow file.
-    topic
-        The graph to start, if the flow has several.
-    id
-        The job's id.
+    Args:
+        flow: The flow file.
+        topic: The graph to start, if the flow has several.
+        id: The job's id.
     """
     start = read_object(data, "--data")
     settings = None if config is None else check_config(read_object(config, "--config"))
@@ -56,7 +57,7 @@ def run(
 
     async def run_job() -> None:
         async with connected(common, loaded) as app:
-            drafts = Drafts(app, common, activate)
+            drafts = DraftDeployer(app, common, activate)
             version = await drafts.deploy(loaded)
             if drafts.active_version != version:
                 say(
@@ -70,7 +71,7 @@ def run(
                     job = await app.publish(graph.topic, start, id, settings, version=version)
                 except DuplicateJob as duplicate:
                     raise await _explain_duplicate(duplicate.job) from None
-                state = await _see_through(app, job, graph, topics_of(served))
+                state = await _follow_to_end(app, job, graph, topics_of(served))
                 print_data(state.data, common.json)
 
     return run_job()
@@ -103,8 +104,8 @@ async def _explain_duplicate(job: Job) -> Failure:
     )
 
 
-async def _see_through(app: App, job: Job, graph: Graph, served: list[str]) -> JobState:
-    """The job belongs to this command: left running, it would go on under a later one."""
+async def _follow_to_end(app: App, job: Job, graph: Graph, served: list[str]) -> JobState:
+    """If this command stops early it interrupts the job, or a later `mesh run` would resume it."""
     with viewing(graph, job.id) as view:
         follower = Follower(app, job, view)
         try:
@@ -125,16 +126,16 @@ async def _see_through(app: App, job: Job, graph: Graph, served: list[str]) -> J
 
 
 async def _interrupt(job: Job, follower: Follower, reason: str) -> str:
-    """Says what has become of the job."""
+    """Gives a sentence that says what has become of the job."""
     with suppress(WrongState):
         await job.interrupt(reason=reason)
-    await follower.follow(patience=0)
+    await follower.follow(grace_seconds=0)
     state = await job.state()
     if state.finished:
         verb = "was interrupted" if state.status == "interrupted" else f"has {state.status}"
         return f"The job {verb}; see `{show_command(job.id)}`"
     return (
-        "The job begins no more steps, and ends once workers are there to settle its undo; "
+        "The job begins no more steps, and ends once workers are there to finish its undo; "
         f"see `{show_command(job.id)}`"
     )
 

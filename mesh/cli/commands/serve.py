@@ -8,16 +8,15 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from mesh import Workers
-from mesh.cli import health as probes
-from mesh.cli.connecting import connected, say_if_idle
-from mesh.cli.deploying import deploy_flow
+from mesh.cli.actions.connecting import connected, say_if_idle
+from mesh.cli.actions.deploying import deploy_flow
+from mesh.cli.actions.flows import read_flow
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.flows import read_flow
 from mesh.cli.options import COMMON, Common, WorkerSources
-from mesh.cli.output import counted, listed, say
-from mesh.cli.process import Outcome
-from mesh.cli.workers import load_workers, topics_of
-from mesh.client.app import App
+from mesh.cli.process import health as probes
+from mesh.cli.process.exiting import Outcome
+from mesh.cli.process.workers import load_workers, topics_of
+from mesh.cli.render.output import counted, listed, say
 from mesh.client.server import Server
 from mesh.client.services import Services, check_options, serving_all
 from mesh.client.serving import ServeArguments
@@ -42,30 +41,18 @@ def serve(
 ) -> Outcome:
     """Run a router and workers.
 
-    Parameters
-    ----------
-    flow
-        A flow file to deploy first, as `mesh deploy` does.
-    router
-        Whether to run a router beside the workers.
-    max_concurrent_tasks
-        Handlers that may run at once, for each Workers.
-    reserved_call_tasks
-        Of those, the slots kept for direct calls; by default 1.
-    prefetch
-        Tasks to take from each queue before there is room for them.
-    priority_weights
-        The priorities' shares, as in high=6,normal=3,low=1.
-    drain_timeout
-        Seconds that handlers get to finish when the process is stopped.
-    worker_id
-        This process's name in `mesh status`.
-    stop_on_permanent_rejection
-        Drain and fail, instead of trying again, when the server refuses the worker.
-    index
-        Keep the search index current.
-    health
-        Answer /livez and /readyz on this PORT (of loopback) or HOST:PORT.
+    Args:
+        flow: A flow file to deploy first, as `mesh deploy` does.
+        router: Whether to run a router beside the workers.
+        max_concurrent_tasks: Handlers that may run at once, for each Workers.
+        reserved_call_tasks: Of those, the slots kept for direct calls; by default 1.
+        prefetch: Tasks to take from each queue before there is room for them.
+        priority_weights: The priorities' shares, as in high=6,normal=3,low=1.
+        drain_timeout: Seconds that handlers get to finish when the process is stopped.
+        worker_id: This process's name in `mesh status`.
+        stop_on_permanent_rejection: Drain and fail, with no retry, if the server refuses a worker.
+        index: Keep the search index current.
+        health: Answer /livez and /readyz on this PORT (of loopback) or HOST:PORT.
     """
     options: ServeArguments = {
         "router": router,
@@ -83,7 +70,7 @@ def serve(
         raise Failure("with --no-router and no --workers there is nothing to serve", WRONG_CALL)
     address = None if health is None else probes.parse_address(health)
     loaded = None if flow is None else read_flow(flow)
-    return _Serving(load_workers(workers), options).run(common, loaded, address)
+    return _serve(load_workers(workers), options, common, loaded, address)
 
 
 def _weights(text: str) -> dict[str, float]:
@@ -95,46 +82,37 @@ def _weights(text: str) -> dict[str, float]:
         raise Failure(message, WRONG_CALL) from None
 
 
-class _Serving:
-    def __init__(self, workers: list[Workers], options: ServeArguments) -> None:
-        self._workers, self._options = workers, options
-        self._started: tuple[Server, Services] | None = None
+async def _serve(
+    workers: list[Workers],
+    options: ServeArguments,
+    common: Common,
+    flow: Flow | None,
+    address: tuple[str, int] | None,
+) -> None:
+    services: Services | None = None
 
-    async def run(self, common: Common, flow: Flow | None, address: tuple[str, int] | None) -> None:
-        with suppress(asyncio.CancelledError):
-            async with AsyncExitStack() as stack:
-                enter, url = stack.enter_async_context, None
-                if address is not None:
-                    url = await enter(probes.answering(*address, self._is_ready))
-                connection = connected(common, flow, before_deploy=True, wait_for_app=True)
-                app = await enter(connection)
-                if flow is not None:
-                    say((await deploy_flow(app, flow, common)).sentence)
-                services = await enter(serving_all(app, self._workers, **self._options))
-                self._started = Server.of(app), services
-                await say_if_idle(app)
-                await services.until_ready()
-                say(self._ready_line(app, services.worker_id, url), "green")
-                try:
-                    await asyncio.Future()
-                finally:
-                    self._announce_drain(services.running_tasks)
+    async def is_ready() -> bool:
+        return services is not None and await Server.of(app).is_answering() and services.ready
 
-    def _ready_line(self, app: App, worker_id: str, health_url: str | None) -> str:
-        parts = ["a router"] if self._options["router"] else []
-        parts += [f"workers for {listed(topics_of(self._workers))}"] if self._workers else []
-        line = f"{app.name} is ready: {worker_id} runs {' and '.join(parts)}"
-        return f"{line}; health at {health_url}" if health_url else line
-
-    def _announce_drain(self, running: int) -> None:
-        if running:
-            say(
-                f"Stopping: waiting up to {self._options['drain_timeout']:g} s for "
-                f"{counted(running, 'task')}. A second signal stops at once."
-            )
-
-    async def _is_ready(self) -> bool:
-        if self._started is None:
-            return False
-        server, services = self._started
-        return await server.is_answering() and services.ready
+    with suppress(asyncio.CancelledError):
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            url = None if address is None else await enter(probes.answering(*address, is_ready))
+            app = await enter(connected(common, flow, before_deploy=True, wait_for_app=True))
+            if flow is not None:
+                say((await deploy_flow(app, flow, common)).sentence)
+            services = await enter(serving_all(app, workers, **options))
+            await say_if_idle(app)
+            await services.until_ready()
+            parts = ["a router"] if options["router"] else []
+            parts += [f"workers for {listed(topics_of(workers))}"] if workers else []
+            line = f"{app.name} is ready: {services.worker_id} runs {' and '.join(parts)}"
+            say(f"{line}; health at {url}" if url else line, "green")
+            try:
+                await asyncio.Future()
+            finally:
+                if running := services.running_tasks:
+                    say(
+                        f"Stopping: waiting up to {options['drain_timeout']:g} s for "
+                        f"{counted(running, 'task')}. A second signal stops at once."
+                    )

@@ -96,13 +96,11 @@ async def list_dead_letters(app: TheApp, page: Annotated[LetterPage, Query()]) -
     return Answer(letters)
 
 
-@router.post("/{app}/dead-letters/{letter}/resend", status_code=204)
-async def resend_dead_letter(app: TheApp, letter: int) -> Response:
+@router.post("/{app}/dead-letters/{letter}/resend", status_code=204, response_class=Response)
+async def resend_dead_letter(app: TheApp, letter: int) -> None:
     await app.dead_letters.resend(letter)
-    return Response(status_code=204)
 
 
-@router.delete("/{app}/dead-letters/{letter}", status_code=204)
-async def drop_dead_letter(app: TheApp, letter: int) -> Response:
+@router.delete("/{app}/dead-letters/{letter}", status_code=204, response_class=Response)
+async def drop_dead_letter(app: TheApp, letter: int) -> None:
     await app.dead_letters.drop(letter)
-    return Response(status_code=204)

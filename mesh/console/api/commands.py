@@ -12,7 +12,9 @@ from mesh.console.api.inputs import (
     read_options,
 )
 
-router = APIRouter(prefix="/apps/{app}/jobs/{job}", tags=["Commands"])
+router = APIRouter(
+    prefix="/apps/{app}/jobs/{job}", tags=["Commands"], default_response_class=Response
+)
 
 
 class Interrupt(Options):
@@ -33,50 +35,39 @@ class Rewind(Options):
     signals: bool = Field(True, description="Deliver again the signals received since.")
 
 
-def _done() -> Response:
-    return Response(status_code=204)
-
-
 @router.post("/interrupt", status_code=204, openapi_extra=body_of(Interrupt))
-async def interrupt_job(request: Request, job: TheJob) -> Response:
+async def interrupt_job(request: Request, job: TheJob) -> None:
     await job.interrupt(**(await read_options(request, Interrupt)).model_dump())
-    return _done()
 
 
 @router.post("/pause", status_code=204)
-async def pause_job(job: TheJob) -> Response:
+async def pause_job(job: TheJob) -> None:
     await job.pause()
-    return _done()
 
 
 @router.post("/resume", status_code=204)
-async def resume_job(job: TheJob) -> Response:
+async def resume_job(job: TheJob) -> None:
     await job.resume()
-    return _done()
 
 
 @router.post("/retry", status_code=204, openapi_extra=body_of(Retry))
-async def retry_job(request: Request, job: TheJob) -> Response:
+async def retry_job(request: Request, job: TheJob) -> None:
     """Go on with a failed or interrupted job from where it stopped."""
     await job.retry((await read_options(request, Retry)).version)
-    return _done()
 
 
 @router.post("/rewind", status_code=204, openapi_extra=body_of(Rewind))
-async def rewind_job(request: Request, job: TheJob) -> Response:
+async def rewind_job(request: Request, job: TheJob) -> None:
     await job.rewind(**(await read_options(request, Rewind)).model_dump())
-    return _done()
 
 
 @router.post("/configure", status_code=204, openapi_extra=body_of())
-async def configure_job(request: Request, job: TheJob) -> Response:
+async def configure_job(request: Request, job: TheJob) -> None:
     """The body holds the settings to change."""
     await job.configure(await read_object(request, MAX_OPTIONS_BYTES))
-    return _done()
 
 
 @router.delete("", status_code=204)
-async def delete_job(job: TheJob) -> Response:
+async def delete_job(job: TheJob) -> None:
     """A running job is interrupted first."""
     await job.delete()
-    return _done()

@@ -28,7 +28,7 @@ class Pattern(Options):
 
 
 class EventStream(Response):
-    """It answers only once its source is open: no later event is missed, and a refusal is JSON."""
+    """It opens its source before it answers, so no later event is missed, and errors are JSON."""
 
     media_type = "text/event-stream"
 
@@ -74,7 +74,7 @@ class EventStream(Response):
 
 
 def _data(value: Json) -> bytes:
-    # Some clients split lines at these as well, and JSON would leave them as they are.
+    # Some clients treat these characters as line ends, and orjson does not escape them.
     text = orjson.dumps(value, option=orjson.OPT_UTC_Z)
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator.encode(), rb"\u%04x" % ord(separator))

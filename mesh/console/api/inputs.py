@@ -30,7 +30,7 @@ Chosen = TypeVar("Chosen", bound=Options)
 
 
 def segment_of(text: str) -> str:
-    """Clients resolve `.` and `..` in a path, even when they are percent-encoded."""
+    """Text as a path segment. Clients resolve `.` and `..` even when they are percent-encoded."""
     return f"={text}" if text in _DOTS else quote(text, safe="")
 
 
@@ -90,6 +90,6 @@ async def read_options(request: Request, model: type[Chosen]) -> Chosen:
 
 
 def body_of(model: type[Options] | None = None) -> Object:
-    """For the OpenAPI document, which cannot see a body that the route reads for itself."""
+    """Describe, for the OpenAPI document, a body that its route reads without FastAPI."""
     schema = model.model_json_schema() if model else {"type": "object"}
     return {"requestBody": {"content": {"application/json": {"schema": schema}}}}

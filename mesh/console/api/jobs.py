@@ -77,7 +77,7 @@ class Start(Options):
     config: str | None = Field(None, description="The job's settings, as a JSON object.")
 
 
-class Patience(Options):
+class ResultWait(Options):
     timeout: float = Field(30, ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")
 
 
@@ -112,7 +112,7 @@ def _url(app: App, job: Job) -> str:
 
 
 async def _result(console: Console, app: App, job: Job, timeout: float) -> Answer:
-    """A timeout is no error status: clients repeat a request after those, and would start twice."""
+    """A timeout gives 202. After an error status, a client might repeat the start."""
     message = "the console is stopping"
     async with console.until_stopped():
         try:
@@ -182,10 +182,10 @@ async def read_job(job: TheJob) -> Answer:
 
 @router.get("/jobs/{job}/result", responses=_OUTCOMES)
 async def await_result(
-    console: TheConsole, app: TheApp, job: TheJob, patience: Annotated[Patience, Query()]
+    console: TheConsole, app: TheApp, job: TheJob, wait: Annotated[ResultWait, Query()]
 ) -> Answer:
     """424 if the job has failed or was interrupted."""
-    return await _result(console, app, job, patience.timeout)
+    return await _result(console, app, job, wait.timeout)
 
 
 @router.get("/jobs/{job}/history", response_model=History)

@@ -1,4 +1,4 @@
-"""A job as its page needs it: small whatever the job's size. These change with the pages."""
+"""Private routes for a job's page. Their answers are small, whatever the job's size."""
 
 from dataclasses import fields, replace
 from typing import Annotated

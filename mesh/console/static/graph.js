@@ -50,7 +50,7 @@ function lay(graph) {
     });
     return { ...edge, path: curve([{ x: right(from), y: from.y }, ...between, { x: left(to), y: to.y }]) };
   });
-  // Ways back stay out of the layout, which they would bend, and each gets a row below it.
+  // The edges of cycles would distort the layout, so each is drawn afterwards, in a row below it.
   let { width, height } = drawing.graph();
   for (const from of nodes.filter((node) => node.activity.ancestor)) {
     const to = drawing.node(keys.get(from.activity.ancestor));
@@ -69,7 +69,7 @@ function curve(points) {
   }).join("");
 }
 
-/** Straight down and up where nothing is in the way, and otherwise beside the column. */
+/** A cycle's edge: straight down and up where nothing is in the way, else beside the column. */
 function wayBack(from, to, bottom, nodes) {
   const column = (node) => nodes.filter((other) => other.x === node.x);
   const isLowest = (node) => column(node).at(-1) === node;

@@ -43,7 +43,7 @@ async function startForm(app, wanted) {
   };
 }
 
-/** The id is settled before a start is sent, so sending it again cannot make a second job. */
+/** The id is chosen before a start is sent, so sending it again cannot make a second job. */
 function starter(app) {
   const base = `apps/${segment(app)}`;
   const spareId = randomId();

@@ -1,4 +1,4 @@
-"""/livez and /readyz, for whatever supervises the process."""
+"""A minimal HTTP server that answers the health probes /livez and /readyz."""
 
 import asyncio
 import re
@@ -24,12 +24,12 @@ def parse_address(text: str) -> tuple[str, int]:
 async def answering(
     host: str, port: int, is_ready: Callable[[], Awaitable[bool]]
 ) -> AsyncIterator[str]:
-    """Gives the URL. Port 0 takes a free one."""
+    """Answer probes while the context lasts. Gives the URL. Port 0 takes a free one."""
     writers: dict[asyncio.StreamWriter, None] = {}
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(writers) >= _MAX_CONNECTIONS:
-            # The oldest goes, so that idle connections cannot lock a probe out.
+            # The oldest is closed, so that idle connections cannot lock a probe out.
             oldest = next(iter(writers))
             del writers[oldest]
             oldest.close()

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from mesh.cli.failure import FAILED, WRONG_CALL, Failure
-from mesh.cli.output import messages
-from mesh.cli.problems import print_problems
+from mesh.cli.render.output import messages
+from mesh.cli.render.problems import print_problems
 from mesh.errors import FlowError
 from mesh.flow.load import load_flow
 from mesh.flow.model import Flow

@@ -1,7 +1,7 @@
 """The process in which `mesh dev` runs a router and the user's workers.
 
-It writes a line when it is serving, and drains when its standard input closes. So it stops with
-its parent, however that ends.
+It prints a line once it is serving. It drains and exits when its standard input closes, which
+happens even if the parent is killed.
 """
 
 import asyncio
@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from mesh.cli.connecting import connected
-from mesh.cli.event_loop import before_abort, read_standard_input
+from mesh.cli.actions.connecting import connected
+from mesh.cli.failure import before_abort
 from mesh.cli.options import Common
-from mesh.cli.output import print_text
-from mesh.cli.process import Outcome, run_process
-from mesh.cli.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers
+from mesh.cli.process.event_loop import read_standard_input
+from mesh.cli.process.exiting import Outcome, run_process
+from mesh.cli.process.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers
+from mesh.cli.render.output import print_text
 from mesh.client.services import serving_all
 
 _STOP_SECONDS = EDITING_DRAIN_SECONDS + 10

@@ -34,7 +34,7 @@ def run_process(command: Callable[[], Outcome]) -> NoReturn:
 def _status_of(command: Callable[[], Outcome]) -> int:
     try:
         if (coroutine := command()) is not None:
-            from mesh.cli.event_loop import run_until_stopped
+            from mesh.cli.process.event_loop import run_until_stopped
 
             run_until_stopped(coroutine)
     except MeshError as error:
@@ -43,14 +43,14 @@ def _status_of(command: Callable[[], Outcome]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader has left, as `head` does. What is still buffered cannot be flushed.
+        # The pipe's reader has exited, as `head` does. What is still buffered cannot be flushed.
         exit_now(0)
     return 0
 
 
 def report(error: MeshError) -> None:
-    from mesh.cli.output import messages, say_error
-    from mesh.cli.problems import print_problems
+    from mesh.cli.render.output import messages, say_error
+    from mesh.cli.render.problems import print_problems
 
     if isinstance(error, FlowError | Failure):
         print_problems(error.problems, messages())
@@ -59,7 +59,7 @@ def report(error: MeshError) -> None:
 
 
 def _without_logins(message: str) -> str:
-    """A URL in the wrong place, or after a misspelt option, would be quoted with its password."""
+    """Hide the logins of URLs on the command line, which a message about them might quote."""
     for previous, argument in pairwise(sys.argv):
         is_url = previous == "--url" or argument.startswith("--url=") or "://" in argument
         for login in _LOGIN.findall(argument.removeprefix("--url=")) if is_url else ():

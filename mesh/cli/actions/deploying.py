@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mesh.cli.options import Common
-from mesh.cli.output import command_line, say
+from mesh.cli.render.output import command_line, say
 from mesh.client.admin import Admin
 from mesh.client.app import App
 from mesh.client.server import Server, is_local
@@ -23,7 +23,7 @@ class Deployed:
 
 
 async def deploy_flow(app: App, flow: Flow, common: Common, activate: bool = True) -> Deployed:
-    """`app.deploy`, with a sentence for the user in the place of its warning."""
+    """`app.deploy`, but it gives a sentence for the user instead of logging a warning."""
     await app.deploy(flow, activate=False)
     admin = Admin(app)
     active = await admin.activate_if_new(flow.version) if activate else admin.active_version
@@ -41,11 +41,11 @@ async def deploy_flow(app: App, flow: Flow, common: Common, activate: bool = Tru
     return Deployed(server, active, sentence)
 
 
-class Drafts:
+class DraftDeployer:
     """Deploys the flow that `run` or `dev` is given, and each later edit of it.
 
-    On the local server it becomes the active version. A named server may be production: unless
-    asked, the flow becomes active there only if the app had no active version.
+    On the local server it becomes the active version. A named server may be production, so there
+    it becomes active only with `--activate`, or if the app has no active version.
     """
 
     def __init__(self, app: App, common: Common, activate: bool | None) -> None:
@@ -80,8 +80,8 @@ class Drafts:
         )
 
     async def _store(self, flow: Flow) -> str:
-        """Versions never change, so a flow that was edited without a new `version` gets one of
-        its own, the same whenever its content is."""
+        """A deployed version cannot change. If the flow was edited but kept its `version`, a
+        digest of its content is appended to that."""
         try:
             return (await self._app.deploy(flow, activate=False)).version
         except VersionConflict:

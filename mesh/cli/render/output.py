@@ -1,4 +1,4 @@
-"""Results go to standard output and all else to standard error. Users' text stays text."""
+"""Results go to standard output and all else to standard error. Users' text is escaped."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def reserve_standard_output() -> None:
 
 
 def printable(text: object, keep: str = "") -> str:
-    """With control characters, but for those in `keep`, written as JSON escapes."""
+    """The text with its control characters, except those in `keep`, written as JSON escapes."""
     return _CONTROLS.sub(
         lambda match: match[0] if match[0] in keep else f"\\u{ord(match[0]):04x}", str(text)
     )

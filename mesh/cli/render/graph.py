@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from mesh import Wait
-from mesh.cli.lanes import Row, lay_out
-from mesh.cli.output import brief, counted
+from mesh.cli.render.columns import Row, lay_out
+from mesh.cli.render.output import brief, counted
 from mesh.flow.model import Graph
 from mesh.history.activities import OPEN, ActivityProgress, Items
 
@@ -58,7 +58,7 @@ class Drawing:
     def lines(
         self, waits: Sequence[Wait] = (), *, height: int | None = None, spin: bool = False
     ) -> list[Text]:
-        """With a `height`, only the rows around the first activity that is under way."""
+        """If `height` is too small for all rows, those around the first open activity."""
         now, rows = datetime.now(UTC), self._rows
         hidden = 0
         if height is not None and len(rows) > height:

@@ -14,7 +14,7 @@ from types import ModuleType
 import mesh
 from mesh import Workers
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.output import reserve_standard_output
+from mesh.cli.render.output import reserve_standard_output
 from mesh.errors import MeshError, Position, Problem
 from mesh.names import closest
 
@@ -123,7 +123,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _problem(error: BaseException, place: str) -> Problem:
-    """At the innermost line that is the user's own."""
+    """The error, placed at the innermost line of its traceback that is in the user's code."""
     if isinstance(error, SyntaxError) and error.filename:
         position = Position(_shown(error.filename), error.lineno or 0, error.offset or 1)
         return Problem(position, f"{type(error).__name__}: {error.msg}")

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from mesh.cli.output import printable, say
+from mesh.cli.render.output import printable, say
 from mesh.telemetry.logs import JobIds
 
 
@@ -27,6 +27,8 @@ def _shorten_telemetry_errors(record: logging.LogRecord) -> bool:
 
 
 class _Once(logging.Filter):
+    """Passes only the first record from each line of code."""
+
     def __init__(self) -> None:
         super().__init__()
         self._places: set[tuple[str, int]] = set()
@@ -39,7 +41,7 @@ class _Once(logging.Filter):
 
 
 def log_to_standard_error() -> None:
-    """Workers' code that has set up logging for itself keeps it, and may use the ids too."""
+    """If the user's code has installed log handlers, they stay, and their records get the ids."""
     root = logging.getLogger()
     if not root.handlers:
         handler = logging.StreamHandler()
@@ -49,7 +51,7 @@ def log_to_standard_error() -> None:
     for each in root.handlers:
         each.addFilter(JobIds())
         each.addFilter(_shorten_telemetry_errors)
-    # Under a small OTEL_*_LIMIT it warns of every attribute of every span.
+    # Under a small OTEL_*_LIMIT OpenTelemetry warns of every attribute of every span.
     logging.getLogger("opentelemetry.attributes").addFilter(_Once())
     if level := os.environ.get("MESH_LOG_LEVEL", "").upper():
         if level in logging.getLevelNamesMapping():

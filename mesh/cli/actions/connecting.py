@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import Common
-from mesh.cli.output import say
+from mesh.cli.render.output import say
 from mesh.client.admin import Admin
 from mesh.client.app import App
 from mesh.client.connect import require_app_id
@@ -25,11 +25,10 @@ async def connected(
     before_deploy: bool = False,
     wait_for_app: bool = False,
 ) -> AsyncIterator[App]:
-    """The flow's app, else the one that is named, else the only one.
+    """Connect to the flow's app, else the one that `--app` names, else the server's only one.
 
-    An app to which nothing is deployed is refused, so no command reads a misspelt name as an empty
-    app, or creates it. The exceptions are a command that brings a `flow`, and one that may run
-    `before_deploy`.
+    An app without a flow is refused, so that a misspelt name is not taken for an empty app. That
+    check is skipped for a command that brings a `flow`, or that may run `before_deploy`.
     """
     name = common.app or None
     if flow is not None:
@@ -51,7 +50,7 @@ async def connected(
 async def say_if_idle(app: App) -> None:
     """Warn if the app has no active version. For commands that may start before the deploy."""
     try:
-        # A worker's narrow login may not list the versions.
+        # A worker's login may lack the permission to list the versions.
         with suppress(PermissionDenied):
             await Admin(app).require_deployed()
     except UnknownApp as error:

@@ -1,15 +1,15 @@
-"""Following a job to its end, or until it plainly cannot get there."""
+"""Following a job to its end, or until it needs a topic that no worker serves."""
 
 import asyncio
 from collections import deque
 
 from mesh import JobState
-from mesh.cli.live import View
+from mesh.cli.render.live import View
 from mesh.client.app import App
 from mesh.client.job import Job
 from mesh.errors import UnknownJob
 
-UNSERVED_SECONDS = 2.0
+_GRACE_SECONDS = 2.0
 _EVENT_SECONDS = 0.04
 _STATE_SECONDS = 0.4
 _MAX_CHILDREN_READ = 20
@@ -20,10 +20,10 @@ class Follower:
         self._app, self._job, self._view = app, job, view
         self._last_event = 0
 
-    async def follow(self, patience: float = UNSERVED_SECONDS) -> list[str]:
-        """Gives nothing once the job has ended, or the topics that had no worker for too long."""
+    async def follow(self, grace_seconds: float = _GRACE_SECONDS) -> list[str]:
+        """Gives the topics that have had no worker for `grace_seconds`; none if the job ended."""
         ending = asyncio.create_task(self._show_events())
-        stuck = asyncio.create_task(self._find_unserved(patience))
+        stuck = asyncio.create_task(self._find_unserved(grace_seconds))
         try:
             await asyncio.wait([ending, stuck], return_when=asyncio.FIRST_COMPLETED)
             return (ending if ending.done() else stuck).result()
@@ -38,7 +38,7 @@ class Follower:
                 self._view.add(event)
         return []
 
-    async def _find_unserved(self, patience: float) -> list[str]:
+    async def _find_unserved(self, grace_seconds: float) -> list[str]:
         loop = asyncio.get_running_loop()
         since: dict[str, float] = {}
         while True:
@@ -46,11 +46,11 @@ class Follower:
             state = await self._job.state()
             self._view.set_waits(state.waits)
             since = {topic: since.get(topic, loop.time()) for topic in await self._unserved(state)}
-            if any(loop.time() - began >= patience for began in since.values()):
+            if any(loop.time() - began >= grace_seconds for began in since.values()):
                 return sorted(since)
 
     async def _unserved(self, state: JobState) -> set[str]:
-        """In the job, or in the children that it awaits."""
+        """The topics without a worker that the job, or a child that it awaits, is waiting for."""
         topics, waits, reads = set(), deque(state.waits), 0
         while waits:
             wait = waits.popleft()

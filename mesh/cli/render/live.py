@@ -13,9 +13,9 @@ from rich.live import Live
 from rich.text import Text
 
 from mesh import Wait
-from mesh.cli.drawing import STATUS_STYLES, Drawing, duration
-from mesh.cli.event_loop import before_abort
-from mesh.cli.output import brief, messages, printable, say
+from mesh.cli.failure import before_abort
+from mesh.cli.render.graph import STATUS_STYLES, Drawing, duration
+from mesh.cli.render.output import brief, messages, printable, say
 from mesh.flow.model import Graph
 from mesh.history.events import HistoryEvent, details_of
 from mesh.history.fold import Fold
@@ -56,7 +56,7 @@ def viewing(graph: Graph, job_id: str) -> Iterator[View]:
 
 
 class _LiveGraph:
-    """rich draws from a thread of its own, hence the lock."""
+    """The view for a terminal. It needs a lock, because rich draws from another thread."""
 
     def __init__(self, graph: Graph, job_id: str) -> None:
         self._title = Text.assemble((graph.topic, "bold"), (f"  job {brief(job_id, 40)}  ", "dim"))
@@ -89,6 +89,8 @@ class _LiveGraph:
 
 
 class _Lines:
+    """The view for a log: a line for each event, up to a limit."""
+
     def __init__(self) -> None:
         self._count = 0
         self._waits: set[str] = set()

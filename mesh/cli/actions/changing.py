@@ -1,4 +1,4 @@
-"""Carrying a change out on one job, or on all that a search finds."""
+"""Giving a command such as `pause` to one job, or to all that a search finds."""
 
 import asyncio
 import os
@@ -8,12 +8,12 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from mesh.cli.connecting import connected
-from mesh.cli.event_loop import read_standard_input
+from mesh.cli.actions.connecting import connected
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.filters import Filters
 from mesh.cli.options import Common
-from mesh.cli.output import brief, counted, messages, print_done, say
+from mesh.cli.process.event_loop import read_standard_input
+from mesh.cli.render.output import brief, counted, messages, print_done, say
 from mesh.client.app import App
 from mesh.client.job import Job
 from mesh.client.snapshot import JobSnapshot, read_snapshot
@@ -35,9 +35,9 @@ class Change:
     took_effect: Callable[[JobSnapshot, JobSnapshot], bool]
     """Given the job before and after. If not, the command is only stored for the next router."""
     version: str | None = None
-    """One that must be deployed."""
+    """The version that the command moves jobs to. It must be deployed."""
     depends_on_graph: bool = False
-    """Whether an option may be wrong for one job and right for the next."""
+    """An option that one job refuses may suit the next, so a refusal does not stop the rest."""
 
 
 async def change_jobs(
@@ -60,7 +60,7 @@ async def change_jobs(
 async def _give(
     app: App, change: Change, job_id: str, status: str | None = None
 ) -> tuple[JobSnapshot | None, bool]:
-    """The job afterwards, unless it is gone, and whether the command is only stored so far."""
+    """Gives the job afterwards (None if it is gone), and whether the command is only stored."""
     before = await read_snapshot(app, job_id)
     if status not in (None, before.status):
         raise WrongState(f"it is no longer {status}, but {before.status}")
@@ -91,7 +91,7 @@ async def _change_one(app: App, change: Change, job_id: str, common: Common) -> 
 async def _change_all(
     app: App, change: Change, search: dict[str, Any], yes: bool, common: Common
 ) -> None:
-    # All ids first: only the jobs that were agreed to are changed, and each once.
+    # The search is finished first, so that only the jobs the user confirms are changed, each once.
     ids = [job.id async for job in app.jobs(**search, limit=MAX_PAGE_JOBS)]
     if ids and not yes:
         await _confirm(change.verb, ids)

@@ -1,4 +1,4 @@
-"""Noticing that files have changed, by looking: that works on mounted and shared folders too."""
+"""Noticing that files have changed. Polling works on mounted and shared folders too."""
 
 import asyncio
 import importlib.util
@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mesh.cli.workers import is_file, package_root, split_source
+from mesh.cli.process.workers import is_file, package_root, split_source
 
 Stamps = dict[str, tuple[int, int]]
+"""Each file's modification time and size."""
 
 _POLL_SECONDS = 0.2
 _IGNORED = ("__pycache__", "node_modules", "site-packages")
@@ -54,7 +55,7 @@ def _python_files(folder: Path) -> Iterator[str]:
 
 
 async def pause_after(look: Callable[[], Stamps]) -> Stamps:
-    """Look, then rest: longer in a large tree, and long enough for an editor to finish saving."""
+    """Take the stamps, then sleep: enough for an editor to save, and longer in a large tree."""
     began = time.monotonic()
     found = await asyncio.to_thread(look)
     await asyncio.sleep(max(_POLL_SECONDS, 5 * (time.monotonic() - began)))

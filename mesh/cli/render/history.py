@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import orjson
 from rich.text import Text
 
-from mesh.cli.drawing import MARKS, STATUS_STYLES, duration
-from mesh.cli.output import brief, counted
+from mesh.cli.render.graph import MARKS, STATUS_STYLES, duration
+from mesh.cli.render.output import brief, counted
 from mesh.history.events import HistoryEvent, details_of
 
 _NAME_CHARACTERS = 28
@@ -14,7 +14,7 @@ _LINES_AT_ONCE = 500
 
 
 def event_lines(events: Sequence[HistoryEvent], after: int, width: int) -> Iterator[Text]:
-    """Many lines in each text, since printing costs by the call."""
+    """Each text holds many lines, because rich is slow for each call to print."""
     if not events:
         yield Text(f"No event after {after}.")
         return

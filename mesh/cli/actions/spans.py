@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from mesh import JobState
-from mesh.cli.output import counted
+from mesh.cli.render.output import counted
+from mesh.cli.render.waterfall import Span
 from mesh.client.app import App
 from mesh.errors import UnknownJob
 from mesh.history.attempts import Attempt
@@ -16,22 +16,6 @@ from mesh.history.fold import Fold
 _ITEMS_SHOWN = 10
 _CHILDREN_READ = 50
 _SMALLEST_CHILD = 4
-
-
-@dataclass(slots=True)
-class Span:
-    kind: str
-    """step, item, wait, delay, queue, command or, in the place of what is not shown, omitted."""
-    name: str
-    job_id: str
-    depth: int
-    state: str = ""
-    began: datetime | None = None
-    ended: datetime | None = None
-    activity: str | None = None
-    attempt: int | None = None
-    code: int | None = None
-    note: str = ""
 
 
 async def read_spans(app: App, state: JobState, limit: int) -> list[Span]:
@@ -67,7 +51,7 @@ class _Reader:
         self._children.add(job_id)
         try:
             state = await self._app.job(job_id).state()
-            # Another job may have its id, because it had it first or has taken it since.
+            # The child's id may belong to an unrelated job, which had it first or took it later.
             is_own = state.parent == parent.job_id
             return await self.job(state, parent.depth + 1, limit) if is_own else []
         except UnknownJob:
@@ -76,7 +60,7 @@ class _Reader:
 
 
 Row = tuple[Span, str | None]
-"""With the id of the child that it waits for."""
+"""A span, and the id of the child job that it waits for."""
 
 
 class _Rows:
@@ -85,14 +69,14 @@ class _Rows:
     ) -> None:
         self._history, self._state, self._depth = history, state, depth
         self._events = {event.number: event for event in history}
-        self._steps = list(fold.attempts.steps.values())
+        self._fold = fold
         self._waits = {name for name, each in fold.graph.activities.items() if each.traits.waits}
         self._items: dict[int | None, list[Attempt]] = defaultdict(list)
         for item in fold.attempts.items.values():
             self._items[item.parent].append(item)
 
     def within(self, limit: int) -> list[Row]:
-        """Of too many rows, the first quarter and the last are kept."""
+        """Of too many rows, the first and the last are kept, in the ratio 1 to 3."""
         rows = list(self._all())
         if len(rows) > limit:
             first = limit // 4
@@ -101,17 +85,11 @@ class _Rows:
         return rows
 
     def _all(self) -> Iterator[Row]:
-        history, since = self._history, self._state.created
-        if pruned := history[-1].number - len(history):
+        admissions = self._fold.attempts.admissions
+        if pruned := self._history[-1].number - len(self._history):
             yield self._omitted(f"{counted(pruned, 'event')} pruned", 0)
-        admissions = {}
-        for event in history[1:] if pruned else history:
-            if event.type in ("job_started", "job_retried", "job_rewound"):
-                since = event.at
-            elif event.type == "job_admitted" and (not pruned or since != self._state.created):
-                admissions[event.number] = (since, event.at)
         # An `each` whose beginning was pruned has the number of its first item, negated.
-        steps = {abs(step.number): step for step in self._steps}
+        steps = {abs(step.number): step for step in self._fold.attempts.steps.values()}
         for number in sorted({*steps, *admissions}):
             if number in admissions:
                 yield self._queue(*admissions[number])
@@ -119,7 +97,7 @@ class _Rows:
                 yield from self._attempt(steps[number], 0)
                 yield from self._some_items(self._items[steps[number].number])
         if any(wait.kind == "concurrency" for wait in self._state.waits):
-            yield self._queue(since, None)
+            yield self._queue(self._fold.started or self._state.created, None)
 
     def _queue(self, began: datetime, ended: datetime | None) -> Row:
         job_id = self._state.id
@@ -129,7 +107,7 @@ class _Rows:
         return Span("omitted", what, self._state.id, self._depth + indent), None
 
     def _some_items(self, items: list[Attempt]) -> Iterator[Row]:
-        """Those that most need looking at: the failed, the open, then the slowest."""
+        """The items of most interest: the failed, then the open, then the slowest."""
 
         def rank(item: Attempt) -> tuple[bool, bool, float]:
             seconds = ((item.ended or item.began) - item.began).total_seconds()

@@ -9,14 +9,14 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from mesh.cli.failure import Failure
-from mesh.cli.logs import log_to_standard_error
-from mesh.cli.process import exit_now
+from mesh.cli.failure import Failure, before_abort
+from mesh.cli.process.exiting import exit_now
+from mesh.cli.process.logs import log_to_standard_error
 from mesh.client.services import handle_stop_signals
 from mesh.telemetry.export import exporting
 
@@ -25,15 +25,12 @@ if sys.platform == "win32":
 else:
     from uvloop import new_event_loop
 
-before_abort: list[Callable[[], object]] = []
-"""What must be done even when the process is ended at once."""
-
 _CLOSE_SECONDS = 0.5
 _OBJECTS_PER_COLLECTION = 50_000
 
 
 def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
-    # Jobs make many short-lived objects and few cycles. Python's default costs a router a fifth.
+    # Jobs make few reference cycles, and collecting as often as usual slows a router by a fifth.
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     loop = new_event_loop()
@@ -49,7 +46,7 @@ def run_until_stopped(coroutine: Coroutine[Any, Any, None]) -> None:
         received.append(number)
         loop.call_soon_threadsafe(task.cancel)
 
-    # Not the loop's own handlers: these must run even while a user's handler blocks the loop.
+    # Not `loop.add_signal_handler`: this must run even while a user's handler blocks the loop.
     handle_stop_signals(on_signal)
     log_to_standard_error()
     with exporting():

@@ -1,14 +1,14 @@
-"""Laying a graph out from top to bottom, with a lane for each open branch."""
+"""Laying a graph out from top to bottom, with a column for each open branch."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-_MAX_LANES = 8
+_MAX_COLUMNS = 8
 
 
 class Row(NamedTuple):
-    """An activity's mark stands between `left` and `right`. Without one, the row only connects."""
+    """`left` and `right` are the lines beside an activity's mark. A fork or merge has no mark."""
 
     left: str
     activity: str | None = None
@@ -17,27 +17,28 @@ class Row(NamedTuple):
 
 def lay_out(first: str, following: Mapping[str, Sequence[str]]) -> list[Row]:
     order = _in_order(first, following)
-    lanes: list[str | None] = [first]
+    # For each column, the activity that its line leads to; None if it is free.
+    columns: list[str | None] = [first]
     rows = []
     for name in order:
-        own, *merged = [index for index, target in enumerate(lanes) if target == name]
+        own, *merged = [index for index, target in enumerate(columns) if target == name]
         if merged:
-            rows.append(_connector(lanes, own, merged, "┴", "╯"))
+            rows.append(_connector(columns, own, merged, "┴", "╯"))
         for index in merged:
-            lanes[index] = None
-        cells = ["│ " if target else "  " for target in lanes]
+            columns[index] = None
+        cells = ["│ " if target else "  " for target in columns]
         rows.append(Row("".join(cells[:own]), name, " " + "".join(cells[own + 1 :]).rstrip()))
-        lanes[own] = next(iter(following[name]), None)
+        columns[own] = next(iter(following[name]), None)
         forked = []
         for target in following[name][1:]:
-            lanes.append(None)
-            forked.append(lanes.index(None, own + 1))
-            lanes[forked[-1]] = target
+            columns.append(None)
+            forked.append(columns.index(None, own + 1))
+            columns[forked[-1]] = target
         if forked:
-            rows.append(_connector(lanes, own, forked, "┬", "╮"))
-        while lanes and lanes[-1] is None:
-            lanes.pop()
-        if len(lanes) > _MAX_LANES:
+            rows.append(_connector(columns, own, forked, "┬", "╮"))
+        while columns and columns[-1] is None:
+            columns.pop()
+        if len(columns) > _MAX_COLUMNS:
             return [Row("", each) for each in order]
     return rows
 
@@ -53,9 +54,9 @@ def _in_order(first: str, following: Mapping[str, Sequence[str]]) -> list[str]:
     return order
 
 
-def _connector(lanes: list[str | None], own: int, others: list[int], tee: str, end: str) -> Row:
-    cells = ["│ " if target else "  " for target in lanes]
+def _connector(columns: list[str | None], own: int, others: list[int], tee: str, end: str) -> Row:
+    cells = ["│ " if target else "  " for target in columns]
     for index in range(own + 1, others[-1]):
-        cells[index] = (tee if index in others else "│" if lanes[index] else "─") + "─"
+        cells[index] = (tee if index in others else "│" if columns[index] else "─") + "─"
     cells[own], cells[others[-1]] = "├─", end + " "
     return Row("".join(cells).rstrip())

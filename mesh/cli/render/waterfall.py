@@ -1,18 +1,34 @@
 """Spans as bars along a time axis."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from mesh.cli.drawing import MARKS, duration
-from mesh.cli.output import brief
-from mesh.cli.spans import Span
+from mesh.cli.render.graph import MARKS, duration
+from mesh.cli.render.output import brief
 
 _MAX_INDENT = 8
 _DURATION_CELLS = 7
 _COMMAND = ("◆", "magenta")
+
+
+@dataclass(slots=True)
+class Span:
+    kind: str
+    """step, item, wait, delay, queue, command, or omitted for a count of rows not shown."""
+    name: str
+    job_id: str
+    depth: int
+    state: str = ""
+    began: datetime | None = None
+    ended: datetime | None = None
+    activity: str | None = None
+    attempt: int | None = None
+    code: int | None = None
+    note: str = ""
 
 
 def waterfall(spans: Sequence[Span], width: int) -> list[Text]:

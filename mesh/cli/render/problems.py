@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from mesh.cli.output import printable
+from mesh.cli.render.output import printable
 from mesh.errors import Problem
 
 _MAX_SOURCE_BYTES = 2 * 1024 * 1024

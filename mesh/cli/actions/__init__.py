@@ -1,0 +1,1 @@
+"""What commands do through the client: connecting, deploying, following and changing jobs."""

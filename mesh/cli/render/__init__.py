@@ -1,0 +1,1 @@
+"""Text and drawings for the terminal. Nothing here talks to a server."""
