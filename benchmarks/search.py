@@ -55,7 +55,7 @@ async def fill(app, numbers):
                     await app.request(topic, {"n": number}, id=id)
 
     async def queue_is_empty():
-        return not await app.backend.transport.first(layout.queue, layout.slot("*"))
+        return not await app.backend.transport.first(layout.queue, layout.reservation("*"))
 
     layout = app.backend.layout
     async with app.serve(workers):

@@ -14,3 +14,5 @@ MAX_PAGE_JOBS = 10_000
 MAX_DURATION_MS = 100 * 365 * 86_400_000
 MIN_INTEGER = -(2**63)
 MAX_INTEGER = 2**64 - 1
+QUIET_MS = 60_000
+"""mesh assumes that a write lands within this time, or never. See docs/guarantees.md."""

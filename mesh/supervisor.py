@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -72,7 +72,10 @@ class Backoff:
 
 
 class Supervisor:
-    def __init__(self, name: str, backoff: Backoff) -> None:
+    def __init__(
+        self, name: str, backoff: Backoff, log_extra: Mapping[str, object] | None = None
+    ) -> None:
+        self._log_extra = log_extra
         self.name, self.backoff = name, backoff
         self.restarts = 0
         self._is_last_run = False
@@ -90,7 +93,9 @@ class Supervisor:
             except Exception:
                 if backoff.restart_on == "stop" or self._is_last_run:
                     raise
-                logger.exception("%s failed, and will be restarted", self.name)
+                logger.exception(
+                    "%s failed, and will be restarted", self.name, extra=self._log_extra
+                )
             else:
                 if backoff.restart_on == "failure" or self._is_last_run:
                     return

@@ -1,4 +1,3 @@
-import logging
 import os
 from contextlib import asynccontextmanager
 from uuid import uuid4
@@ -6,6 +5,7 @@ from uuid import uuid4
 import pytest
 
 import mesh
+from mesh.telemetry.logs import USER_CODE
 from mesh.transport.memory.server import MemoryServer
 from mesh.transport.memory.transport import MemoryTransport
 from tests.support.servers import Server
@@ -24,10 +24,9 @@ def own_environment(monkeypatch, tmp_path):
 def no_internal_errors(caplog):
     """Mesh survives its own bugs by logging them, so a test would otherwise miss them."""
     yield
-    signs = ("a background task failed", "could not be", "must wait", "was handed back")
     for record in caplog.get_records("call"):
-        if record.levelno >= logging.ERROR and record.exc_info:
-            assert not any(sign in record.getMessage() for sign in signs), record.getMessage()
+        if record.name.partition(".")[0] == "mesh" and record.exc_info:
+            assert USER_CODE.keys() <= vars(record).keys(), record.getMessage()
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,12 @@ from functools import partial
 
 from mesh.client import deploying, fleet
 from mesh.client.app import App
-from mesh.core.job.admission import admit
+from mesh.core.job.start_message import make_start
 from mesh.errors import UnknownTopic
 from mesh.jsondata import Object
 from mesh.store import apps
 from mesh.store.catalog import worker_topics
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Admin:
 
     async def refresh(self) -> None:
         """Read the app's versions and settings if they may have changed. Raises if it is gone."""
-        await patiently("read the app", self._backend.catalog.current)
+        await with_retries("read the app", self._backend.catalog.current)
 
     async def require_deployed(self) -> None:
         """Raises `UnknownApp` unless the app has a flow."""
@@ -64,8 +64,8 @@ class Admin:
         """The id that the graph's `stats.id` gives this start data. None if it gives none."""
         transport = self._backend.transport
         random_id = transport.new_id()
-        start = admit(await self._app.flow(), topic, data, random_id, transport.now_ms())
-        return None if start["id"] == random_id else start["id"]
+        start = make_start(await self._app.flow(), topic, data, random_id, transport.now_ms())
+        return None if start.job_id == random_id else start.job_id
 
     async def schedules(self) -> list[ScheduleState]:
         """Those of the active version."""
@@ -74,6 +74,6 @@ class Admin:
         for graph in (await self._app.flow()).graphs.values() if self.active_version else ():
             if rule := graph.schedule:
                 read = partial(fleet.last_and_next_tick, self._backend, graph.topic)
-                ticks = await patiently("read the schedule", read)
+                ticks = await with_retries("read the schedule", read)
                 found.append(ScheduleState(graph.topic, rule.cron, rule.timezone, *ticks))
         return found

@@ -13,8 +13,9 @@ from mesh.client.job import Job
 from mesh.client.search import Jobs
 from mesh.client.serving import serving
 from mesh.client.waiting import ResultWaiter
-from mesh.core.job.admission import admit, require_id
-from mesh.core.turn import Message
+from mesh.core.format.base import replace
+from mesh.core.format.messages import Start
+from mesh.core.job.start_message import make_start, require_id
 from mesh.errors import DuplicateJob, FlowError, Position, Problem, UnknownTopic
 from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
@@ -25,8 +26,8 @@ from mesh.service.service import Service
 from mesh.store.apps import other_app_hint
 from mesh.store.backend import Backend
 from mesh.store.dead_letters import DeadLetters
-from mesh.store.reservations import claim
-from mesh.store.retries import patiently
+from mesh.store.reservations import queue_start
+from mesh.store.retries import with_retries
 from mesh.telemetry import spans
 from mesh.transport.port import Transport
 from mesh.worker.options import ServeOptions, ServiceArguments
@@ -81,7 +82,7 @@ class App:
         if flow is not source:
             for warning in flow.warnings:
                 logger.warning("%s", warning)
-        await patiently("deploy", partial(deploying.store, self.backend, flow))
+        await with_retries("deploy", partial(self.backend.catalog.store, flow))
         if activate:
             active = await deploying.activate_if_new(self.backend, flow.version)
             if active != flow.version:
@@ -99,14 +100,14 @@ class App:
 
     async def versions(self) -> list[str]:
         """The deployed versions: none if the app does not exist yet."""
-        return await patiently("list the versions", self.backend.catalog.versions)
+        return await with_retries("list the versions", self.backend.catalog.versions)
 
     async def flow(self, version: str | None = None) -> Flow:
         """A deployed version, by default the active one."""
         if version is None:
             return await self._active_flow()
         _require_version(version)
-        return await patiently("read the flow", partial(self.backend.catalog.flow, version))
+        return await with_retries("read the flow", partial(self.backend.catalog.flow, version))
 
     async def publish(
         self,
@@ -125,7 +126,7 @@ class App:
         Raises `UnknownTopic`, `InvalidData` or `DuplicateJob`. After a `Timeout` the job may have
         started all the same: give an `id` to make trying again safe.
         """
-        return await self._start(await self._admit(topic, data, id, config, version))
+        return await self._queue(await self._make_start(topic, data, id, config, version))
 
     async def request(
         self,
@@ -138,22 +139,22 @@ class App:
         version: str | None = None,
     ) -> Object:
         """`publish`, then `result`. A timeout leaves the job running."""
-        start = await self._admit(topic, data, id, config, version)
-        async with ResultWaiter(self.backend, start["id"], timeout, start["life"]) as waiter:
-            await self._start(start)
+        start = await self._make_start(topic, data, id, config, version)
+        async with ResultWaiter(self.backend, start.job_id, timeout, start.run_id) as waiter:
+            await self._queue(start)
             return await waiter.result(read_first=False)
 
-    async def _admit(
+    async def _make_start(
         self,
         topic: str,
         data: Any,
         job_id: str | None,
         config: Mapping[str, Any] | None,
         version: str | None,
-    ) -> Message:
+    ) -> Start:
         require(isinstance(topic, str), "topic", "text", topic)
         checked = plain_data(data, "the start data")
-        settings = None if config is None else check_config(config)
+        settings = {} if config is None else check_config(config)
         transport, catalog = self.backend.transport, self.backend.catalog
         # An active version is needed even with `version`: the job's events start `after` graphs.
         flow = catalog.fresh_active() or await self._active_flow()
@@ -162,21 +163,20 @@ class App:
         elif topic not in flow.graphs:
             catalog.mark_stale()
             flow = await self._active_flow()
-        run_id, now = transport.new_id(), transport.now_ms()
-        start = admit(flow, topic, checked, run_id, now, job_id, config=settings)
-        if trace := spans.sent(topic, {"mesh.job.id": start["id"]}):
-            start["trace"] = trace
-        return start
+        start = make_start(flow, topic, checked, transport.new_id(), transport.now_ms(), job_id)
+        return replace(
+            start, config=settings, trace=spans.sent(topic, {"mesh.job.id": start.job_id})
+        )
 
     async def _active_flow(self) -> Flow:
         try:
-            return await patiently("read the flow", self.backend.catalog.active)
+            return await with_retries("read the flow", self.backend.catalog.active)
         except UnknownTopic as error:
             raise UnknownTopic(f"{error}{await other_app_hint(self.backend)}") from None
 
-    async def _start(self, start: Message) -> Job:
-        job = self.job(start["id"])
-        if not await patiently("start the job", partial(claim, self.backend, start)):
+    async def _queue(self, start: Start) -> Job:
+        job = self.job(start.job_id)
+        if not await with_retries("start the job", partial(queue_start, self.backend, start)):
             raise DuplicateJob(job)
         return job
 
@@ -237,14 +237,14 @@ class App:
 
     async def status(self) -> fleet.Status:
         """Every router and worker, and every queue."""
-        return await patiently("read the status", partial(fleet.status, self.backend))
+        return await with_retries("read the status", partial(fleet.status, self.backend))
 
     async def throttle(
         self, topic: str, *, paused: bool = False, rate: float | None = None
     ) -> None:
         """Pause a worker topic, or limit it to `rate` tasks a second, across the fleet and until
         changed. With neither, the topic runs freely again."""
-        await patiently("throttle", partial(fleet.throttle, self.backend, topic, paused, rate))
+        await with_retries("throttle", partial(fleet.throttle, self.backend, topic, paused, rate))
 
 
 def _require_version(version: object) -> None:

@@ -3,10 +3,14 @@
 import asyncio
 from typing import Any
 
-import orjson
+from msgspec import json
 
 from mesh.arguments import is_seconds, require
-from mesh.core.job.admission import require_id
+from mesh.core.format.base import replace
+from mesh.core.format.codec import encode
+from mesh.core.format.tasks import CallAnswer, TaskEnvelope, TaskMetadata
+from mesh.core.format.values import span_id, trace_id
+from mesh.core.job.start_message import require_id
 from mesh.errors import (
     InvalidData,
     InvalidOption,
@@ -37,26 +41,25 @@ async def call(
     if not is_topic(topic):
         raise InvalidOption(f"{topic!r} cannot be called: {TOPIC_RULE}")
     require(is_seconds(timeout), "timeout", "seconds", timeout)
-    metadata: Object = {"guid": transport.new_id(), "aid": topic, "topic": topic}
-    metadata["deadline"] = transport.now_ms() + round(timeout * 1000)
-    if job_id is not None:
-        metadata["jid"] = require_id(job_id)
-    checked = plain_data(data, "the call's data")
-    trace = spans.sent(topic, {})
+    job_id = "" if job_id is None else require_id(job_id)
+    deadline = transport.now_ms() + round(timeout * 1000)
+    metadata = TaskMetadata(transport.new_id(), topic, job_id, topic=topic, deadline=deadline)
+    checked, trace = plain_data(data, "the call's data"), spans.sent(topic, {})
     if trace:
-        metadata["trc"], metadata["spn"] = trace["traceparent"][3:35], trace["traceparent"][36:52]
-    envelope = {"type": "call", "metadata": metadata, "data": checked, "trace": trace}
-    if slot := current_slot.get():
-        envelope["held_up"] = slot.dependents(always=True)
-    raw = orjson.dumps(envelope)
+        metadata = replace(metadata, trace_id=trace_id(trace), span_id=span_id(trace))
+    held_up = slot.dependents(always=True) if (slot := current_slot.get()) else []
+    raw = encode(
+        TaskEnvelope(type="call", metadata=metadata, data=checked, trace=trace, held_up=held_up)
+    )
     if len(raw) > MAX_CALL_BYTES:
         raise InvalidData(f"a call takes up to {MAX_CALL_BYTES >> 10} KiB; use a job for more")
 
     try:
         async with lending(Loan.TO_CALLS), asyncio.timeout(timeout):
             for _ in range(_TRIES):
-                reply = orjson.loads(await transport.ask(backend.layout.call(topic), raw, timeout))
-                if reply["status"] != "declined":
+                answer = await transport.ask(backend.layout.call(topic), raw, timeout)
+                reply = json.decode(answer, type=CallAnswer)
+                if reply.status != "declined":
                     break
                 await asyncio.sleep(_PAUSE_SECONDS)
     except NoListener:
@@ -65,14 +68,13 @@ async def call(
         raise Timeout(
             f"{topic} gave no answer in {timeout:g} s" + (f": {error}" if str(error) else "")
         ) from None
-    if reply["status"] == "declined":
-        raise NoWorker(f"no worker can take a call on {topic}: {reply['data']['message']}")
-    if reply["status"] == "unknown job":
-        raise UnknownJob(reply["data"]["message"])
-    if reply["status"] == "error":
-        if reply["code"] == 408 and transport.now_ms() >= metadata["deadline"] - 1:
+    if reply.status == "declined":
+        raise NoWorker(f"no worker can take a call on {topic}: {reply.data['message']}")
+    if reply.status == "unknown job":
+        raise UnknownJob(reply.data["message"])
+    if reply.status == "error":
+        if reply.code == 408 and transport.now_ms() >= deadline - 1:
             raise Timeout(f"{topic} gave no answer in {timeout:g} s")
-        message = reply["data"].pop("message", "")
-        raise TaskError(reply["code"], message, reply["data"])
-    result: Object = reply["data"]
-    return result
+        message = reply.data.pop("message", "")
+        raise TaskError(reply.code, message, reply.data)
+    return reply.data

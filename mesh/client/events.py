@@ -10,15 +10,17 @@ from functools import partial
 from typing import Self
 
 import orjson
+from msgspec import json
 
 from mesh.arguments import require
+from mesh.core.format.values import Error
 from mesh.core.job.view import JobError, error_of
 from mesh.core.keys import digest
 from mesh.errors import InvalidData, InvalidOption, ServerError, Unavailable
 from mesh.jsondata import Object
 from mesh.names import is_topic
 from mesh.store.backend import Backend
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.supervisor import Background
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, ConsumerSpec, Delivery, Puller
@@ -74,7 +76,7 @@ class Subscription:
             await self._backend.catalog.create()
             await self._transport.create_consumer(self._spec)
 
-        await patiently("subscribe", prepare)
+        await with_retries("subscribe", prepare)
         self._puller = await self._transport.puller(
             self._spec.stream, self._spec.name, self._receive
         )
@@ -110,7 +112,7 @@ class Subscription:
             delivery = await self._next_delivery()
             try:
                 load = partial(parts.body, self._transport, self._backend.layout, delivery)
-                event = self._event(delivery, await patiently("read an event", load))
+                event = self._event(delivery, await with_retries("read an event", load))
             except (InvalidData, ValueError, KeyError, TypeError):
                 logger.warning("skipped a message on %r that is no event", delivery.subject)
                 event = None
@@ -137,14 +139,14 @@ class Subscription:
     def _event(self, delivery: Delivery, raw: bytes) -> Event:
         body = orjson.loads(raw)
         metadata = body["metadata"]
-        error = orjson.loads(metadata["err"]) if "err" in metadata else None
+        error = json.decode(metadata["err"], type=Error) if "err" in metadata else None
         return Event(
             delivery.subject.removeprefix(self._backend.layout.event("")),
             metadata["jid"],
             metadata["status"],
             body["data"],
             metadata["guid"],
-            error_of({"error": error}),
+            error_of(error),
             metadata,
         )
 

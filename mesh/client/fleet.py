@@ -6,8 +6,12 @@ from datetime import datetime
 import orjson
 
 from mesh.arguments import is_seconds, require
+from mesh.core.format.base import replace
+from mesh.core.format.catalog import CatalogRecord, Throttle
+from mesh.core.format.codec import as_json
+from mesh.core.format.machines import ScheduleHead
 from mesh.core.job.view import moment
-from mesh.core.schedule import schedule_key
+from mesh.core.machines.schedule import schedule_key
 from mesh.errors import InvalidOption, UnknownApp
 from mesh.jsondata import Object
 from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
@@ -110,7 +114,7 @@ def _process(report: Object) -> Process:
 
 async def _require_app(backend: Backend) -> None:
     await backend.catalog.refresh()
-    if not backend.catalog.record:
+    if not backend.catalog.exists:
         app, hint = backend.layout.app, await other_app_hint(backend)
         raise UnknownApp(f"the server has no app {app}: deploy its flow first{hint}")
 
@@ -138,25 +142,25 @@ async def status(backend: Backend) -> Status:
     served |= {layout.parse_task(each.subject)[1] for each in consumers if each.pulls}
     unserved = sorted({each.topic for each in queues if each.topic and each.depth} - served)
     dead = await DeadLetters(backend).count()
-    throttles = catalog.record["throttles"]
+    throttles = as_json(catalog.record.throttles)
     version, schedules = catalog.active_version, await _schedules(backend)
     return Status(layout.app, version, processes, queues, unserved, throttles, dead, schedules)
 
 
 async def _schedules(backend: Backend) -> list[Schedule]:
     schedules = []
-    for topic in backend.catalog.record["schedules"]:
-        head = await read_head(backend, schedule_key(topic))
-        if head.get("rule"):
-            skipped = head.get("skipped", {})
+    for topic in backend.catalog.record.schedules:
+        head = await read_head(backend, schedule_key(topic), ScheduleHead)
+        if head.rule is not None:
+            skipped = head.skipped
             schedules.append(
                 Schedule(
                     topic,
-                    next=moment(head["next"]) if head["next"] else None,
-                    last_job=head.get("job"),
-                    skipped=skipped.get("count", 0),
-                    last_skipped=moment(skipped["last"]) if skipped else None,
-                    skip_reason=skipped.get("reason"),
+                    next=moment(head.next) if head.next else None,
+                    last_job=head.job_id,
+                    skipped=skipped.count if skipped else 0,
+                    last_skipped=moment(skipped.last) if skipped else None,
+                    skip_reason=skipped.reason if skipped else None,
                 )
             )
     return schedules
@@ -165,8 +169,8 @@ async def _schedules(backend: Backend) -> list[Schedule]:
 async def last_and_next_tick(
     backend: Backend, topic: str
 ) -> tuple[datetime | None, datetime | None]:
-    head = await read_head(backend, schedule_key(topic))
-    last, due = (moment(head[name]) if head.get(name) else None for name in ("last", "next"))
+    head = await read_head(backend, schedule_key(topic), ScheduleHead)
+    last, due = (moment(at) if at else None for at in (head.last, head.next))
     return last, due
 
 
@@ -178,13 +182,11 @@ async def throttle(backend: Backend, topic: str, paused: bool, rate: float | Non
     )
     require(isinstance(paused, bool), "paused", "true or false", paused)
     await _require_app(backend)
-    setting: Object = {"paused": True} if paused else {}
-    if rate is not None:
-        setting["rate"] = rate
+    setting = {topic: Throttle(paused, rate)} if paused or rate is not None else {}
 
-    def change(record: Object) -> Object:
-        others = {name: each for name, each in record["throttles"].items() if name != topic}
-        return {"throttles": others | ({topic: setting} if setting else {})}
+    def change(record: CatalogRecord) -> CatalogRecord:
+        others = {name: each for name, each in record.throttles.items() if name != topic}
+        return replace(record, throttles=others | setting)
 
     # Pausing the consumers also stops workers in other languages, which read no catalog.
     for priority in PRIORITIES:

@@ -8,14 +8,13 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from mesh.arguments import is_count, require
 from mesh.client.history import read_history
-from mesh.client.rewinding import Rewinding
+from mesh.client.rewinding import MakeCommand, Rewinding
 from mesh.client.waiting import ResultWaiter, read_journal, state_of
-from mesh.core.job.commands import objection
-from mesh.core.job.repair import misfit
-from mesh.core.job.rows import FINISHED
+from mesh.core.format import messages
+from mesh.core.job.lifecycle import refusal
+from mesh.core.job.repair.compatibility import incompatibility
 from mesh.core.job.view import JobState
 from mesh.core.keys import job_key
-from mesh.core.record import Journal
 from mesh.errors import InvalidOption, ServerError, UnknownJob, WrongState
 from mesh.flow.config import check_config
 from mesh.flow.durations import duration_ms
@@ -23,7 +22,8 @@ from mesh.history.events import HistoryEvent
 from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
 from mesh.store.backend import Backend
-from mesh.store.retries import patiently
+from mesh.store.jobs import JobJournal
+from mesh.store.retries import with_retries
 
 _OBEY_SECONDS = 10.0
 
@@ -61,22 +61,22 @@ class Job:
         """What has happened, oldest first; with `after`, only the events past that number."""
         require(is_count(after, 0), "after", "an event's number", after)
         journal = await read_journal(self._backend, self.id)
-        return await patiently(
+        return await with_retries(
             "read the history", partial(read_history, self._backend, journal, after)
         )
 
     async def follow(self, interval: float = 0.1) -> AsyncIterator[HistoryEvent]:
         """The history, and then each new event, until the job has ended."""
-        journal: Journal | None = None
+        journal: JobJournal | None = None
         after = sequence = 0
         while True:
             journal = await read_journal(self._backend, self.id, journal)
             read = partial(read_history, self._backend, journal, after, sequence)
-            for event in await patiently("read the history", read):
+            for event in await with_retries("read the history", read):
                 after = event.number
                 yield event
             sequence = journal.sequence
-            if journal.state.head["status"] in FINISHED:
+            if journal.state.head.finished:
                 return
             await asyncio.sleep(interval)
 
@@ -100,8 +100,7 @@ class Job:
             expire_ms = None if expire is None else duration_ms(expire)
         except ValueError as error:
             raise InvalidOption(f"expire: {error}") from None
-        await self._command(
-            "interrupt",
+        how = messages.Interruption(
             code=code,
             reason=reason and reason[:MAX_ERROR_CHARACTERS].encode(errors="replace").decode(),
             throw=bool(throw),
@@ -109,20 +108,22 @@ class Job:
             undo=bool(undo),
             expire_ms=expire_ms,
         )
+        await self._command(partial(messages.Interrupt, how=how))
 
     async def pause(self) -> None:
         """Begin nothing new until `resume`. What is running finishes, and timeouts still count."""
-        await self._command("pause")
+        await self._command(messages.Pause)
 
     async def resume(self) -> None:
-        await self._command("resume")
+        await self._command(messages.Resume)
 
     async def configure(
         self, config: Mapping[str, Any] | None = None, /, **settings: Unpack[JobSettings]
     ) -> None:
         """Change settings of a running job. Those that are left out keep their value."""
         checked = check_config({} if config is None else config, at_start=False)
-        await self._command("configure", config=checked | check_config(settings, at_start=False))
+        checked |= check_config(settings, at_start=False)
+        await self._command(partial(messages.Configure, config=checked))
 
     async def retry(self, version: str | None = None) -> None:
         """Go on with a failed or interrupted job from where it stopped, keeping finished steps.
@@ -132,15 +133,16 @@ class Job:
         require(version is None or isinstance(version, str), "version", "text", version)
         journal = await read_journal(self._backend, self.id)
         head = journal.state.head
-        if version is not None and objection(head, "retry") is None:
+        if version is not None and refusal(head, messages.Retry) is None:
             old, new = [
-                await patiently("read the flow", partial(self._backend.catalog.flow, each))
-                for each in (head["version"], version)
+                await with_retries("read the flow", partial(self._backend.catalog.flow, each))
+                for each in (head.version, version)
             ]
-            if reason := misfit(journal.state, old, new):
+            if reason := incompatibility(journal.state, old, new):
                 raise WrongState(f"cannot retry job {self.id}: {reason}")
-        expects = {"generation": head.get("generation", 0)}
-        await self._command("retry", journal, version=version, expects=expects)
+        await self._command(
+            partial(messages.Retry, generation=head.generation, version=version), journal
+        )
 
     async def rewind(self, to: str | int | None = None, signals: bool = True) -> None:
         """Run again from the start, from the latest run of an activity, or from a history event.
@@ -149,16 +151,16 @@ class Job:
         """
         for last_try in (False, False, True):
             journal = await read_journal(self._backend, self.id)
-            if refusal := objection(journal.state.head, "rewind"):
-                raise WrongState(refusal)
+            if reason := refusal(journal.state.head, messages.Rewind):
+                raise WrongState(reason)
             if not journal.sequence:
                 raise WrongState(f"cannot rewind job {self.id}: no router has started it yet")
-            fields = await patiently(
+            make = await with_retries(
                 "read the history",
                 lambda: Rewinding(self._backend, journal).command(to, signals),  # noqa: B023
             )
             try:
-                await self._command("rewind", journal, **fields)
+                await self._command(make, journal)
                 return
             except WrongState:
                 # The job changed, for example by a signal, while the rewind was being computed.
@@ -167,23 +169,23 @@ class Job:
 
     async def delete(self) -> None:
         """Remove the job and free its id. A running one is interrupted first, with its undos."""
-        await self._command("delete")
+        await self._command(messages.Delete)
 
-    async def _command(self, type: str, journal: Journal | None = None, **fields: Any) -> None:
+    async def _command(self, make: MakeCommand, journal: JobJournal | None = None) -> None:
         backend = self._backend
         journal = journal or await read_journal(backend, self.id)
         head = journal.state.head
-        if refusal := objection(head, type):
-            raise WrongState(refusal)
-        identity = backend.transport.new_id()
-        command = {"type": type, "to": job_key(self.id), "id": identity, "life": head["life"]}
-        sequence = await patiently(f"{type} the job", partial(backend.send, command | fields))
+        command = make(job_key(self.id), backend.transport.new_id(), head.run_id)
+        if reason := refusal(head, type(command)):
+            raise WrongState(reason)
+        what = f"{type(command).__name__.lower()} the job"
+        sequence = await with_retries(what, partial(backend.send, command))
         with suppress(TimeoutError, ServerError, UnknownJob):
             async with asyncio.timeout(_OBEY_SECONDS):
-                await self._wait_until_obeyed(type, identity, sequence, journal)
+                await self._wait_until_obeyed(command, sequence, journal)
 
     async def _wait_until_obeyed(
-        self, type: str, identity: str, sequence: int, journal: Journal
+        self, command: messages.Command, sequence: int, journal: JobJournal
     ) -> None:
         transport, queue = self._backend.transport, self._backend.layout.queue
         delay = 0.001
@@ -191,12 +193,13 @@ class Job:
             await asyncio.sleep(delay := min(delay * 2, 0.25))
             queued = await transport.get(queue, sequence)
             journal = await read_journal(self._backend, self.id, journal)
-            if identity in journal.state.rows("seen"):
+            if command.id in journal.state.seen:
                 return
             if queued is None:
                 # A router has taken the command and refused it.
                 raise WrongState(
-                    objection(journal.state.head, type) or f"job {self.id} has changed meanwhile"
+                    refusal(journal.state.head, type(command))
+                    or f"job {self.id} has changed meanwhile"
                 )
             # If no router is running, the command stays stored for the next one.
             if delay > 0.03 and not any(

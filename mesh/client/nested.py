@@ -6,13 +6,12 @@ from contextlib import suppress
 
 import orjson
 
-from mesh.core.job.rows import FINISHED
+from mesh.core.format.steps import ChildStep
 from mesh.core.job.view import task_topics
-from mesh.core.record import Journal
 from mesh.errors import MeshError, NoWorker
 from mesh.limits import MAX_CHILD_DEPTH
 from mesh.store.backend import Backend
-from mesh.store.jobs import read_job
+from mesh.store.jobs import JobJournal, read_job
 from mesh.telemetry.logs import current_task
 from mesh.worker.lending import Loan, Slot
 
@@ -21,7 +20,7 @@ _LOOK_SECONDS = 1.0
 _MOST_FOLLOWED = 1000
 
 
-async def announce_dependents(backend: Backend, slot: Slot, journal: Journal) -> None:
+async def announce_dependents(backend: Backend, slot: Slot, journal: JobJournal) -> None:
     """Tell the topics that an unfinished job needs which topics depend on them through this
     handler. Raises `NoWorker` on a deadlock."""
     if not (dependents := slot.dependents()):
@@ -42,26 +41,28 @@ async def announce_dependents(backend: Backend, slot: Slot, journal: Journal) ->
         backend.transport.notify(subject, orjson.dumps({"held_up": dependents}))
 
 
-async def _open_topics(backend: Backend, journal: Journal) -> list[str]:
+async def _open_topics(backend: Backend, journal: JobJournal) -> list[str]:
     """The topics of a job's open tasks, and of one random line of its descendants."""
     topics = task_topics(journal.state)
     with suppress(MeshError):
         for _ in range(MAX_CHILD_DEPTH):
-            steps = journal.state.rows("steps").values()
-            if not (children := [step["child"][0] for step in steps if step["kind"] == "child"]):
+            steps = journal.state.steps.values()
+            if not (
+                children := [step.child.job_id for step in steps if isinstance(step, ChildStep)]
+            ):
                 break
             journal = await read_job(backend, random.choice(children))
             topics |= task_topics(journal.state)
     return sorted(topics)
 
 
-async def note_read(backend: Backend, slot: Slot, job_id: str, journal: Journal) -> None:
+async def note_read(backend: Backend, slot: Slot, job_id: str, journal: JobJournal) -> None:
     """A handler that polls another job, as `follow` does, lends its slot until that job ends."""
-    if job_id == current_task.get({}).get("jid"):
+    if (task := current_task.get(None)) and task.job_id == job_id:
         return
     now = asyncio.get_running_loop().time()
     then, is_waiting = slot.followed.get(job_id, (now, False))
-    if journal.state.head["status"] in FINISHED:
+    if journal.state.head.finished:
         if slot.followed.pop(job_id, None) and is_waiting:
             await slot.take_back()
     elif now - then >= (_LOOK_SECONDS if is_waiting else FIRST_LOOK_SECONDS):

@@ -9,13 +9,12 @@ from typing import NamedTuple, Self
 
 from mesh.client.history import read_history
 from mesh.client.snapshot import JobSnapshot
-from mesh.core.keys import job_key
 from mesh.history.activities import ActivityProgress
 from mesh.history.current import current_activities
 from mesh.history.events import HistoryEvent, events_of
 from mesh.history.fold import Fold
 from mesh.store.archive import history_records
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 
 _BOOKMARK_EVENTS = 64
 _BOOKMARK_BYTES = 1 << 20
@@ -58,12 +57,12 @@ class HistoryReader:
         """Fold to the end of the history, or for this long, or until this many events are known."""
         deadline = asyncio.get_running_loop().time() + seconds
         if self.is_behind and self._read.events < events:
-            await patiently("read the history", partial(self._read_on, deadline, events))
+            await with_retries("read the history", partial(self._read_on, deadline, events))
 
     async def _read_on(self, deadline: float, events: float) -> None:
-        journal, key = self.snapshot.journal, job_key(self.snapshot.id)
+        journal = self.snapshot.journal
         start = max(journal.first, self._read.sequence + 1)
-        records = history_records(self._backend, key, journal.state.head, start, journal.sequence)
+        records = history_records(self._backend, journal.state.head, start, journal.sequence)
         async for record, sequence, size in records:
             count, last = self._read.events, self._bookmarks[-1]
             for event in events_of(record):
@@ -96,7 +95,7 @@ class HistoryReader:
                 break
         journal = replace(self.snapshot.journal, sequence=end.sequence)
         read = partial(read_history, self._backend, journal, after, begin.sequence)
-        return (await patiently("read the history", read))[:limit], max(after, end.events)
+        return (await with_retries("read the history", read))[:limit], max(after, end.events)
 
     async def event(self, number: int | None) -> HistoryEvent | None:
         """None if it has been pruned."""

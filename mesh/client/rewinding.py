@@ -1,67 +1,80 @@
 """Working out a rewind from a job's history. A router then only has to put the result in place."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
-from mesh.core.job.repair import misfit
-from mesh.core.job.rewind import initial_state, play_again, snapshot_of
+from mesh.core.format import address, events
+from mesh.core.format.job import StoredJob
+from mesh.core.format.messages import Command, Rewind
+from mesh.core.format.values import Replay
+from mesh.core.job.job import JobTurn
+from mesh.core.job.repair.compatibility import incompatibility
+from mesh.core.job.repair.past import initial_state, play_again, snapshot_of
+from mesh.core.journal import Journal
 from mesh.core.keys import job_key
-from mesh.core.record import Journal
-from mesh.core.state import State
 from mesh.core.turn import FlowNeeded, Turn
 from mesh.errors import InvalidOption, WrongState
 from mesh.flow.model import Graph
 from mesh.history.events import numbered
-from mesh.jsondata import Object
 from mesh.names import did_you_mean
-from mesh.store.archive import Entry, history_records
+from mesh.store.archive import JobRecord, history_records
 from mesh.store.backend import Backend
+from mesh.store.jobs import JobJournal
+from mesh.store.journals import load
+
+MakeCommand = Callable[[str, str, str], Command]
+"""Given the job's key, the command's id and the job's run id."""
 
 _START = 1
 
 
-class Rewinding:
-    def __init__(self, backend: Backend, journal: Journal) -> None:
-        self._backend, self._journal = backend, journal
-        self._head = journal.state.head
-        self._key = job_key(self._head["id"])
-        self._records: list[Object] = []
-        """Without their tables, which are read again for the one record that needs them."""
+class _Events(NamedTuple):
+    """Of one record. Its tables are read again only if they are needed."""
 
-    async def command(self, to: str | int | None, signals: bool) -> Object:
+    previous: int
+    numbered: list[tuple[int, events.Event]]
+
+
+class Rewinding:
+    def __init__(self, backend: Backend, journal: JobJournal) -> None:
+        self._backend, self._journal, self._head = backend, journal, journal.state.head
+        self._records: list[_Events] = []
+
+    async def command(self, to: str | int | None, signals: bool) -> MakeCommand:
         head, catalog = self._head, self._backend.catalog
-        flow = await catalog.flow(head["version"])
-        async for record, sequence, _ in self._read(self._journal.first, self._journal.sequence):
-            light = {name: record[name] for name in ("previous", "base")}
-            self._records.append({**light, "sequence": sequence, "events": numbered(record)})
-        number = self._resolve(to, flow.graphs[head["topic"]])
+        flow = await catalog.flow(head.version)
+        async for record, _, _ in self._read(self._journal.first, self._journal.sequence):
+            self._records.append(_Events(record.previous, numbered(record)))
+        number = self._resolve(to, flow.graphs[head.topic])
         state = await self._state_before(number)
-        then = await catalog.flow(state.head["version"])
-        if then is not flow and (reason := misfit(state, then, flow)):
+        then = await catalog.flow(state.head.version)
+        if reason := incompatibility(state, then, flow):
             raise WrongState(f"the job was on version {then.version} by then, and {reason}")
         redone = {
-            event["activity"] + event["address"]: event
+            event.activity + event.address: event
             for at, event in self._events()
-            if at >= number and event["type"] == "succeeded" and "redo" in event
+            if at >= number and isinstance(event, events.Succeeded) and event.redo
         }
-        snapshot = snapshot_of(self._turn(state), to if isinstance(to, str) else None, redone)
-        waiting = snapshot["tables"].pop("replays")
-        return {
-            "to_event": number,
-            "snapshot": snapshot,
-            "signals": self._signals_since(number, waiting) if signals else [],
-            "expects": {name: head.get(name, 0) for name in ("generation", "signalled")},
-        }
+        return partial(
+            Rewind,
+            generation=head.generation,
+            signalled=head.signalled,
+            to_event=number,
+            snapshot=snapshot_of(self._turn(state), to if isinstance(to, str) else None, redone),
+            signals=self._signals_since(number, state.replays.values()) if signals else [],
+        )
 
-    def _read(self, start: int, end: int) -> AsyncIterator[Entry]:
-        return history_records(self._backend, self._key, self._head, start, end)
+    def _read(self, start: int, end: int) -> AsyncIterator[JobRecord]:
+        return history_records(self._backend, self._head, start, end)
 
-    def _events(self) -> Iterator[tuple[int, Object]]:
-        return (each for record in self._records for each in record["events"])
+    def _events(self) -> Iterator[tuple[int, events.Event]]:
+        return (each for record in self._records for each in record.numbered)
 
     def _resolve(self, to: str | int | None, graph: Graph) -> int:
         """The number of the event to go back before."""
-        job_id, count = self._head["id"], self._head["events"]
+        job_id, count = self._head.id, self._head.events
         if to is None or to == graph.trigger or (to == "start" and to not in graph.activities):
             return _START
         if type(to) is int:
@@ -75,97 +88,99 @@ class Rewinding:
         begins = [
             number
             for number, event in self._events()
-            if event.get("activity") == to
-            and event["address"].count(",") == depth + 1
-            and event["type"] in ("started", "succeeded", "failed", "skipped")
-            and not event.keys() & {"began", "try", "redo"}
+            if isinstance(event, events.ActivityEvent)
+            and (event.activity, address.depth(event.address)) == (to, depth)
+            and _begins_a_run(event)
         ]
         if not begins:
-            pruned = next(self._events(), (0, {}))[0] > 1
+            pruned = next((number for number, _ in self._events()), 0) > 1
             cause = "has not run in the history that was kept" if pruned else "has not run"
             raise WrongState(f"cannot rewind job {job_id} to {to}: it {cause}")
         return begins[-1]
 
-    async def _state_before(self, number: int) -> State:
+    async def _state_before(self, number: int) -> StoredJob:
         while True:
             try:
                 return await self._rebuild(number)
             except FlowNeeded as needed:
                 await self._backend.catalog.flow(needed.version)
 
-    async def _rebuild(self, number: int) -> State:
+    async def _rebuild(self, number: int) -> StoredJob:
         if number == _START:
-            return self._initial(self._head["version"])
-        found = (r for r in self._records if r["events"] and r["events"][-1][0] >= number)
-        if (record := next(found, None)) is None or record["events"][0][0] > number:
+            return self._initial(self._head.version)
+        found = (each for each in self._records if each.numbered and each.numbered[-1][0] >= number)
+        if (record := next(found, None)) is None or record.numbered[0][0] > number:
             raise self._pruned(number)
-        events = [each for each in record["events"] if each[0] < number]
-        rewinds = [index for index, each in enumerate(events) if each[1]["type"] == "job_rewound"]
+        before = [each for each in record.numbered if each[0] < number]
+        rewinds = [
+            (at, each) for at, (_, each) in enumerate(before) if isinstance(each, events.JobRewound)
+        ]
         if rewinds:
-            state = await self._rebuild(events[rewinds[-1]][1]["to"])
-            events = events[rewinds[-1] :]
-        elif record["events"][0][0] == _START:
-            state = self._initial(record["events"][0][1]["version"])
+            at, rewound = rewinds[-1]
+            state, before = await self._rebuild(rewound.to), before[at:]
+        elif isinstance(first := record.numbered[0][1], events.JobStarted):
+            state = self._initial(first.version)
         else:
-            state = await self._state_at(record["previous"], number)
-        play_again(self._turn(state), events)
+            state = await self._state_at(record.previous, number)
+        play_again(self._turn(state), before)
         return state
 
-    async def _state_at(self, sequence: int, number: int) -> State:
-        record = next((each for each in self._records if each["sequence"] == sequence), None)
-        journal = Journal()
-        if record is not None:
-            async for entry in self._read(record["base"] or sequence, sequence):
-                if journal.follows(entry[0]):
-                    journal.read(*entry)
-        if journal.sequence != sequence:
+    async def _state_at(self, sequence: int, number: int) -> StoredJob:
+        journal = Journal(StoredJob())
+        targets = [each async for each in self._read(sequence, sequence)]
+        if not targets or not await load(journal, targets[0], self._read):
             raise self._pruned(number)
         return journal.state
 
     def _pruned(self, number: int) -> WrongState:
         return WrongState(
-            f"cannot rewind job {self._head['id']} to event {number}: that part of its history "
+            f"cannot rewind job {self._head.id} to event {number}: that part of its history "
             "was pruned. Rewinding to the start always works"
         )
 
-    def _turn(self, state: State) -> Turn:
-        catalog = self._backend.catalog
-        return Turn(self._key, state, self._head["created"], catalog.flows, catalog.active_version)
+    def _turn(self, state: StoredJob) -> JobTurn:
+        catalog, head = self._backend.catalog, self._head
+        return Turn(job_key(head.id), state, head.created, catalog.flows, catalog.active_version)
 
-    def _initial(self, version: str) -> State:
-        turn = self._turn(State())
-        trigger = turn.flow(version).graphs[self._head["topic"]].trigger
-        head = {**self._head, "version": version, "gid": self._head["life"]}
-        initial_state(head, self._journal.state.get("start", "input"), trigger, turn)
+    def _initial(self, version: str) -> StoredJob:
+        turn = self._turn(StoredJob())
+        initial_state(turn, self._head, version, self._journal.state.start["input"])
         return turn.state
 
-    def _signals_since(self, number: int, waiting: dict[str, Object]) -> list[Object]:
+    def _signals_since(self, number: int, waiting: Iterable[Replay]) -> list[Replay]:
         """Each as often as one generation took it: several hooks may share a signal, and one that
         an earlier rewind delivered again is in the history twice. A declined one stays declined."""
-        replays: dict[int, Object] = {}
+        replays: dict[int, Replay] = {}
         taken_at: dict[int, int] = {}
         generations = [Counter[int]()]
 
-        def count(replay: Object, at: int) -> None:
-            identity = replay["signal"]["number"]
-            replays[identity] = {name: replay[name] for name in ("mailbox", "signal")}
-            taken_at[identity] = at
+        def count(replay: Replay, at: int) -> None:
+            identity = replay.signal.sequence
+            replays[identity], taken_at[identity] = replay, at
             generations[-1][identity] += 1
 
-        for replay in waiting.values():
-            count(replay, self._head["events"])
+        for replay in waiting:
+            count(replay, self._head.events)
         generations.append(Counter())
         for at, event in self._events():
-            if at >= number and event["type"] == "signalled":
-                count(event, at)
-            elif at >= number and event["type"] == "job_rewound":
+            if at >= number and isinstance(event, events.Signalled):
+                count(Replay(event.mailbox, event.signal), at)
+            elif at >= number and isinstance(event, events.JobRewound):
                 generations.append(Counter())
-                if not event["signals"]:
-                    replays = {key: replays[key] for key in replays if taken_at[key] < event["to"]}
-        for replay in self._journal.state.rows("replays").values():
-            count(replay, self._head["events"])
+                if not event.signals:
+                    replays = {key: replays[key] for key in replays if taken_at[key] < event.to}
+        for replay in self._journal.state.replays.values():
+            count(replay, self._head.events)
         return [
             replays[key]
             for key in sorted(replays)
             for _ in range(max(each[key] for each in generations))
         ]
+
+
+def _begins_a_run(event: events.ActivityEvent) -> bool:
+    if isinstance(event, events.Started):
+        return not event.retries and not event.redo
+    if isinstance(event, (events.Succeeded, events.Failed)):
+        return event.began is None and not event.redo
+    return isinstance(event, events.Skipped)

@@ -57,7 +57,7 @@ class Server:
             app = self.app(name)
             if await is_deployed(app.backend):
                 return app
-            if app.backend.catalog.record:
+            if app.backend.catalog.exists:
                 fact = "nothing is deployed to the app"
         raise UnknownApp(f"{fact} {name[:100]!r}{app_hint(name[:100], await self.app_names(only))}")
 

@@ -6,11 +6,12 @@ from itertools import islice
 
 import orjson
 
-from mesh.core.job import scope
+from mesh.core.format.job import StoredJob
+from mesh.core.format.steps import WaitStep
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Step
-from mesh.core.mailbox import mailbox_key
-from mesh.core.state import State
+from mesh.core.job.reading import as_text, read
+from mesh.core.job.scope import scope_of
+from mesh.core.signals import mailbox_key
 from mesh.core.turn import Turn
 from mesh.flow.model import Activity, Flow, SignalRule
 from mesh.flow.values.base import ExpressionError
@@ -41,46 +42,46 @@ class SignalWait:
     """The matches that are computed from the payload, or whose value is not known in full."""
 
 
-def signal_waits(state: State, flow: Flow, limit: int) -> list[SignalWait]:
-    steps = state.rows("steps").values()
-    waits = ((step, mailbox) for step in steps for mailbox in step.get("mailboxes", ()))
+def signal_waits(state: StoredJob, flow: Flow, limit: int) -> list[SignalWait]:
+    steps = (step for step in state.steps.values() if isinstance(step, WaitStep))
+    waits = ((step, mailbox) for step in steps for mailbox in step.mailboxes)
     return [_signal_wait(state, flow, *wait) for wait in islice(waits, limit)]
 
 
-def _signal_wait(state: State, flow: Flow, step: Step, mailbox: str) -> SignalWait:
-    job = Job(Turn("", state, step["began"], {flow.version: flow}, flow.version))
-    activity, wait = job.activity(step), step["mailboxes"][mailbox]
-    stored: dict[str, str] = wait["match"]
+def _signal_wait(state: StoredJob, flow: Flow, step: WaitStep, mailbox: str) -> SignalWait:
+    job = Job(Turn("", state, step.began, {flow.version: flow}, flow.version))
+    activity, wait = job.activity(step.role), step.mailboxes[mailbox]
+    stored = wait.match
     rules = [
         rule
         for rule in activity.signals
-        if rule.topic == wait["topic"] and set(rule.fields) == stored.keys()
+        if rule.topic == wait.topic and set(rule.fields) == stored.keys()
     ]
     values = {field: text for field, text in stored.items() if len(text) < _STORED_CHARACTERS}
     for rule in rules:
         values |= _whole_values(job, step, rule, mailbox)
-    found = SignalWait(activity, wait["topic"], {}, [])
+    found = SignalWait(activity, wait.topic, {}, [])
     for field, actual in zip(rules[0].fields, rules[0].actual, strict=True):
         if field in values and payload_field(actual) is not None:
             found.fields[field] = _spellings(values[field])
         else:
-            text = scope.as_text(values.get(field, stored[field]))
+            text = as_text(values.get(field, stored[field]))
             found.others.append(Match(field, text, field not in values))
     return found
 
 
-def _whole_values(job: Job, step: Step, rule: SignalRule, mailbox: str) -> Object:
+def _whole_values(job: Job, step: WaitStep, rule: SignalRule, mailbox: str) -> Object:
     """The values of a wait, computed again. Empty if the data that they read has changed since."""
     with suppress(ExpressionError):
-        values = [scope.read(each, scope.scope_of(job, step)) for each in rule.expected]
-        if mailbox_key(rule, [scope.as_text(value) for value in values]) == mailbox:
+        values = [read(each, scope_of(job, step.role)) for each in rule.expected]
+        if mailbox_key(rule, [as_text(value) for value in values]) == mailbox:
             return dict(zip(rule.fields, values, strict=True))
     return {}
 
 
 def _spellings(value: Json) -> list[Json]:
-    text = scope.as_text(value)
+    text = as_text(value)
     with suppress(orjson.JSONDecodeError):
-        if scope.as_text(parsed := orjson.loads(text)) == text:
+        if as_text(parsed := orjson.loads(text)) == text:
             return [value, text, parsed]
     return [value, text]

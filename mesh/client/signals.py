@@ -2,17 +2,19 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from mesh.arguments import is_count, require
-from mesh.core.job.admission import require_id
+from mesh.core.format.base import replace
+from mesh.core.format.values import ResultStatus, Signal
+from mesh.core.job.start_message import require_id
 from mesh.core.keys import token
-from mesh.core.mailbox import mailboxes_for, schema_problems
+from mesh.core.signals import mailboxes_for, schema_problems
 from mesh.errors import InvalidData, PermissionDenied, UnknownTopic
-from mesh.jsondata import Object
 from mesh.models.codec import plain_data
 from mesh.store.apps import other_app_hint
 from mesh.store.backend import Backend
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.telemetry import spans
 
 
@@ -28,7 +30,7 @@ async def send(
 
     async def check() -> None:
         await backend.catalog.current()
-        if not backend.catalog.record:
+        if not backend.catalog.exists:
             hint = await other_app_hint(backend)
             raise UnknownTopic(f"the app {backend.layout.app} has no flow: deploy one first{hint}")
         mailboxes_for(
@@ -36,21 +38,22 @@ async def send(
         )
 
     try:
-        await patiently("read the flow", check)
+        await with_retries("read the flow", check)
     except UnknownTopic:
         backend.catalog.mark_stale()
-        await patiently("read the flow", check)
-    signal = {"topic": topic, "data": payload, "status": status, "code": code}
+        await with_retries("read the flow", check)
+    signal = Signal(topic, payload, cast(ResultStatus, status), code)
     # The check needs permission to list the versions. Without it, a bad signal is a dead letter.
     with suppress(PermissionDenied):
-        await patiently("read the flow", partial(_require_fit, backend, signal))
-    signal |= {"guid": backend.transport.new_id(), "trace": spans.sent(topic, {})}
-    if id is not None:
-        signal["id"] = token(require_id(id))
-    await patiently("send the signal", partial(backend.send_signal, signal))
+        await with_retries("read the flow", partial(_require_fit, backend, signal))
+    own_id = "" if id is None else token(require_id(id))
+    signal = replace(
+        signal, guid=backend.transport.new_id(), id=own_id, trace=spans.sent(topic, {})
+    )
+    await with_retries("send the signal", partial(backend.send_signal, signal))
 
 
-async def _require_fit(backend: Backend, signal: Object) -> None:
+async def _require_fit(backend: Backend, signal: Signal) -> None:
     """Refuse a signal that no hook could take. All versions count: jobs may wait on old ones."""
     catalog, now = backend.catalog, backend.transport.now_ms()
     problems = []

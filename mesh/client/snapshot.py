@@ -5,13 +5,21 @@ from dataclasses import dataclass, field
 from mesh.client.app import App
 from mesh.client.signal_waits import SignalWait, signal_waits
 from mesh.client.waiting import read_journal, state_of
-from mesh.core.job.commands import objection
-from mesh.core.job.rows import FINISHED
+from mesh.core.format import messages
+from mesh.core.format.steps import WaitStep
+from mesh.core.job.lifecycle import refusal
 from mesh.core.job.view import JobError, JobState, error_of
-from mesh.core.record import Journal
 from mesh.jsondata import Object
+from mesh.store.jobs import JobJournal
 
-_COMMANDS = ("pause", "resume", "retry", "rewind", "interrupt", "delete")
+_COMMANDS: dict[str, type[messages.Command]] = {
+    "pause": messages.Pause,
+    "resume": messages.Resume,
+    "retry": messages.Retry,
+    "rewind": messages.Rewind,
+    "interrupt": messages.Interrupt,
+    "delete": messages.Delete,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +42,15 @@ class JobSnapshot:
     commands: list[str]
     """Those that the job would obey now."""
     app: App = field(repr=False)
-    journal: Journal = field(repr=False)
+    journal: JobJournal = field(repr=False)
 
     async def state(self) -> JobState:
         return await state_of(self.app.backend, self.journal)
 
     @property
     def takes_signal(self) -> bool:
-        return any("mailboxes" in step for step in self.journal.state.rows("steps").values())
+        steps = self.journal.state.steps.values()
+        return any(isinstance(step, WaitStep) and step.mailboxes for step in steps)
 
     async def signal_waits(self, limit: int) -> list[SignalWait]:
         return signal_waits(self.journal.state, await self.app.flow(self.version), limit)
@@ -55,17 +64,17 @@ async def read_snapshot(app: App, job_id: str, earlier: JobSnapshot | None = Non
     head = journal.state.head
     return JobSnapshot(
         id=job_id,
-        run_id=head["life"],
-        generation_id=head["gid"],
-        topic=head["topic"],
-        version=head["version"],
-        status=head["status"],
-        is_finished=head["status"] in FINISHED,
-        is_ending="ending" in head,
-        error=error_of(head.get("ending", head)),
-        config=head.get("config", {}),
-        last_event=head["events"],
-        commands=[name for name in _COMMANDS if objection(head, name) is None],
+        run_id=head.run_id,
+        generation_id=head.generation_id,
+        topic=head.topic,
+        version=head.version,
+        status=head.status,
+        is_finished=head.finished,
+        is_ending=head.phase == "ending",
+        error=error_of((head.ending or head).error),
+        config=head.config,
+        last_event=head.events,
+        commands=[name for name, command in _COMMANDS.items() if refusal(head, command) is None],
         app=app,
         journal=journal,
     )

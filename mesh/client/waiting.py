@@ -7,19 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
-import orjson
-
 from mesh.arguments import is_seconds, require
 from mesh.client.nested import FIRST_LOOK_SECONDS, announce_dependents, note_read
-from mesh.core.job.rows import FINISHED
+from mesh.core.format.codec import decode_end_notice
+from mesh.core.format.job import EndNotice
 from mesh.core.job.view import NO_WORKER, JobState, task_topics, view
 from mesh.core.keys import job_key
-from mesh.core.record import Journal
 from mesh.errors import JobFailed, ServerError, Timeout, Unavailable
 from mesh.jsondata import Object
 from mesh.store.backend import Backend
-from mesh.store.jobs import read_job
-from mesh.store.retries import patiently
+from mesh.store.jobs import JobJournal, read_job
+from mesh.store.retries import with_retries
 from mesh.store.timed_tasks import has_python_worker
 from mesh.transport.port import Notice
 from mesh.worker.lending import Loan, current_slot, lending
@@ -39,7 +37,7 @@ async def stalled_topics(backend: Backend, topics: Collection[str]) -> dict[str,
         if topics:
             await backend.catalog.current()
         for topic in topics:
-            if (backend.catalog.throttle(topic) or {}).get("paused"):
+            if (throttle := backend.catalog.throttle(topic)) and throttle.paused:
                 stalled[topic] = "is paused"
             elif not await has_python_worker(backend, topic, _PING_SECONDS):
                 stalled[topic] = NO_WORKER
@@ -53,7 +51,7 @@ async def stalled_topics(backend: Backend, topics: Collection[str]) -> dict[str,
     return {}
 
 
-async def state_of(backend: Backend, journal: Journal) -> JobState:
+async def state_of(backend: Backend, journal: JobJournal) -> JobState:
     stalled = await stalled_topics(backend, task_topics(journal.state))
     return view(journal.state, stalled, starting=not journal.sequence)
 
@@ -69,8 +67,8 @@ class ResultWaiter:
         self._loop = asyncio.get_running_loop()
         self._deadline = float("inf") if timeout is None else self._loop.time() + timeout
         self._woken: asyncio.Future[None] = self._loop.create_future()
-        self._ended: Object | None = None
-        self._journal: Journal | None = None
+        self._ended: EndNotice | None = None
+        self._journal: JobJournal | None = None
         self._warned = False
         self._stop: Callable[[], None]
 
@@ -90,8 +88,8 @@ class ResultWaiter:
         # The notice holds the result. It is trusted only for a job that this caller has just
         # started: another may have been retried or rewound since.
         if notice.data and self._run_id is not None:
-            ended = orjson.loads(notice.data)
-            if ended["life"] == self._run_id:
+            ended = decode_end_notice(notice.data)
+            if ended is not None and ended.run_id == self._run_id:
                 self._ended = ended
         self._wake()
 
@@ -106,13 +104,11 @@ class ResultWaiter:
             async with lending(Loan.TO_ALL):
                 await self._wait(FIRST_LOOK_SECONDS)
         ended = self._ended or await self._wait(_FIRST_READ_SECONDS)
-        if (error := ended.get("error")) is not None:
-            status, code, message = ended["status"], error["code"], error["message"]
-            raise JobFailed(self._job_id, status, code, message, error.get("data", {}))
-        data: Object = ended["data"]
-        return data
+        if (error := ended.error) is not None:
+            raise JobFailed(self._job_id, ended.status, error.code, error.message, error.data)
+        return ended.data
 
-    async def _wait(self, pause: float) -> Object:
+    async def _wait(self, pause: float) -> EndNotice:
         while self._ended is None:
             if self._loop.time() >= self._deadline:
                 raise await self._timeout_error()
@@ -139,8 +135,8 @@ class ResultWaiter:
             self._journal = None
             return
         head = journal.state.head
-        if head["status"] in FINISHED:
-            self._ended = {**head, "data": dict(journal.state.rows("data"))}
+        if head.finished:
+            self._ended = EndNotice.of(journal.state)
             return
         if slot := current_slot.get():
             await announce_dependents(backend, slot, journal)
@@ -160,8 +156,10 @@ class ResultWaiter:
         return Timeout(f"job {self._job_id} gave no result in {self._timeout:g} s; {cause}")
 
 
-async def read_journal(backend: Backend, job_id: str, journal: Journal | None = None) -> Journal:
-    journal = await patiently("read the job", partial(read_job, backend, job_id, journal))
+async def read_journal(
+    backend: Backend, job_id: str, journal: JobJournal | None = None
+) -> JobJournal:
+    journal = await with_retries("read the job", partial(read_job, backend, job_id, journal))
     if slot := current_slot.get():
         await note_read(backend, slot, job_id, journal)
     return journal

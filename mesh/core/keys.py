@@ -2,11 +2,15 @@
 
 import re
 from hashlib import blake2b
+from typing import Literal
 
 import orjson
 
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 KEY = re.compile(r"[A-Za-z0-9_=-]{1,64}")
+
+MachineKind = Literal["mailbox", "semaphore", "limits", "facet", "schedule"]
+"""The start of the keys of machines that are not jobs. `facet` is for stats indexes."""
 
 
 def digest(*parts: object) -> str:
@@ -21,7 +25,7 @@ def token(text: str) -> str:
 job_key = token
 
 
-def machine_key(kind: str, *parts: object) -> str:
+def machine_key(kind: MachineKind, *parts: object) -> str:
     return f"{kind}={digest(*parts)}"
 
 
@@ -30,10 +34,10 @@ def kind_of_key(key: str) -> str:
     return kind if marked and kind else "job"
 
 
-def generation_id(life: str, generation: int) -> str:
-    """Of a job that was retried or rewound. Before that, it is the life itself."""
-    return f"{life}-g{generation}"
+def generation_id(run_id: str, generation: int) -> str:
+    """Of a job that was retried or rewound. Before that, it is the run id itself."""
+    return f"{run_id}-g{generation}"
 
 
-def life_of(gid: str) -> str:
-    return gid.partition("-g")[0]
+def run_id_of(generation_id: str) -> str:
+    return generation_id.partition("-g")[0]

@@ -1,31 +1,15 @@
-"""A turn: messages applied to one machine, whose change and effects go into one record.
-
-Effects are plain objects, because they are stored in the outbox. Each has a `kind`:
-
-task      run the current attempt of a step
-withdraw  take a task that has timed out from its queue
-start     start a job
-send      a message to a machine, through the queue
-timer     the same, at a time
-cancel    withdraw a timer
-signal    a signal, as a service would send it
-event     publish on a `publishes` topic
-done      tell whoever waits for the result
-dead      keep something as a dead letter
-trim      remove the records below a sequence, or move them to object storage
-expire    purge this machine, once that is safe
-"""
+"""A turn: messages applied to one machine, whose change and effects go into one record."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Generic
 
-from mesh.core.state import State
+from mesh.core.format.effects import Effect, Expire, OutboxEntry, Send, SetTimer
+from mesh.core.format.events import Event
+from mesh.core.format.job import JobHead
+from mesh.core.format.messages import Message, Timer
+from mesh.core.journal import StateType_co
 from mesh.flow.model import Flow
-from mesh.jsondata import Json, Object
-
-Message = Object
-"""Has a `type`, and the key of its machine in `to`."""
-Effect = Object
 
 SHORT_WAIT_MS = 250
 """The server's timers are no finer than this, so shorter waits are held in the process."""
@@ -39,20 +23,21 @@ class FlowNeeded(Exception):
 
 
 @dataclass(slots=True)
-class Turn:
+class Turn(Generic[StateType_co]):
     key: str
-    state: State
+    state: StateType_co
     now: int
     flows: Mapping[str, Flow]
     active_version: str | None
-    carrier: int = 0
-    """The queue sequence of the message being applied."""
+    sequence: int = 0
+    """Of the message being applied."""
     is_heavy: bool = False
     """The state is so large that the job should keep only the outputs that it will read."""
-    gives_way: bool = False
-    """The job is to park its next branches and ask to be woken, as if its work were used up."""
-    effects: list[Effect] = field(default_factory=list)
-    events: list[Object] = field(default_factory=list)
+    must_yield: bool = False
+    """The job is to park its next branches and ask to be woken, so that other jobs can run."""
+    entries: list[OutboxEntry] = field(default_factory=list)
+    """The effects so far."""
+    events: list[Event] = field(default_factory=list)
 
     def flow(self, version: str | None) -> Flow:
         assert version is not None, "an app with jobs has an active version"
@@ -60,31 +45,35 @@ class Turn:
             raise FlowNeeded(version)
         return self.flows[version]
 
-    def effect(self, kind: str, **fields: Json) -> None:
-        fields["kind"], fields["carrier"] = kind, self.carrier
-        self.effects.append(fields)
+    def require_own_flow(self) -> None:
+        """Raises `FlowNeeded` for a job's version, which the tasks in its outbox are made from."""
+        head = self.state.head
+        if isinstance(head, JobHead) and head.exists:
+            self.flow(head.version)
 
-    def send(self, to: str, type: str, **fields: Json) -> None:
-        self.effect("send", message={"type": type, "to": to, **fields})
+    def effect(self, effect: Effect) -> None:
+        self.entries.append(OutboxEntry(self.sequence, effect))
 
-    def set_timer(self, owner: str, at: int, **fields: Json) -> str:
-        """Have a `timehook` come back to this machine. `owner` makes its id unique in the app."""
-        timer = f"{owner}-{self.state.count()}"
-        message = {"type": "timehook", "to": self.key, "timer": timer, **fields}
-        self.effect("timer", at=at, message=message)
+    def send(self, message: Message) -> None:
+        self.effect(Send(message))
+
+    def set_timer(
+        self, owner: str, at: int, step: str | None = None, *, by_server: bool = False
+    ) -> str:
+        """Have a `Timer` come back to this machine. `owner` makes its id unique in the app."""
+        timer = f"{owner}-{self.state.next_serial()}"
+        self.effect(SetTimer(timer, at, Timer(self.key, timer, step), by_server))
         return timer
 
     def first_time(self, identity: str) -> bool:
         """Remember an id until no copy of its message can still arrive; say if it is new."""
-        if identity in self.state.rows("seen"):
+        if identity in self.state.seen:
             return False
-        self.state.put("seen", identity, self.carrier)
+        self.state.seen.put(identity, self.sequence)
         return True
 
-    def retire(self, at: int | None) -> None:
+    def expire(self, at: int | None) -> None:
         """Let the machine be purged from this time on; with None, keep it."""
-        if at is None:
-            self.state.head.pop("expires", None)
-        else:
-            self.state.head["expires"] = at
-            self.effect("expire", at=at)
+        self.state.head.expires = at
+        if at is not None:
+            self.effect(Expire(at))

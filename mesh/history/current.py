@@ -5,63 +5,78 @@ The history may have been pruned, and it does not say which results a retry or a
 
 from copy import copy
 
+from mesh.core.format.job import StoredJob
+from mesh.core.format.steps import (
+    Branch,
+    ChildStep,
+    EachStep,
+    Output,
+    Redoing,
+    RequestStep,
+    RetryDelay,
+    Step,
+    WaitStep,
+)
 from mesh.core.job.view import error_of, moment
-from mesh.core.state import State
 from mesh.flow.model import Graph
 from mesh.history.activities import OPEN, ActivityProgress, Items, items_of
 from mesh.history.fold import Fold
-from mesh.jsondata import Object
 
 _UNSEEN = frozenset({"pending", "unreached"})
-_STATES = {"task": "running", "child": "running", "each": "running", "delay": "retrying"}
-"""By the kind of an open step. Any other kind is waiting."""
 
 
-def current_activities(fold: Fold, state: State) -> dict[str, ActivityProgress]:
+def current_activities(fold: Fold, state: StoredJob) -> dict[str, ActivityProgress]:
     """Copies, so that the fold can go on taking events."""
     activities = {name: copy(each) for name, each in fold.activities.items()}
-    branches = [
-        row
-        for table in ("steps", "parked")
-        for row in state.rows(table).values()
-        if row.get("activity") in activities and "parent" not in row
+    steps = [
+        step
+        for step in state.steps.values()
+        if isinstance(step.role, (Branch, Redoing)) and step.role.activity in activities
     ]
-    for row in (*branches, *state.rows("joins").values()):
-        for name, number in row.get("sees", {}).items():
+    branches = [
+        role
+        for role in (*(step.role for step in steps), *state.parked.values())
+        if isinstance(role, (Branch, Redoing)) and role.activity in activities
+    ]
+    for visible in [each.visible for each in branches] + [j.visible for j in state.joins.values()]:
+        for name, number in visible.items():
             if name in activities and activities[name].state in _UNSEEN:
-                _add_output(activities[name], state.get("cells", str(number)), fold.graph)
+                _add_output(activities[name], state.outputs[number], fold.graph)
+    for step in steps:
+        _add_step(activities[step.role.activity], step, state)
     for branch in branches:
-        _add_branch(activities[branch["activity"]], branch, state)
+        if isinstance(branch, Branch) and (kept := branch.kept) is not None:
+            activities[branch.activity].items = items_of(
+                {"results": kept.results, "errors": kept.errors}
+            )
     if fold.is_pruned:
-        _infer_pruned(activities, {branch["activity"] for branch in branches}, fold.graph)
+        _infer_pruned(activities, {branch.activity for branch in branches}, fold.graph)
     return activities
 
 
-def _add_output(activity: ActivityProgress, output: Object, graph: Graph) -> None:
-    activity.runs, activity.error = max(activity.runs, 1), error_of(output)
+def _add_output(activity: ActivityProgress, output: Output, graph: Graph) -> None:
+    activity.runs, activity.error = max(activity.runs, 1), error_of(output.error)
     activity.state = "failed" if activity.error else "succeeded"
-    activity.began = moment(output.get("began") or output["at"])
-    activity.ended = moment(output["at"])
+    activity.began, activity.ended = moment(output.began or output.at), moment(output.at)
     if graph.activities[activity.id].each is not None:
-        activity.items = items_of(output["data"]) or activity.items
+        activity.items = items_of(output.data or {}) or activity.items
 
 
-def _add_branch(activity: ActivityProgress, branch: Object, state: State) -> None:
-    if "kept" in branch:
-        activity.items = items_of(branch["kept"])
-    if "kind" not in branch:
-        return
+def _add_step(activity: ActivityProgress, step: Step, state: StoredJob) -> None:
     if activity.state not in OPEN:
-        activity.runs, activity.retries = max(activity.runs, 1), branch.get("retries", 0)
-        activity.began, activity.ended = moment(branch["began"]), None
-        activity.state = _STATES.get(branch["kind"], "waiting")
-        activity.child = branch.get("child", [None])[0]
-        if branch["kind"] == "delay":
-            activity.retry_at = moment(branch["wakes"])
-    if branch["kind"] == "each":
-        total = len(state.get("items", branch["activity"] + branch["address"]))
-        done = branch["started"] - branch["running"]
-        activity.items = Items(total, done - branch["failures"], branch["failures"])
+        activity.runs, activity.began, activity.ended = (
+            max(activity.runs, 1),
+            moment(step.began),
+            None,
+        )
+        activity.state = "waiting" if isinstance(step, WaitStep) else "running"
+        activity.retries = step.retries if isinstance(step, RequestStep) else 0
+        activity.child = step.child.job_id if isinstance(step, ChildStep) else None
+        if isinstance(step, RetryDelay) and step.wakes is not None:
+            activity.state, activity.retry_at = "retrying", moment(step.wakes)
+    if isinstance(step, EachStep):
+        done = step.started - step.running
+        activity.items = Items(len(state.items[step.key]), done - step.failures, step.failures)
 
 
 def _infer_pruned(activities: dict[str, ActivityProgress], current: set[str], graph: Graph) -> None:

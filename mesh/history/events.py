@@ -3,14 +3,18 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from mesh.core.job.rows import UNDO_SUFFIX
+from mesh.core.format import events
+from mesh.core.format.codec import as_json
+from mesh.core.format.job import JobHead, StoredJob
+from mesh.core.format.record import Record
+from mesh.core.format.steps import UNDO_SUFFIX
 from mesh.core.job.view import JobError, error_of, moment
-from mesh.core.state import State
 from mesh.jsondata import Object
 
 _FIELDS = frozenset(
-    {"type", "at", "activity", "address", "try", "code", "input", "output", "error", "began"}
+    {"at", "activity", "address", "retries", "code", "input", "output", "error", "began"}
 )
+"""Those of a stored event that are not `details`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,34 +92,44 @@ def activity_of(step_name: str) -> str:
     return step_name.removesuffix(UNDO_SUFFIX)
 
 
-def numbered(record: Object) -> list[tuple[int, Object]]:
+def numbered(record: Record[JobHead]) -> list[tuple[int, events.Event]]:
     """A record's stored events, each with its number."""
-    return list(enumerate(record["events"], record["head"]["events"] - len(record["events"]) + 1))
+    return list(enumerate(record.events, record.head.events - len(record.events) + 1))
 
 
-def events_of(record: Object, after: int = 0) -> list[HistoryEvent]:
+def events_of(record: Record[JobHead], after: int = 0) -> list[HistoryEvent]:
     return [_event(number, stored) for number, stored in numbered(record) if number > after]
 
 
-def first_event(state: State) -> HistoryEvent:
+def first_event(state: StoredJob) -> HistoryEvent:
     """`job_started`, made from the job's state, for when no record holds it."""
-    head, data = state.head, state.get("start", "input")
-    details = {"topic": head["topic"], "version": head["version"]}
-    return HistoryEvent(1, "job_started", moment(head["created"]), input=data, details=details)
+    head = state.head
+    return _event(
+        1, events.JobStarted(head.created, head.topic, head.version, state.start["input"])
+    )
 
 
-def _event(number: int, stored: Object) -> HistoryEvent:
+def _event(number: int, stored: events.Event) -> HistoryEvent:
+    step = stored if isinstance(stored, events.ActivityEvent) else None
+    began = stored.began if isinstance(stored, (events.Result, events.Cancelled)) else None
+    details = {
+        name: getattr(stored, name) for name in stored.__struct_fields__ if name not in _FIELDS
+    }
     return HistoryEvent(
         number,
-        stored["type"],
-        moment(stored["at"]),
-        stored.get("activity"),
-        stored.get("address"),
-        stored.get("try", 0) + 1,
-        stored.get("code"),
-        stored.get("input"),
-        stored.get("output"),
-        error_of(stored),
-        moment(stored["began"]) if "began" in stored else None,
-        {name: value for name, value in stored.items() if name not in _FIELDS},
+        stored.type,
+        moment(stored.at),
+        step.activity if step else None,
+        step.address if step else None,
+        step.retries + 1 if step else 1,
+        stored.code if isinstance(stored, events.Result) else None,
+        stored.input if isinstance(stored, (events.JobStarted, events.Started)) else None,
+        stored.output if isinstance(stored, (events.Succeeded, events.Progress)) else None,
+        error_of(stored.error) if isinstance(stored, (events.Failed, events.JobEnded)) else None,
+        None if began is None else moment(began),
+        {name: as_json(value) for name, value in details.items() if _is_set(value)},
     )
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and value is not False and value != ()

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from mesh.core.format import address as addresses
-from mesh.core.job.rows import FINISHED
+from mesh.core.format.job import FINISHED
 from mesh.core.job.view import JobError
 from mesh.flow.model import Graph
 from mesh.history.activities import OPEN, ActivityProgress, items_of

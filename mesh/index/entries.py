@@ -4,45 +4,64 @@ from collections.abc import Iterator
 from hashlib import blake2b
 
 import orjson
+from msgspec import json
 
-from mesh.core.job.rows import UNDO_SUFFIX
-from mesh.core.job.scope import as_text
-from mesh.core.state import State
+from mesh.core.format.base import Row
+from mesh.core.format.job import JobHead, StoredJob
+from mesh.core.format.steps import UNDO_SUFFIX, ChildStep, WaitStep
+from mesh.core.job.reading import as_text
 from mesh.index.filters import Term, place_terms
 from mesh.jsondata import Json, Object
 
 MINUTE_MS = 60_000
 _SHOWN_CHARACTERS = 1000
-_COPIED = (
-    "id",
-    "status",
-    "topic",
-    "version",
-    "created",
-    "updated",
-    "ended",
-    "key",
-    "ts",
-    "measures",
-)
 
 Tally = tuple[str, int, tuple[str, ...]]
 """A counter of the overview: its kind, its minute or 0, and its labels."""
 
 
-def setting(head: Object, name: str) -> Json:
-    return head.get("config", {}).get(name)
+class SummaryError(Row):
+    code: int
+    message: str
+    activity: str | None
 
 
-def needs_tables(head: Object) -> bool:
+class Summary(Row):
+    """Stored as JSON in the table of jobs."""
+
+    id: str
+    status: str
+    topic: str
+    version: str
+    created: int
+    updated: int
+    active: list[str]
+    attributes: Object
+    ended: int | None = None
+    key: str | None = None
+    ts: str | None = None
+    measures: list[tuple[str, str, str]] | None = None
+    """With `key` and `ts`: its trigger's `stats`."""
+    parent: str | None = None
+    error: SummaryError | None = None
+
+
+decode_summary = json.Decoder(Summary).decode
+
+
+def setting(head: JobHead, name: str) -> Json:
+    return head.config.get(name)
+
+
+def needs_tables(head: JobHead) -> bool:
     return bool(setting(head, "attributes")) or setting(head, "search") == "waiting"
 
 
-def attributes_of(state: State) -> Object:
+def attributes_of(state: StoredJob) -> Object:
     """The job's `attributes` that have a value."""
     attributes = {}
     for name, path in (setting(state.head, "attributes") or {}).items():
-        value: Json = dict(state.rows("data"))
+        value: Json = dict(state.data)
         for part in path.split("."):
             if isinstance(value, list) and part.isdecimal() and len(part) < 10:
                 value = value[int(part)] if int(part) < len(value) else None
@@ -53,50 +72,55 @@ def attributes_of(state: State) -> Object:
     return attributes
 
 
-def _active(state: State) -> set[str]:
+def _active(state: StoredJob) -> set[str]:
     search = setting(state.head, "search")
     if search == "none":
         return set()
     if search == "waiting":
         return {
-            step["activity"]
-            for step in state.rows("steps").values()
-            if step["kind"] in ("hook", "child") and not step.get("detached")
+            step.role.activity
+            for step in state.steps.values()
+            if isinstance(step, WaitStep)
+            or (isinstance(step, ChildStep) and not step.request.detached)
         }
-    return {name.removesuffix(UNDO_SUFFIX) for name in state.head["active"]}
+    return {name.removesuffix(UNDO_SUFFIX) for name in state.head.active}
 
 
-def describe(state: State) -> tuple[Object, list[Term]]:
-    head = state.head
-    summary = {name: head[name] for name in _COPIED if name in head}
-    summary["active"], summary["attributes"] = sorted(_active(state)), {}
-    terms: list[Term] = [("activity", name) for name in summary["active"]]
-    for status in (None, head["status"]):
-        for flow, version in ((None, None), (head["topic"], head["version"])):
+def describe(state: StoredJob) -> tuple[Summary, list[Term]]:
+    head, active, attributes = state.head, sorted(_active(state)), {}
+    terms: list[Term] = [("activity", name) for name in active]
+    for status in (None, head.status):
+        for flow, version in ((None, None), (head.topic, head.version)):
             terms += place_terms(status, flow, version)
     for name, value in attributes_of(state).items():
         text = as_text(value)
         terms.append(("attribute", name, text))
-        is_short = len(text) <= _SHOWN_CHARACTERS
-        summary["attributes"][name] = value if is_short else text[:_SHOWN_CHARACTERS] + "…"
-    if "parent" in head:
-        summary["parent"] = head["parent"]["jid"]
-        terms.append(("parent", summary["parent"]))
-    if "key" in head:
-        terms += [("key",), ("key", head["key"])]
-    if error := head.get("error"):
-        summary["error"] = {name: error.get(name) for name in ("code", "message", "activity")}
+        attributes[name] = (
+            value if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+        )
+    if head.parent is not None:
+        terms.append(("parent", head.parent.job_id))
+    if head.stats_key is not None:
+        terms += [("key",), ("key", head.stats_key)]
+    summary = Summary(
+        *(head.id, head.status, head.topic, head.version, head.created, head.updated),
+        *(active, attributes, head.ended, head.stats_key, head.stats_period, head.measures),
+        parent=head.parent.job_id if head.parent else None,
+        error=SummaryError(error.code, error.message, error.activity)
+        if (error := head.error)
+        else None,
+    )
     return summary, terms
 
 
-def tallies_of(summary: Object) -> Iterator[Tally]:
-    place = (summary["version"], summary["topic"])
-    yield "status", 0, (*place, summary["status"])
-    for activity in summary["active"]:
+def tallies_of(summary: Summary) -> Iterator[Tally]:
+    place = (summary.version, summary.topic)
+    yield "status", 0, (*place, summary.status)
+    for activity in summary.active:
         yield "activity", 0, (*place, activity)
-    for name, event in (("created", "started"), ("ended", summary["status"])):
-        if name in summary:
-            yield "rate", summary[name] - summary[name] % MINUTE_MS, (event,)
+    for at, event in ((summary.created, "started"), (summary.ended, summary.status)):
+        if at is not None:
+            yield "rate", at - at % MINUTE_MS, (event,)
 
 
 def number_of(source: str, named: Term | Tally) -> int:

@@ -8,13 +8,13 @@ from math import isfinite
 from typing import Any, TypedDict
 
 from mesh.arguments import is_count, require
-from mesh.core.job.scope import as_text
+from mesh.core.job.reading import as_text
 from mesh.errors import InvalidOption
 from mesh.flow.durations import EPOCH, MILLISECOND, duration_ms, instant_ms
 from mesh.flow.wording import suggest
-from mesh.index.results import STATUSES
 from mesh.limits import DEFAULT_PAGE_JOBS, MAX_PAGE_JOBS
 
+STATUSES = ("running", "paused", "completed", "failed", "interrupted")
 _CURSOR = re.compile(r"(-?[0-9]{1,16})\.([A-Za-z0-9_=-]{1,64})")
 
 Term = tuple[str, ...]

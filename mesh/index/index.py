@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import orjson
 from sqlalchemy import Connection, select
 
+from mesh.core.format.codec import decode_message
+from mesh.core.format.job import JobHead, StoredJob
+from mesh.core.format.messages import Start
 from mesh.core.job.starting import preview
-from mesh.core.record import require_format
-from mesh.core.state import State
 from mesh.core.turn import Turn
 from mesh.errors import InvalidData, UnknownVersion
 from mesh.index import entries, queries, tables
@@ -20,10 +20,9 @@ from mesh.index.location import Location
 from mesh.index.projection import BATCH, Change, Position, Projection
 from mesh.index.results import JobPage, Overview, Stats
 from mesh.index.tables import jobs, sources
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.store.journals import last_record, record_subject
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.transport import parts
 from mesh.transport.port import Stored
 
@@ -53,8 +52,8 @@ class Index(Projection):
         return await self._answer(partial(queries.overview, buckets=buckets))
 
     async def rebuild(self) -> None:
-        await patiently("read the app", self.start_again)
-        await patiently("update the search index", self.catch_up)
+        await with_retries("read the app", self.start_again)
+        await with_retries("update the search index", self.catch_up)
 
     async def _answer(self, query: Callable[[Connection, str], Result]) -> Result:
         def ask(connection: Connection, source: str) -> tuple[Result, str]:
@@ -63,12 +62,12 @@ class Index(Projection):
             return result, epoch or ""
 
         while True:
-            source, epoch = await patiently("update the search index", self.catch_up)
+            source, epoch = await with_retries("update the search index", self.catch_up)
             result, answered_in = await self.database.run(partial(ask, source=source))
             if answered_in == epoch:
                 return result
 
-    def needs_tables(self, head: Object) -> bool:
+    def needs_tables(self, head: JobHead) -> bool:
         return entries.needs_tables(head)
 
     def write(self, connection: Connection, changes: list[Change]) -> None:
@@ -79,7 +78,7 @@ class Index(Projection):
 
     async def advance(self) -> None:
         # An id reservation is removed only after its job is in a journal, so none is missed.
-        await self._follow_reservations()
+        await self._follow_starts()
         await self.follow_journals()
         for shard in range(self.backend.layout.shards):
             await self._drop_purged(shard)
@@ -89,11 +88,11 @@ class Index(Projection):
             await self.commit(lambda connection: None)
         await self._drop_unused_daily()
 
-    async def _follow_reservations(self) -> None:
-        queue, pattern = self.backend.layout.queue, self.backend.layout.slot("*")
+    async def _follow_starts(self) -> None:
+        queue, reservations = self.backend.layout.queue, self.backend.layout.reservation("*")
         goal = await self.goal(queue)
         while self.progress.positions[queue].sequence < goal:
-            found = await self.scan(queue, pattern)
+            found = await self.scan(queue, reservations)
             changes = [change for change in await _each(self._waiting, found) if change]
             position = Position(found[-1].sequence if found else goal, 0, 0)
             await self.commit(partial(self.write, changes=changes), {queue: position})
@@ -102,21 +101,20 @@ class Index(Projection):
         """The job that a queued start will create. None if it has started, or never will."""
         backend, catalog = self.backend, self.backend.catalog
         key = stored.subject.rpartition(".")[2]
-        last = await last_record(backend, key)
+        last = await last_record(backend, key, JobHead)
         try:
-            raw = await parts.body(self.transport, backend.layout, stored)
-            start = require_format(orjson.loads(raw), "a start")
-            if last is not None and start.get("replaces") != last[0]["head"]["life"]:
+            start = decode_message(await parts.body(self.transport, backend.layout, stored))
+            if not isinstance(start, Start) or (last and start.replaces != last.record.head.run_id):
                 return None
-            await catalog.flow(start["version"])
-            turn = Turn(key, State(), self.transport.now_ms(), catalog.flows, start["version"])
+            await catalog.flow(start.version)
+            turn = Turn(key, StoredJob(), self.transport.now_ms(), catalog.flows, start.version)
             preview(turn, start)
-        except (InvalidData, UnknownVersion, ValueError, LookupError, TypeError, AttributeError):
+        except (InvalidData, UnknownVersion, LookupError):
             # Not a start that mesh wrote. A router will move it to the dead letters.
             return None
         # This sequence is above those of earlier jobs with the id, and at most its first record's.
         read = self.progress.positions[backend.layout.journal(key)[0]].sequence
-        return Change(key, max(read, last[1] if last else 0) + 1, turn.state)
+        return Change(key, max(read, last.sequence if last else 0) + 1, turn.state)
 
     async def _drop_purged(self, shard: int) -> None:
         """Remove the jobs whose end was purged before the index could read it."""
@@ -139,8 +137,8 @@ class Index(Projection):
 
     async def _is_gone(self, key: str) -> bool:
         layout, last = self.backend.layout, self.transport.last
-        reserved = await last(layout.queue, layout.slot(key))
-        return reserved is None and await last(*record_subject(self.backend, key)) is None
+        waiting = await last(layout.queue, layout.reservation(key))
+        return waiting is None and await last(*record_subject(self.backend, key)) is None
 
     def _expired(self, connection: Connection) -> list[str]:
         due = (jobs.c.source == self.source, jobs.c.expires <= self.transport.now_ms())

@@ -15,14 +15,15 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import BigInteger, Column, Connection, MetaData, Table, Text, select
 
+from mesh.core.format.job import JobHead, StoredJob
+from mesh.core.journal import Journal
 from mesh.core.keys import digest, kind_of_key
-from mesh.core.record import Journal
-from mesh.core.state import State
 from mesh.index.database import Database
 from mesh.jsondata import Object
-from mesh.router.watermark import QUIET_MS
+from mesh.limits import QUIET_MS
+from mesh.store.archive import JobRecord
 from mesh.store.backend import Backend
-from mesh.store.journals import open_record, records
+from mesh.store.journals import load, open_record, records
 from mesh.transport.parts import PartsMissing
 from mesh.transport.port import NoStream, Stored
 
@@ -66,7 +67,7 @@ class Progress:
 class Change(NamedTuple):
     key: str
     sequence: int
-    state: State
+    state: StoredJob
     """Its tables are complete only if `needs_tables` asked for them."""
 
 
@@ -89,10 +90,10 @@ class Projection:
         self.progress = Progress("", 0, 0, {})
         self._lock = asyncio.Lock()
 
-    def wants(self, head: Object) -> bool:
+    def wants(self, head: JobHead) -> bool:
         return True
 
-    def needs_tables(self, head: Object) -> bool:
+    def needs_tables(self, head: JobHead) -> bool:
         return True
 
     def write(self, connection: Connection, changes: list[Change]) -> None:
@@ -220,10 +221,10 @@ class Projection:
             if key in done or kind_of_key(key) != "job":
                 continue
             try:
-                record = (await open_record(self.backend, stored))[0]
-                if not self.wants(record["head"]):
+                newest = await open_record(self.backend, stored, JobHead)
+                if not self.wants(newest.record.head):
                     continue
-                state = await self._state(key, record, stored.sequence)
+                state = await self._state(key, newest)
             except PartsMissing:
                 state = None
             done.add(key)
@@ -234,15 +235,12 @@ class Projection:
                 changes.append(Change(key, stored.sequence, state))
         return changes, is_whole
 
-    async def _state(self, key: str, record: Object, sequence: int) -> State | None:
-        journal = Journal()
-        if record["base"] and self.needs_tables(record["head"]):
-            async for earlier in records(self.backend, key, record["base"], record["previous"]):
-                if journal.follows(earlier[0]):
-                    journal.read(*earlier)
-            if not journal.follows(record):
-                return None
-        journal.read(record, sequence, 0)
+    async def _state(self, key: str, newest: JobRecord) -> StoredJob | None:
+        journal = Journal(StoredJob())
+        if not self.needs_tables(newest.record.head):
+            journal.state.head = newest.record.head
+        elif not await load(journal, newest, partial(records, self.backend, key, JobHead)):
+            return None
         return journal.state
 
 

@@ -6,9 +6,9 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, tuple_
 
 from mesh.core.job.view import moment
-from mesh.index.entries import number_of
-from mesh.index.filters import Filters
-from mesh.index.results import STATUSES, JobPage, JobSummary, Overview, Rate, Stats
+from mesh.index.entries import decode_summary, number_of
+from mesh.index.filters import STATUSES, Filters
+from mesh.index.results import JobPage, JobSummary, Overview, Rate, Stats
 from mesh.index.tables import jobs, tallies, terms
 from mesh.jsondata import Object
 
@@ -62,7 +62,7 @@ def page(connection: Connection, source: str, filters: Filters) -> JobPage:
     summary = select(jobs.c.summary).where(jobs.c.job == found.c.job).scalar_subquery()
     query = select(found, summary).order_by(found.c.created.desc(), found.c.job.desc())
     rows = connection.execute(query).all()
-    result = JobPage(JobSummary.of(orjson.loads(row[2])) for row in rows[: filters.limit])
+    result = JobPage(JobSummary.of(decode_summary(row[2])) for row in rows[: filters.limit])
     if len(rows) > filters.limit:
         result.next = f"{rows[-2].created}.{rows[-2].job.removeprefix(source)}"
     return result
@@ -80,7 +80,7 @@ def stats(connection: Connection, source: str, filters: Filters) -> Stats:
     found = _matches(connection, source, filters).subquery()
     summary = select(jobs.c.summary).where(jobs.c.job == found.c.job).scalar_subquery()
     query = select(summary).select_from(found).execution_options(yield_per=1000)
-    return Stats.of(map(orjson.loads, connection.scalars(query)))
+    return Stats.of(map(decode_summary, connection.scalars(query)))
 
 
 def overview(connection: Connection, source: str, buckets: range) -> Overview:

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from math import isfinite
 from statistics import fmean, median
 
-from mesh.core.job.view import JobError, error_of, moment
+from mesh.core.job.view import JobError, moment
+from mesh.index.entries import Summary
 from mesh.jsondata import Object
-
-STATUSES = ("running", "paused", "completed", "failed", "interrupted")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +29,21 @@ class JobSummary:
     parent: str | None = field(repr=False)
 
     @classmethod
-    def of(cls, summary: Object) -> "JobSummary":
+    def of(cls, summary: Summary) -> "JobSummary":
         return cls(
-            id=summary["id"],
-            status=summary["status"],
-            topic=summary["topic"],
-            version=summary["version"],
-            created=moment(summary["created"]),
-            updated=moment(summary["updated"]),
-            ended=moment(summary["ended"]) if "ended" in summary else None,
-            error=error_of(summary),
-            active=summary["active"],
-            attributes=summary["attributes"],
-            parent=summary.get("parent"),
+            id=summary.id,
+            status=summary.status,
+            topic=summary.topic,
+            version=summary.version,
+            created=moment(summary.created),
+            updated=moment(summary.updated),
+            ended=moment(summary.ended) if summary.ended else None,
+            error=JobError(error.code, error.message, error.activity)
+            if (error := summary.error)
+            else None,
+            active=summary.active,
+            attributes=summary.attributes,
+            parent=summary.parent,
         )
 
 
@@ -90,14 +91,14 @@ class Stats:
     buckets: list[StatsBucket]
 
     @classmethod
-    def of(cls, summaries: Iterable[Object]) -> "Stats":
+    def of(cls, summaries: Iterable[Summary]) -> "Stats":
         keys: Counter[str] = Counter()
         counts: Counter[str] = Counter()
         measured: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
         for summary in summaries:
-            keys[summary["key"]] += 1
-            counts[summary.get("ts", "")] += 1
-            measured[summary.get("ts", "")].update(map(tuple, summary.get("measures", ())))
+            keys[summary.key or ""] += 1
+            counts[summary.ts or ""] += 1
+            measured[summary.ts or ""].update(summary.measures or ())
         buckets, total = [], Counter[tuple[str, ...]]()
         for stamp in sorted(counts):
             start = datetime.strptime(stamp, "%Y%m%d%H%M").replace(tzinfo=UTC) if stamp else None

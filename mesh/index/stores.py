@@ -5,14 +5,14 @@ from collections.abc import Callable
 import orjson
 from sqlalchemy import Column, Connection, DateTime, Index, MetaData, Table, Text
 
-from mesh.core.job.scope import as_text
+from mesh.core.format.job import JobHead
+from mesh.core.job.reading import as_text
 from mesh.core.job.view import moment
 from mesh.index.database import Database
 from mesh.index.entries import attributes_of, setting
 from mesh.index.location import Location, store_name
 from mesh.index.projection import Change, Projection, sources_table
 from mesh.index.tables import in_chunks
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
 
 metadata = MetaData()
@@ -36,7 +36,7 @@ class Store(Projection):
         super().__init__(backend, Database(location, metadata.create_all), sources, name)
         self._check_name = check_name
 
-    def wants(self, head: Object) -> bool:
+    def wants(self, head: JobHead) -> bool:
         names = setting(head, "attribute_stores") or ()
         for name in names:
             self._check_name(name)
@@ -49,14 +49,14 @@ class Store(Projection):
         rows = [
             {
                 "app": self.backend.layout.app,
-                "job_id": _storable(state.head["id"]),
-                "topic": state.head["topic"],
+                "job_id": _storable(state.head.id),
+                "topic": state.head.topic,
                 "name": _storable(name),
                 "value": _storable(as_text(value)),
                 "value_json": orjson.dumps(value).decode(),
                 "source": self.source,
                 "job_key": key,
-                "updated": moment(state.head["updated"]),
+                "updated": moment(state.head.updated),
             }
             for key, _, state in changes
             for name, value in attributes_of(state).items()

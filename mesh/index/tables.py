@@ -25,8 +25,8 @@ from sqlalchemy import (
     select,
 )
 
-from mesh.core.job.admission import is_expired
-from mesh.index.entries import Tally, describe, number_of, tallies_of
+from mesh.core.format.codec import encode
+from mesh.index.entries import Tally, decode_summary, describe, number_of, tallies_of
 from mesh.index.projection import Change, sources_table
 from mesh.jsondata import Object
 
@@ -124,18 +124,18 @@ def write(connection: Connection, source: str, changes: list[Change], now: int) 
         row, head = stored.get(source + key), state.head
         if row is not None and row.sequence > sequence:
             new.append(row._asdict())
-        elif not is_expired(head, now):
+        elif not head.is_gone(now):
             summary, named = describe(state)
             new.append(
                 {
                     "job": source + key,
                     "source": source,
-                    "id": head["id"].encode(),
-                    "created": head["created"],
-                    "expires": head.get("expires"),
+                    "id": head.id.encode(),
+                    "created": head.created,
+                    "expires": head.expires,
                     "sequence": sequence,
                     "terms": orjson.dumps([number_of(source, term) for term in named]),
-                    "summary": orjson.dumps(summary),
+                    "summary": encode(summary),
                 }
             )
     _replace(connection, source, old, new)
@@ -152,7 +152,7 @@ def _replace(connection: Connection, source: str, old: list[Row[Any]], new: list
         for row in rows:
             for term in orjson.loads(row["terms"]):
                 listings[_Listing(term, row["created"], row["job"])] += sign
-            for tally in tallies_of(orjson.loads(row["summary"])):
+            for tally in tallies_of(decode_summary(row["summary"])):
                 counted[tally] += sign
     if new:
         connection.execute(jobs.insert(), new)

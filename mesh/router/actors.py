@@ -3,15 +3,13 @@
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from mesh.core.record import Journal
-from mesh.core.turn import Message
-from mesh.router.in_flight import Carrier
+from mesh.core.format.state import State
+from mesh.core.journal import Journal
+from mesh.core.machines.table import Machine, machine_for
+from mesh.router.in_flight import InFlight
+from mesh.router.inputs import Input, Queued
 from mesh.transport.layout import Layout
-
-if TYPE_CHECKING:
-    from mesh.router.async_durability import Relay
 
 MAX_GROUP = 1000
 MAX_GROUP_BYTES = 4 * 1024 * 1024
@@ -21,68 +19,57 @@ _EVICTIONS_AT_ONCE = 8
 
 
 @dataclass(slots=True, eq=False)
-class Input:
-    """A message for a machine. It has one hold on its carrier until it is committed."""
-
-    message: Message | None
-    """None only has the carrier's outbox sent; with `answers`, it queues that local entry."""
-    carrier: Carrier
-    answers: str | None = None
-    """The local outbox entry that this answers, from memory."""
-    weight: int = 0
-    follows: "Input | None" = None
-    """The answer from which its step ran ahead. It counts only if that one does."""
-    misplaced: bool = False
-    """Its entry turned out to be local no longer."""
-
-    @property
-    def is_last_answer(self) -> bool:
-        return self.message is None or self.message.get("status") != "pending"
-
-
-@dataclass(slots=True, eq=False)
 class Actor:
     key: str
-    stale: bool
+    machine: Machine
+    journal: Journal[State]
+    must_read: bool
+    """Whether the journal must be read before the next turn."""
     subject: str
     parts: tuple[str, str]
     """Where its records go, and the parts of large ones."""
-    journal: Journal = field(default_factory=Journal)
     inbox: list[Input] = field(default_factory=list)
-    busy: bool = False
-    waiter: asyncio.Future[None] | None = None
-    """Its task waits here for local answers, which is cheaper than a new task for each."""
-    weight: int = 0
-    local: dict[str, Carrier] = field(default_factory=dict)
-    """Outbox entries that are being carried out in this process."""
-    running: int = 0
-    """Answers still to come from memory."""
-    sent: dict[str, Carrier] = field(default_factory=dict)
-    """Outbox entries that are on their way, or stored."""
-    stored: dict[str, int] = field(default_factory=dict)
-    """Outbox entries known to be stored, with their carriers' sequences."""
+    is_busy: bool = False
+    """Whether it has a task. That task lives while there are inputs, or local answers to come."""
+    local_answers_due: int = 0
+    cached_bytes: int = 0
+    started: dict[int, InFlight] = field(default_factory=dict)
+    """The outbox entries that this router has sent or is sending, and for which delivery."""
+    running_locally: dict[int, InFlight] = field(default_factory=dict)
+    """The same, for those that take the shortcut."""
+    stored: dict[int, int] = field(default_factory=dict)
+    """The outbox entries that are known to be stored, each with its message's sequence."""
+    _arrival: asyncio.Future[None] | None = None
 
-    relay: "Relay | None" = None
-    """A handler that ran ahead, and whose task is not recorded yet."""
+    def put(self, item: Input) -> None:
+        item.source.retain()
+        self.inbox.append(item)
+        if self._arrival is not None and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def arrival(self) -> asyncio.Future[None]:
+        """To wait here for a local answer is cheaper than to start a new task for each."""
+        self._arrival = asyncio.get_running_loop().create_future()
+        return self._arrival
 
     def take_group(self) -> list[Input]:
+        """The inputs for one record."""
         if len(self.inbox) == 1:
             group, self.inbox = self.inbox, []
             return group
-        count = weight = 0
+        count = size = 0
         for item in self.inbox:
-            count, weight = count + 1, weight + item.weight
-            if count == MAX_GROUP or weight > MAX_GROUP_BYTES:
+            count, size = count + 1, size + (item.size if isinstance(item, Queued) else 0)
+            if count == MAX_GROUP or size > MAX_GROUP_BYTES:
                 break
         group = self.inbox[:count]
         del self.inbox[:count]
         return group
 
-    def forget_pruned(self) -> None:
-        outbox = self.journal.state.rows("outbox")
-        for number in [number for number in self.stored if number not in outbox]:
+    def forget_pruned_entries(self) -> None:
+        for number in self.stored.keys() - self.journal.state.outbox.keys():
             del self.stored[number]
-            self.sent.pop(number, None)
+            self.started.pop(number, None)
 
 
 class Actors:
@@ -93,32 +80,33 @@ class Actors:
         self._actors: OrderedDict[str, Actor] = OrderedDict()
         self._bytes = 0
 
-    def get(self, key: str, *, expect_none: bool) -> Actor:
+    def get(self, key: str, *, assume_new: bool) -> Actor:
         actor = self._actors.get(key)
         if actor is None:
-            stream, prefix = self._layout.journal(key)
-            parts = (stream, f"{prefix}.log.part")
-            actor = self._actors[key] = Actor(key, not expect_none, f"{prefix}.log.record", parts)
+            (stream, prefix), machine = self._layout.journal(key), machine_for(key)
+            journal, parts = Journal(machine.state_class()), (stream, f"{prefix}.log.part")
+            actor = Actor(key, machine, journal, not assume_new, f"{prefix}.log.record", parts)
+            self._actors[key] = actor
         return actor
 
-    def rest(self, actor: Actor) -> None:
-        actors, journal = self._actors, actor.journal
-        if not journal.sequence or "expires" in journal.state.head:
+    def set_idle(self, actor: Actor) -> None:
+        actors, journal, actor.is_busy = self._actors, actor.journal, False
+        if not journal.sequence or journal.state.head.expires is not None:
             self._evict(actor)
             return
-        weight = journal.whole_bytes + journal.change_bytes
-        self._bytes += weight - actor.weight
-        actor.weight = weight
+        size = journal.whole_bytes + journal.change_bytes
+        self._bytes += size - actor.cached_bytes
+        actor.cached_bytes = size
         actors.move_to_end(actor.key)
         for _ in range(min(len(actors) - 1, _EVICTIONS_AT_ONCE)):
             if len(actors) <= CACHED_MACHINES and self._bytes <= CACHED_BYTES:
                 break
             oldest = next(iter(actors.values()))
-            if oldest.busy:
+            if oldest.is_busy:
                 actors.move_to_end(oldest.key)
             else:
                 self._evict(oldest)
 
     def _evict(self, actor: Actor) -> None:
         del self._actors[actor.key]
-        self._bytes -= actor.weight
+        self._bytes -= actor.cached_bytes

@@ -1,9 +1,9 @@
-"""The commit protocol: apply, append with the expected sequence, send the outbox, acknowledge.
+"""The commit protocol: load, apply, append, send the outbox, acknowledge.
 
-All messages that wait for one machine go into one record. A cached state may be stale at any
-time: an append proves that it was not, and a turn that appends nothing is trusted only after a
-read from the leader. After any doubt the state is read and the messages are applied again, which
-is safe because every machine recognises a repeat.
+All inputs that wait for one machine go into one record. A cached state may be stale at any time:
+an append proves that it was not, and a turn that appends nothing is trusted only after a read from
+the leader. After any doubt the state is read and the inputs are applied again, which is safe
+because every machine recognises a repeat.
 """
 
 import asyncio
@@ -11,24 +11,23 @@ import logging
 import random
 from functools import partial
 
-import orjson
-
-from mesh.core.job.commands import abort_for
-from mesh.core.keys import kind_of_key
-from mesh.core.machines import machine_for
+from mesh.core.format.codec import encode
+from mesh.core.format.effects import OutboxEntry
+from mesh.core.format.messages import Start
+from mesh.core.format.state import State
+from mesh.core.journal import StoredRecord
 from mesh.core.turn import FlowNeeded, Turn
-from mesh.core.upkeep import seal
-from mesh.errors import InvalidData, NewerFormat, ServerError, UnknownVersion
-from mesh.jsondata import Object
-from mesh.router.actors import Actor, Actors, Input
-from mesh.router.async_durability import may_run_ahead
-from mesh.router.in_flight import PROOF_MS, SETBACK_SECONDS, Carrier, Carriers
-from mesh.router.outbox import Outbox, accept, owned_by, recall_local
+from mesh.core.upkeep import finish_turn
+from mesh.errors import InvalidData, NewerFormat, UnknownVersion
+from mesh.router.actors import Actor, Actors
+from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
+from mesh.router.inputs import Input, Queued, held_in
+from mesh.router.outbox import Outbox
 from mesh.router.reports import report
-from mesh.router.watermark import Horizon
-from mesh.store.backend import Backend, encode_message
-from mesh.store.dead_letters import bury
-from mesh.store.incoming import reject
+from mesh.router.shortcut import Shortcut
+from mesh.router.unusable import set_aside
+from mesh.router.watermark import Watermark
+from mesh.store.backend import Backend
 from mesh.store.journals import catch_up
 from mesh.supervisor import Background
 from mesh.transport import parts
@@ -37,189 +36,165 @@ from mesh.transport.port import Conflict
 logger = logging.getLogger("mesh")
 
 
+class _TakeAgain(Exception):
+    """The turn is thrown away, and taken again on a state that is read afresh."""
+
+
 class Committer:
     def __init__(
         self,
         backend: Backend,
-        carriers: Carriers,
+        in_flight: InFlightMessages,
         outbox: Outbox,
-        horizon: Horizon,
+        shortcut: Shortcut,
+        watermark: Watermark,
         background: Background,
     ) -> None:
-        self._backend, self._transport = backend, backend.transport
-        self._carriers, self._outbox = carriers, outbox
-        self._horizon, self._background = horizon, background
+        self._backend, self._transport, self._in_flight = backend, backend.transport, in_flight
+        self._outbox, self._shortcut = outbox, shortcut
+        self._watermark, self._background = watermark, background
         self._actors = Actors(backend.layout)
-        self._loop = asyncio.get_running_loop()
         self.records = 0
-        self.setbacks = 0
-        """How often messages were handed back unapplied."""
-        outbox.submit = self.submit
+        self.postponements = 0
+        """How often inputs were handed back without being applied."""
 
     def submit(self, key: str, item: Input) -> None:
         # A start expects an empty journal, and its append will show if that is wrong.
-        is_start = item.message is not None and item.message["type"] == "start"
-        actor = self._actors.get(key, expect_none=is_start)
-        item.carrier.holds += 1
-        actor.inbox.append(item)
-        if not actor.busy:
-            actor.busy = True
+        is_start = isinstance(item, Queued) and isinstance(item.message, Start)
+        actor = self._actors.get(key, assume_new=is_start)
+        actor.put(item)
+        if not actor.is_busy:
+            actor.is_busy = True
             self._background.spawn(self._work(actor))
-        elif actor.waiter is not None and not actor.waiter.done():
-            actor.waiter.set_result(None)
 
     async def _work(self, actor: Actor) -> None:
-        while actor.inbox or actor.running:
+        while actor.inbox or actor.local_answers_due:
             if not actor.inbox:
-                actor.waiter = self._loop.create_future()
-                await actor.waiter
+                await actor.arrival()
             group = actor.take_group()
             try:
-                try:
-                    await self._commit(actor, group)
-                except ServerError as error:
-                    commit = partial(self._commit, actor, group)
-                    await self._backend.retries.again("write a journal", commit, error)
+                await self._backend.retries.forever(
+                    "write a journal", partial(self._commit, actor, group)
+                )
             except Exception as error:
-                unforeseen = not isinstance(error, NewerFormat)
-                logger.error("%s must wait: %s", actor.key, error, exc_info=unforeseen)
-                group, actor.inbox, actor.stale = group + actor.inbox, [], True
-                self.setbacks += 1
-                for item in group:
-                    item.misplaced = True
-                    self._carriers.hand_back(item.carrier, SETBACK_SECONDS)
-                self._outbox.dispatch(actor, group, {}, [])
+                self._postpone(actor, group, error)
+            # 5. Acknowledge: a message goes once its outbox entries have released it too.
             for item in group:
-                self._carriers.let_go(item.carrier)
-        actor.busy = False
-        self._actors.rest(actor)
+                self._in_flight.release(item.source)
+        self._actors.set_idle(actor)
 
     async def _commit(self, actor: Actor, group: list[Input]) -> None:
         conflicts = 0
         while True:
-            confirmed = actor.stale
-            if actor.stale:
-                await asyncio.gather(*map(self._carriers.prove, self._unproven(group)))
-                actor.journal = await catch_up(self._backend, actor.key, actor.journal)
-            turn = await self._take_turn(actor, group)
-            state, actor.stale = turn.state, True
-            if not confirmed and "config" in state.head and may_run_ahead(actor, turn, group):
-                try:
-                    await self._outbox.run_ahead(actor, turn, group)
-                except Exception:
-                    # Taking the turn again meets the same trouble, and knows what to do about it.
-                    state.roll_back()
-                    continue
-            if self._unproven(group):
-                # The message is old, or the process was frozen, perhaps until after a purge.
-                state.roll_back()
-                continue
-            owned = owned_by(group)
-            recall_local(actor, owned)
-            if state.changed:
-                try:
-                    await self._append(actor, turn, group, owned)
-                except Conflict:
-                    await asyncio.sleep(random.random() * min(0.001 * conflicts, 0.05))
-                    conflicts += 1
-                    continue
-                except (InvalidData, orjson.JSONEncodeError) as error:
-                    await self._condemn(actor, group, f"its state cannot be stored: {error}")
-                    continue
-                self._outbox.dispatch(actor, group, owned, [])
-                if turn.events:
-                    report(self._backend.layout.app, turn)
-            elif confirmed:
-                self._outbox.dispatch(actor, group, owned, turn.effects)
-            else:
-                continue
-            actor.stale = False
-            return
-
-    def _unproven(self, group: list[Input]) -> list[Carrier]:
-        oldest = self._transport.now_ms() - PROOF_MS
-        return [
-            item.carrier
-            for item in group
-            if item.carrier.proven_ms < oldest and not item.carrier.abandoned
-        ]
-
-    async def _take_turn(self, actor: Actor, group: list[Input]) -> Turn:
-        catalog, state, apply = self._backend.catalog, actor.journal.state, machine_for(actor.key)
-        while True:
-            now = self._transport.now_ms()
-            turn = Turn(actor.key, state, now, catalog.flows, catalog.active_version)
-            turn.is_heavy = actor.journal.is_heavy
-            item = group[0]
             try:
-                if "version" in state.head:
-                    turn.flow(state.head["version"])
-                for item in group:
-                    turn.carrier = item.carrier.sequence
-                    turn.gives_way = self._outbox.hands_on(state, item)
-                    if accept(state, item) and item.message is not None:
-                        apply(turn, item.message)
-            except FlowNeeded as needed:
-                state.roll_back()
-                try:
-                    await catalog.flow(needed.version)
-                except UnknownVersion as error:
-                    await self._condemn(actor, [item], str(error))
-            except Exception as error:
-                state.roll_back()
-                logger.exception("a message for %s could not be applied", actor.key)
-                await self._condemn(actor, [item], f"{type(error).__name__}: {error}")
-            else:
-                return turn
+                was_read = await self._load(actor, group)  # 1
+                turn = await self._apply(actor, group, was_read)  # 2
+                unrecorded = await self._append(actor, group, turn, was_read)  # 3
+                break
+            except _TakeAgain:
+                pass
+            except Conflict:
+                await asyncio.sleep(random.random() * min(0.001 * conflicts, 0.05))
+                conflicts += 1
+        actor.must_read = False
+        self._send_outbox(actor, group, unrecorded)  # 4
 
-    async def _condemn(self, actor: Actor, group: list[Input], cause: str) -> None:
-        """Put what cannot be applied in the dead letters, and fail its job in its place."""
-        if all(item.message is None or item.message["type"] == "abort" for item in group):
-            raise RuntimeError(cause)
-        for item in group:
-            message, carrier = item.message, item.carrier
-            if message is None or carrier.delivery is None or "abort" in message:
-                item.message = None
-                continue
-            if item.answers is None and item.follows is None:
-                await reject(self._backend, carrier.delivery, cause)
-            else:
-                identity = f"queue-{carrier.sequence}-{item.answers}"
-                raw = encode_message({**message, "to": actor.key})
-                await bury(self._backend, identity, self._backend.layout.step, raw, {}, cause)
-            is_job = kind_of_key(actor.key) == "job"
-            item.message = abort_for(message, carrier.sequence, cause) if is_job else None
-            if item.message is not None and "status" in message:
-                item.message["status"] = message["status"]
+    async def _load(self, actor: Actor, group: list[Input]) -> bool:
+        """Gives whether the state was read from the leader, as it is after any failed turn."""
+        was_read, actor.must_read = actor.must_read, True
+        if was_read:
+            actor.journal.state.roll_back()
+            await asyncio.gather(*map(self._in_flight.check, self._unchecked(group)))
+            actor.journal = await catch_up(self._backend, actor.key, actor.journal)
+        return was_read
+
+    async def _apply(self, actor: Actor, group: list[Input], was_read: bool) -> Turn[State]:
+        catalog, journal = self._backend.catalog, actor.journal
+        now, flows, active = self._transport.now_ms(), catalog.flows, catalog.active_version
+        turn = Turn(actor.key, journal.state, now, flows, active, is_heavy=journal.is_heavy)
+        index = 0
+        try:
+            turn.require_own_flow()
+            for index, item in enumerate(group):  # noqa: B007 (the handlers below read it)
+                turn.sequence = item.source.sequence
+                if (message := self._shortcut.accept(turn, item, group[0])) is not None:
+                    actor.machine.apply(turn, message)
+        except FlowNeeded as needed:
+            try:
+                await catalog.flow(needed.version)
+            except UnknownVersion as error:
+                await set_aside(self._backend, group, [index], str(error))
+            raise _TakeAgain from None
+        except Exception as error:
+            logger.exception("a message for %s could not be applied", actor.key)
+            await set_aside(self._backend, group, [index], f"{type(error).__name__}: {error}")
+            raise _TakeAgain from None
+        if not was_read and not await self._shortcut.run_early(actor, group, turn):
+            raise _TakeAgain
+        return turn
 
     async def _append(
-        self, actor: Actor, turn: Turn, group: list[Input], owned: dict[int, Carrier]
-    ) -> None:
-        journal, head = actor.journal, turn.state.head
+        self, actor: Actor, group: list[Input], turn: Turn[State], was_read: bool
+    ) -> list[OutboxEntry]:
+        """Gives the effects of a turn that changed nothing, and so needed no record."""
+        if self._unchecked(group):
+            # The message is old, or the process was frozen, perhaps until after a purge.
+            raise _TakeAgain
+        with self._shortcut.plan(actor, turn, held_in(group)):
+            if not turn.state.changed:
+                if not was_read:
+                    raise _TakeAgain
+                return turn.entries
+            try:
+                await self._write(actor, group, turn)
+            except (InvalidData, UnicodeEncodeError) as error:
+                cause = f"its state cannot be stored: {error}"
+                await set_aside(self._backend, group, range(len(group)), cause)
+                raise _TakeAgain from None
+        if turn.events:
+            report(self._backend.layout.app, turn)
+        return []
+
+    async def _write(self, actor: Actor, group: list[Input], turn: Turn[State]) -> None:
+        journal, head, watermark = actor.journal, turn.state.head, self._watermark
         for item in group:
-            if item.carrier.sequence > head.get("carrier", 0):
-                head["carrier"] = item.carrier.sequence
-        claims = self._outbox.choose_local(actor, turn, owned)
-        try:
-            seal(turn, actor.stored, self._horizon.floor, self._horizon.sequence, journal)
-            record = journal.draft(turn.events)
-            raw = _encode(record)
-            sequence = await parts.send(
-                self._transport, actor.subject, raw, actor.parts, None, journal.sequence
-            )
-        except BaseException:
-            turn.state.roll_back()
-            raise
-        finally:
-            self._outbox.unclaim(claims)
-        journal.written(record, sequence, len(raw))
+            head.last_sequence = max(head.last_sequence, item.source.sequence)
+        finish_turn(
+            turn, journal, actor.stored, watermark.oldest_unacknowledged, watermark.sequence
+        )
+        raw = encode(record := journal.draft(turn.events))
+        sequence = await parts.send(
+            self._transport, actor.subject, raw, actor.parts, None, journal.sequence
+        )
+        journal.written(StoredRecord(record, sequence, len(raw)))
         if actor.stored:
-            actor.forget_pruned()
+            actor.forget_pruned_entries()
         self.records += 1
 
+    def _send_outbox(self, actor: Actor, group: list[Input], unrecorded: list[OutboxEntry]) -> None:
+        """Set off all that the group's messages still owe, whichever router recorded it."""
+        state = actor.journal.state
+        assert not state.changed, "nothing may be sent before it is recorded"
+        held = held_in(group)
+        self._shortcut.finish(actor, group)
+        for number, entry in state.outbox.items():
+            if (source := held.get(entry.sequence)) is not None:
+                sender = self._shortcut if entry.local else self._outbox
+                sender.send(actor, number, entry, source)
+        for entry in unrecorded:
+            if (source := held.get(entry.sequence)) is not None:
+                self._outbox.send_unrecorded(actor, entry, source)
 
-def _encode(record: Object) -> bytes:
-    if record["head"].get("status") == "failed":
-        return orjson.dumps(record)
-    # orjson bounds nesting. Spare levels now leave room for the record that would fail the job.
-    return orjson.dumps([[[[record]]]])[4:-4]
+    def _unchecked(self, group: list[Input]) -> list[InFlight]:
+        return [item.source for item in group if self._in_flight.needs_check(item.source)]
+
+    def _postpone(self, actor: Actor, group: list[Input], error: Exception) -> None:
+        """Hand back all that waits for the machine, so that no later message overtakes."""
+        is_unforeseen = not isinstance(error, NewerFormat)
+        logger.error("%s must wait: %s", actor.key, error, exc_info=is_unforeseen)
+        group += actor.inbox
+        actor.inbox, actor.must_read = [], True
+        self.postponements += 1
+        for item in group:
+            self._in_flight.hand_back(item.source, POSTPONE_SECONDS)
+        self._shortcut.finish(actor, group)

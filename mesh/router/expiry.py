@@ -1,133 +1,136 @@
-"""Expiry. Readers honour `expires` at once; the purge waits for the horizon, in batches."""
+"""Purging expired machines, in batches.
+
+Readers treat a machine as gone as soon as it expires. Its records stay until the watermark has
+passed its last message, or a late copy of its start would run the job again.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from mesh.core.turn import Message
-from mesh.router.watermark import LAG_MS, QUIET_MS, Horizon
+from mesh.core.format.base import replace
+from mesh.core.format.codec import encode_message
+from mesh.core.format.job import JobHead
+from mesh.core.format.messages import ExpiredMachine, Purge, StrayParts
+from mesh.core.machines.table import machine_for
+from mesh.limits import QUIET_MS
+from mesh.router.watermark import LAG_MS, Watermark
 from mesh.store.archive import forget_objects
-from mesh.store.backend import Backend, encode_message
-from mesh.store.journals import last_record
+from mesh.store.backend import Backend
+from mesh.store.journals import last_record, record_subject
 
 _MAX_BATCH = 1000
 _AT_ONCE = 32
-_MAX_IN_LINE = 1000
+_MAX_BATCHES_WAITING = 1000
 
-Entry = tuple[str, int, int]
-"""A machine's key, when it expires, and its newest carrier. For stray parts, the last sequence that
-they can have takes the place of the time."""
+_Batch = list[tuple[ExpiredMachine, asyncio.Future[None]]]
 
 
 class Expiry:
-    def __init__(self, backend: Backend, horizon: Horizon, spawn: Callable[..., object]) -> None:
-        self._backend, self._horizon, self._spawn = backend, horizon, spawn
-        self._batches: dict[int, list[tuple[Entry, asyncio.Future[None]]]] = {}
+    def __init__(
+        self, backend: Backend, watermark: Watermark, spawn: Callable[..., object]
+    ) -> None:
+        self._backend, self._watermark, self._spawn = backend, watermark, spawn
+        self._batches: dict[int, _Batch] = {}
         self._hurry = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
-        self._in_line = 0
+        self._batches_waiting = 0
 
-    def plan(self, entry: Entry) -> asyncio.Future[None]:
+    def plan(self, machine: ExpiredMachine) -> asyncio.Future[None]:
         """Have a machine purged. One timer serves all that expire in the same minute."""
-        due = max(entry[1], self._backend.transport.now_ms() + LAG_MS)
+        due = max(machine.expires, self._backend.transport.now_ms() + LAG_MS)
         due += -due % QUIET_MS
         batch = self._batches.get(due)
         if batch is None or len(batch) >= _MAX_BATCH:
             batch = self._batches[due] = []
             self._spawn(self._store(due, batch))
-        batch.append((entry, asyncio.get_running_loop().create_future()))
+        batch.append((machine, asyncio.get_running_loop().create_future()))
         return batch[-1][1]
 
     def hurry(self) -> None:
         self._hurry.set()
 
-    async def _store(self, due: int, batch: list[tuple[Entry, asyncio.Future[None]]]) -> None:
+    async def _store(self, due: int, batch: _Batch) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._backend.gather_seconds):
                 await self._hurry.wait()
         if self._batches.get(due) is batch:
             del self._batches[due]
-        entries = [entry for entry, _ in batch]
-        await self._backend.retries.forever(
-            "plan an expiry", lambda: self._set_timer(due, entries=entries)
-        )
+        await self._set_timer(due, Purge([machine for machine, _ in batch]))
         for _, stored in batch:
             if not stored.done():
                 stored.set_result(None)
 
-    def _set_timer(self, due: int, **lists: list[Entry]) -> Awaitable[int]:
-        transport, layout = self._backend.transport, self._backend.layout
-        raw = encode_message({"type": "expire", **lists})
-        return transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw)
+    async def _set_timer(self, due: int, purge: Purge) -> None:
+        transport, layout, raw = (
+            self._backend.transport,
+            self._backend.layout,
+            encode_message(purge),
+        )
+        await self._backend.retries.forever(
+            "plan an expiry",
+            lambda: transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw),
+        )
 
-    async def purge(self, message: Message) -> None:
-        """What is not ready gets a new timer: to hold the carrier would hold the horizon back.
+    async def purge(self, purge: Purge) -> None:
+        """What is not ready gets a new timer, since a message in flight holds the watermark back.
 
-        So does what comes while many batches are in line, which would crowd out the jobs' work.
+        So does a batch that comes while many wait, which would crowd out the jobs' own messages.
         """
-        entries, strays = message["entries"], message.get("strays", [])
-        if self._in_line < _MAX_IN_LINE:
-            self._in_line += 1
+        if self._batches_waiting < _MAX_BATCHES_WAITING:
+            self._batches_waiting += 1
             try:
                 async with self._one_at_a_time:
-                    entries, strays = await self._purge_ready(iter(entries), iter(strays))
+                    purge = await self._purge_ready(purge)
             finally:
-                self._in_line -= 1
-        if entries or strays:
-            due = self._backend.transport.now_ms() + QUIET_MS // 2
-            await self._backend.retries.forever(
-                "plan an expiry", lambda: self._set_timer(due, entries=entries, strays=strays)
-            )
+                self._batches_waiting -= 1
+        if purge.machines or purge.strays:
+            await self._set_timer(self._backend.transport.now_ms() + QUIET_MS // 2, purge)
 
-    async def _purge_ready(
-        self, entries: Iterator[Entry], old_strays: Iterator[Entry]
-    ) -> tuple[list[Entry], list[Entry]]:
-        retries = self._backend.retries
-        waiting: list[Entry] = []
-        strays: list[Entry] = []
+    async def _purge_ready(self, purge: Purge) -> Purge:
+        """Gives what is left for later."""
+        retry = partial(self._backend.retries.forever, "purge a journal")
+        machines, strays, later = iter(purge.machines), iter(purge.strays), Purge([], [])
 
         async def work() -> None:
-            for key, expires, carrier in entries:
-                if carrier <= self._horizon.sequence:
-                    purge = partial(self._purge_one, key, expires, strays)
-                    carrier = await retries.forever("purge a journal", purge)
-                if carrier:
-                    waiting.append((key, expires, carrier))
-            for key, through, carrier in old_strays:
-                if carrier <= self._horizon.sequence:
-                    await retries.forever("purge a journal", partial(self._sweep, key, through))
+            for machine in machines:
+                if machine.last_sequence > self._watermark.sequence:
+                    later.machines.append(machine)
                 else:
-                    strays.append((key, through, carrier))
+                    await retry(partial(self._purge_machine, machine, later))
+            for stray in strays:
+                if stray.last_sequence > self._watermark.sequence:
+                    later.strays.append(stray)
+                else:
+                    await retry(partial(self._purge_strays, stray))
 
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
-        return waiting, strays
+        return later
 
-    async def _purge_one(self, key: str, expires: int, strays: list[Entry]) -> int:
-        """Gives 0, or the carrier that the horizon has yet to pass."""
-        backend, transport = self._backend, self._backend.transport
+    async def _purge_machine(self, machine: ExpiredMachine, later: Purge) -> None:
+        backend, transport, key = self._backend, self._backend.transport, machine.key
         stream, prefix = backend.layout.journal(key)
-        if last := await last_record(backend, key):
-            record, sequence = last
-            if record["head"].get("expires") != expires:
-                # It lives again. Whatever ends that life plans its own purge.
-                return 0
-            carrier: int = record["head"]["carrier"]
-            if carrier > self._horizon.sequence:
-                return carrier
-            if "offloaded" in record["head"]:
-                await forget_objects(backend, key, sequence)
-            # Only through the record that was read: a new life may have begun since.
-            await transport.purge(stream, f"{prefix}.>", sequence + 1)
+        if last := await last_record(backend, key, machine_for(key).state_class.head_class):
+            head = last.record.head
+            if head.expires != machine.expires:
+                # It is in use again, and will plan its own purge when that ends.
+                return
+            if head.last_sequence > self._watermark.sequence:
+                later.machines.append(replace(machine, last_sequence=head.last_sequence))
+                return
+            if isinstance(head, JobHead) and head.archived:
+                await forget_objects(backend, key, last.sequence)
+            # Only through the record that was read: a new run may have begun since.
+            await transport.purge(stream, f"{prefix}.>", last.sequence + 1)
         if await transport.first(stream, f"{prefix}.>"):
             # Parts of a write that failed or was repeated, or of a start that is on its way.
             through = (await transport.stream_info(stream)).last_sequence
             queued = (await transport.stream_info(backend.layout.queue)).last_sequence
-            strays.append((key, through, queued + 1))
-        return 0
+            later.strays.append(StrayParts(key, through, queued + 1))
 
-    async def _sweep(self, key: str, through: int) -> None:
-        """No message that names these parts can still come. A new life would purge them itself."""
-        stream, prefix = self._backend.layout.journal(key)
-        if await last_record(self._backend, key) is None:
-            await self._backend.transport.purge(stream, f"{prefix}.>", through + 1)
+    async def _purge_strays(self, stray: StrayParts) -> None:
+        """No message that names these parts can still come. A new run would purge them itself."""
+        stream, prefix = self._backend.layout.journal(stray.key)
+        if await self._backend.transport.last(*record_subject(self._backend, stray.key)) is None:
+            await self._backend.transport.purge(stream, f"{prefix}.>", stray.through + 1)

@@ -1,86 +1,116 @@
-"""Carriers: the queue messages that a router holds until all that they caused is stored."""
+"""In-flight messages: those that a router has taken from the queue and not yet acknowledged.
+
+A message is acknowledged only when all that it caused is stored. Whatever still works for it
+*retains* it, and the last `release` sends the acknowledgement. If the router dies before that, the
+server delivers the message again, and its outbox entries are sent again.
+"""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mesh.errors import InvalidData
 from mesh.store.backend import Backend
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
 
-MAX_CARRIERS = 2000
-MAX_CARRIER_BYTES = 64 * 1024 * 1024
-SETBACK_SECONDS = 5
-PROOF_MS = 30_000
-"""Work is abandoned unless its carrier was in the queue this recently. That, and a write landing
-within as long again, is what lets the horizon forget things after a minute."""
+MAX_MESSAGES = 2000
+MAX_BYTES = 64 * 1024 * 1024
+POSTPONE_SECONDS = 5
+RECHECK_MS = 30_000
+"""Nothing is written for a message unless it was seen in the queue this recently. Since a write
+lands within as long again, the deduplication watermark may trail the queue by a minute."""
 
 
 @dataclass(slots=True, eq=False)
-class Carrier:
+class InFlight:
     sequence: int
     delivery: Delivery | None
-    """None for one that another router may hold, and which only had to be applied first."""
-    proven_ms: int
+    """None for a *borrowed* message: one that another router may hold, and that this one applies
+    only because a message of its own must not overtake it. It is never acknowledged here."""
+    checked_ms: int
+    """When it was last known to be in the queue."""
     received: float = 0
-    holds: int = 1
-    abandoned: bool = False
-    weight: int = 0
-    finished: asyncio.Event | None = None
+    size: int = 0
+    retained: int = 1
+    owed: set[tuple[str, int]] = field(default_factory=set)
+    """The outbox entries, by machine and number, that were set off for it and are not done yet."""
+    handed_back: bool = False
+    _ended: asyncio.Event | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether this router is to see to the message's outbox entries, and acknowledge it."""
+        return self.delivery is not None and not self.handed_back
 
     @property
     def is_redelivered(self) -> bool:
         return self.delivery is not None and self.delivery.count > 1
 
+    def retain(self) -> None:
+        assert self.retained > 0, "the message was acknowledged already"
+        self.retained += 1
+
     async def wait(self) -> None:
         """Until it is acknowledged or handed back."""
-        if self.holds and not self.abandoned:
-            self.finished = self.finished or asyncio.Event()
-            await self.finished.wait()
+        if self.retained and not self.handed_back:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
+
+    def end(self) -> None:
+        if self._ended is not None:
+            self._ended.set()
 
 
-class Carriers:
+class InFlightMessages:
     def __init__(self, backend: Backend, spawn: Callable[..., object]) -> None:
         self._backend, self._transport, self._spawn = backend, backend.transport, spawn
         self._loop = asyncio.get_running_loop()
-        self.held: dict[int, Carrier] = {}
+        self.held: dict[int, InFlight] = {}
         self.changed = asyncio.Event()
-        self.settled = 0
+        self.acknowledged = 0
         self._bytes = 0
 
     @property
     def room(self) -> int:
-        return MAX_CARRIERS - len(self.held) if self._bytes < MAX_CARRIER_BYTES else 0
+        return MAX_MESSAGES - len(self.held) if self._bytes < MAX_BYTES else 0
 
-    def take(self, delivery: Delivery) -> Carrier | None:
-        """None if this router holds the message already."""
-        if carrier := self.held.get(delivery.sequence):
-            carrier.delivery = delivery
+    def take(self, delivery: Delivery) -> InFlight | None:
+        """The caller retains it. None if this router holds the message already."""
+        if message := self.held.get(delivery.sequence):
+            message.delivery = delivery
             return None
-        carrier = Carrier(delivery.sequence, delivery, delivery.time_ms, self._loop.time())
-        carrier.weight = len(delivery.data)
-        self._bytes += carrier.weight
-        self.held[delivery.sequence] = carrier
-        return carrier
+        size = len(delivery.data)
+        message = InFlight(delivery.sequence, delivery, delivery.time_ms, self._loop.time(), size)
+        self._bytes += size
+        self.held[delivery.sequence] = message
+        return message
 
-    def let_go(self, carrier: Carrier) -> None:
-        """End one hold. After the last, the carrier is acknowledged."""
-        carrier.holds -= 1
-        if carrier.holds or carrier.delivery is None or carrier.abandoned:
+    def borrow(self, sequence: int) -> InFlight:
+        """For a message that was just read from the queue."""
+        return InFlight(sequence, None, self._transport.now_ms())
+
+    def release(self, message: InFlight) -> None:
+        assert message.retained > 0, "the message was released more often than it was retained"
+        message.retained -= 1
+        if message.retained or message.delivery is None or message.handed_back:
             return
-        self._forget(carrier)
-        self.settled += 1
-        if parts.PARTS in carrier.delivery.headers:
-            self._spawn(self._settle_with_parts(carrier.delivery))
+        if message.owed:
+            # This is a bug, and a redelivery loses nothing.
+            self.hand_back(message, POSTPONE_SECONDS)
+        assert not message.owed, "the message was released before its outbox entries were done"
+        self._forget(message)
+        self.acknowledged += 1
+        if parts.PARTS in message.delivery.headers:
+            self._spawn(self._acknowledge_with_parts(message.delivery))
         else:
-            self._transport.acknowledge_nowait(carrier.delivery)
+            self._transport.acknowledge_nowait(message.delivery)
 
-    async def _settle_with_parts(self, delivery: Delivery) -> None:
+    async def _acknowledge_with_parts(self, delivery: Delivery) -> None:
         backend = self._backend
 
-        async def settle() -> None:
+        async def acknowledge() -> None:
             await self._transport.acknowledge(delivery)
             # A server that has just restarted may ignore that, and deliver the message again.
             if await self._transport.get(backend.layout.queue, delivery.sequence):
@@ -88,39 +118,41 @@ class Carriers:
             with suppress(InvalidData):
                 await parts.discard(self._transport, backend.layout, delivery.headers[parts.PARTS])
 
-        await backend.retries.forever("acknowledge a large message", settle)
+        await backend.retries.forever("acknowledge a large message", acknowledge)
 
-    def hand_back(self, carrier: Carrier, delay_seconds: float = 0) -> None:
-        if carrier.delivery is not None and not carrier.abandoned:
-            self._forget(carrier)
-            self._transport.hand_back(carrier.delivery, delay_seconds)
-        carrier.abandoned = True
+    def hand_back(self, message: InFlight, delay_seconds: float = 0) -> None:
+        """Give the message up, for the server to deliver again. It must still be released."""
+        if message.delivery is not None and not message.handed_back:
+            self._forget(message)
+            self._transport.hand_back(message.delivery, delay_seconds)
+        message.handed_back = True
 
-    def _forget(self, carrier: Carrier) -> None:
-        del self.held[carrier.sequence]
-        self._bytes -= carrier.weight
+    def _forget(self, message: InFlight) -> None:
+        del self.held[message.sequence]
+        self._bytes -= message.size
         self.changed.set()
-        if carrier.finished is not None:
-            carrier.finished.set()
+        message.end()
 
-    def needs_proof(self, carrier: Carrier) -> bool:
+    def needs_check(self, message: InFlight) -> bool:
         """Ask just before a write: the process may have been frozen during any wait."""
-        return not carrier.abandoned and self._transport.now_ms() - carrier.proven_ms > PROOF_MS
+        return (
+            not message.handed_back and self._transport.now_ms() - message.checked_ms > RECHECK_MS
+        )
 
-    async def prove(self, carrier: Carrier) -> bool:
-        """Whether work may go on for this carrier. If it has left the queue, another did it."""
-        while self.needs_proof(carrier):
+    async def check(self, message: InFlight) -> bool:
+        """Whether work may go on for it. If it has left the queue, another router did that work."""
+        while self.needs_check(message):
             now = self._transport.now_ms()
-            if await self._transport.get(self._backend.layout.queue, carrier.sequence):
-                carrier.proven_ms = now
+            if await self._transport.get(self._backend.layout.queue, message.sequence):
+                message.checked_ms = now
             else:
-                self.hand_back(carrier)
-        return not carrier.abandoned
+                self.hand_back(message)
+        return not message.handed_back
 
     async def keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             recent = self._loop.time() - KEEP_ALIVE_SECONDS / 2
-            for carrier in self.held.values():
-                if carrier.received < recent and carrier.delivery is not None:
-                    self._transport.keep_alive(carrier.delivery)
+            for message in self.held.values():
+                if message.received < recent and message.delivery is not None:
+                    self._transport.keep_alive(message.delivery)

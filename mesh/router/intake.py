@@ -2,217 +2,242 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from mesh.core.job.admission import admit
-from mesh.core.job.commands import COMMANDS, abort_for
-from mesh.core.keys import digest, kind_of_key
-from mesh.core.turn import Message
-from mesh.errors import InvalidData, MeshError, NewerFormat, UnknownTopic
+from mesh.core.format.base import replace
+from mesh.core.format.messages import Command, Message, Purge, Reply, Start
+from mesh.core.job.commands import abort_for
+from mesh.core.job.start_message import make_start
+from mesh.core.keys import digest
+from mesh.errors import InvalidData, NewerFormat, UnknownTopic
 from mesh.jsondata import decode_object
-from mesh.names import is_topic
-from mesh.router.actors import Input
 from mesh.router.committer import Committer
 from mesh.router.expiry import Expiry
-from mesh.router.in_flight import SETBACK_SECONDS, Carrier, Carriers
-from mesh.router.signal_order import SignalLines
+from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
+from mesh.router.incoming import (
+    Incoming,
+    OutsideStart,
+    TopicSignal,
+    Unusable,
+    classify,
+    read_reply,
+    signal_topic,
+)
+from mesh.router.inputs import OutboxOnly, Queued
+from mesh.router.signal_order import SignalOrder
 from mesh.store.backend import JOB_ID, Backend
-from mesh.store.incoming import read_internal, read_reply, refusal_of_reply, reject
-from mesh.store.poison import CONDEMNED, SUSPECT_FROM_DELIVERY, Strikes
-from mesh.store.reservations import claim, waiting_start
+from mesh.store.dead_letters import reject
+from mesh.store.poison import POISON_REASON, SUSPECT_FROM_DELIVERY, counting_crashes
+from mesh.store.reservations import queue_start, waiting_start
 from mesh.supervisor import Background
 from mesh.telemetry import spans
 from mesh.transport import parts
-from mesh.transport.port import Delivery, Stored
+from mesh.transport.port import Delivery
 
 logger = logging.getLogger("mesh")
 
-_TRIAL_SECONDS = 60
+_SUSPECT_WAIT_SECONDS = 60
+
+_Work = Callable[[], Awaitable[None]]
+"""What is left to do for a message, where that needs the server. It is safe to repeat."""
 
 
 class Intake:
     def __init__(
         self,
         backend: Backend,
-        carriers: Carriers,
+        in_flight: InFlightMessages,
         committer: Committer,
         expiry: Expiry,
         background: Background,
     ) -> None:
-        self._backend, self._carriers, self._committer = backend, carriers, committer
+        self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._expiry, self._background = expiry, background
-        self._signals = SignalLines(backend, carriers, committer, background)
-        self._strikes = Strikes(backend, backend.layout.queue)
-        self._lanes: dict[str, Carrier] = {}
-        self._prefix = len(backend.layout.root) + 1
+        self._signals = SignalOrder(backend, in_flight, committer, background)
+        self._last_starts: dict[str, InFlight] = {}
+        """By semaphore."""
 
     def receive(self, delivery: Delivery) -> None:
-        carrier = self._carriers.take(delivery)
-        if carrier is None:
+        source = self._in_flight.take(delivery)
+        if source is None:
             return
-        kind, _, topic = delivery.subject[self._prefix :].partition(".")
         if delivery.count >= SUSPECT_FROM_DELIVERY:
-            self._background.spawn(self._try_suspect(carrier, delivery, kind, topic))
-        elif self._submit_at_once(carrier, delivery, kind):
-            self._carriers.let_go(carrier)
+            self._background.spawn(self._receive_suspect(source, delivery))
+            return
+        work: _Work | None
+        if parts.PARTS in delivery.headers:
+            work = partial(self._load_and_route, source, delivery)
         else:
-            self._background.spawn(self._handle(carrier, delivery, kind, topic))
+            incoming = classify(self._backend.layout, delivery, delivery.data)
+            work = self._route(source, delivery, incoming, len(delivery.data))
+        if work is None:
+            self._in_flight.release(source)
+        else:
+            self._background.spawn(self._do(source, delivery, work))
 
-    def _submit_at_once(self, carrier: Carrier, delivery: Delivery, kind: str) -> bool:
-        """Most messages need no reading from the server before they are applied."""
-        if kind in ("start", "signal") or parts.PARTS in delivery.headers:
-            return False
-        try:
-            message = _read(kind, delivery, delivery.data)
-        except MeshError:
-            return False
-        type = message["type"]
-        if type in COMMANDS or type == "expire" or _has_lane(message) or _follows(message):
-            return False
-        self._submit(message, carrier, len(delivery.data))
-        return True
+    def _route(
+        self, source: InFlight, delivery: Delivery, incoming: Incoming, size: int
+    ) -> _Work | None:
+        """Most messages go to their machine at once."""
+        match incoming:
+            case Reply() if incoming.metadata.after:
+                return partial(self._submit_after_reports, source, incoming, size)
+            case Start() if incoming.concurrency_key is not None:
+                return partial(
+                    self._start_in_order, source, incoming, incoming.concurrency_key.semaphore, size
+                )
+            case Reply() | Start():
+                self._submit(source, incoming, size)
+            case TopicSignal():
+                self._signals.add(incoming.topic, source)
+            case OutsideStart():
+                return partial(self._start_from_outside, source, delivery, incoming)
+            case Purge():
+                return partial(self._expiry.purge, incoming)
+            case Unusable():
+                return partial(self._reject, source, delivery, incoming)
+            case NewerFormat():
+                self._postpone(source, delivery, incoming)
+            case _ if isinstance(incoming, Command):
+                return partial(self._submit_after_start, source, incoming, size)
+            case _:
+                self._submit(source, incoming, size)
+        return None
 
-    def _submit(self, message: Message, carrier: Carrier, weight: int = 0) -> None:
-        if message["type"] == "start" and "trace" not in message and spans.is_tracing():
-            message["trace"] = spans.sent(message["topic"], {"mesh.job.id": message["id"]}, {})
-        self._committer.submit(message["to"], Input(message, carrier, weight=weight))
-
-    async def _try_suspect(
-        self, carrier: Carrier, delivery: Delivery, kind: str, topic: str
-    ) -> None:
-        async def step_back() -> None:
-            if kind == "signal" and is_topic(topic):
-                await _for_a_while(self._signals.wait_until_first(topic, delivery))
-
-        async with self._strikes.trial(delivery.sequence, step_back) as may_run:
-            await self._handle(carrier, delivery, kind if may_run else "condemned " + kind, topic)
-            await _for_a_while(carrier.wait())
-
-    async def _handle(self, carrier: Carrier, delivery: Delivery, kind: str, topic: str) -> None:
-        try:
-            route = partial(self._route, carrier, delivery, kind, topic)
-            await self._backend.retries.forever("route a message", route)
-        except Exception as error:
-            unforeseen = not isinstance(error, NewerFormat)
-            logger.error(
-                "a message on %s must wait: %s", delivery.subject, error, exc_info=unforeseen
+    def _submit(self, source: InFlight, message: Message, size: int = 0) -> None:
+        if isinstance(message, Start) and not message.trace and spans.is_tracing():
+            message = replace(
+                message, trace=spans.sent(message.topic, {"mesh.job.id": message.job_id}, {})
             )
-            self._carriers.hand_back(carrier, SETBACK_SECONDS)
-        self._carriers.let_go(carrier)
+        self._committer.submit(message.to, Queued(source, message, size))
 
-    async def _route(self, carrier: Carrier, delivery: Delivery, kind: str, topic: str) -> None:
-        backend, raw = self._backend, b""
+    async def _do(self, source: InFlight, delivery: Delivery, work: _Work) -> None:
         try:
-            if kind.endswith(("start", "signal")) and not is_topic(topic):
-                raise UnknownTopic("the subject does not end in a valid topic")
-            if kind == "signal":
-                self._signals.add(topic, carrier)
-                return
-            raw = await parts.body(backend.transport, backend.layout, delivery)
-            if kind.startswith("condemned"):
-                await self._condemn(carrier, delivery, kind.split()[1], raw)
-            elif kind == "start":
-                await self._start_from_outside(carrier, delivery, topic, raw)
-            else:
-                await self._apply(carrier, _read(kind, delivery, raw), len(raw))
-        except (InvalidData, UnknownTopic) as error:
-            await reject(backend, delivery, str(error))
-            if kind == "reply" and (refusal := refusal_of_reply(raw, str(error))):
-                self._submit(refusal, carrier)
+            await self._backend.retries.forever("route a message", work)
+        except Exception as error:
+            self._postpone(source, delivery, error)
+        self._in_flight.release(source)
 
-    async def _apply(self, carrier: Carrier, message: Message, weight: int) -> None:
-        if message["type"] == "expire":
-            await self._expiry.purge(message)
-            return
-        if message["type"] in COMMANDS:
-            # A command may overtake the start of its job.
-            if waiting := await waiting_start(self._backend, message["to"]):
-                self._submit(waiting[0], self._borrowed(waiting[1]))
-        elif _follows(message):
-            await self._apply_earlier_reports(message)
-        elif _has_lane(message):
-            await self._start_in_order(carrier, message, weight)
-            return
-        self._submit(message, carrier, weight)
+    def _postpone(self, source: InFlight, delivery: Delivery, error: Exception) -> None:
+        is_unforeseen = not isinstance(error, NewerFormat)
+        logger.error(
+            "a message on %s must wait: %s", delivery.subject, error, exc_info=is_unforeseen
+        )
+        self._in_flight.hand_back(source, POSTPONE_SECONDS)
 
-    def _borrowed(self, sequence: int) -> Carrier:
-        return Carrier(sequence, None, self._backend.transport.now_ms())
-
-    async def _apply_earlier_reports(self, reply: Message) -> None:
-        """Another router may hold a pending reply that must not come after this one."""
+    async def _load(self, delivery: Delivery) -> tuple[Incoming, int]:
+        """A message that may be in parts, with its size."""
         transport, layout = self._backend.transport, self._backend.layout
-        earlier: list[tuple[Message, int]] = []
-        below = 2**63
+        try:
+            raw = (
+                b""
+                if signal_topic(layout, delivery)
+                else await parts.body(transport, layout, delivery)
+            )
+        except InvalidData as error:
+            return Unusable(str(error)), 0
+        return classify(layout, delivery, raw), len(raw)
+
+    async def _load_and_route(self, source: InFlight, delivery: Delivery) -> None:
+        if work := self._route(source, delivery, *await self._load(delivery)):
+            await work()
+
+    async def _reject(self, source: InFlight, delivery: Delivery, unusable: Unusable) -> None:
+        await reject(self._backend, delivery, unusable.reason)
+        if unusable.refusal is not None:
+            self._submit(source, unusable.refusal)
+
+    # Messages that must not overtake others
+
+    async def _submit_after_start(self, source: InFlight, command: Command, size: int) -> None:
+        if waiting := await waiting_start(self._backend, command.to):
+            self._submit(self._in_flight.borrow(waiting.sequence), waiting.start)
+        self._submit(source, command, size)
+
+    async def _submit_after_reports(self, source: InFlight, reply: Reply, size: int) -> None:
+        """Another router may hold an earlier pending reply of the same attempt."""
+        transport, layout = self._backend.transport, self._backend.layout
+        earlier: list[tuple[int, Reply]] = []
+        sequence, below = reply.metadata.after or 0, 2**63
         with suppress(InvalidData):
-            while 0 < (sequence := _follows(reply)) < below:
+            while 0 < sequence < below:
                 stored = await transport.get(layout.queue, below := sequence)
                 if stored is None or stored.subject != layout.reply:
                     break
-                reply = read_reply(stored, await parts.body(transport, layout, stored))
-                earlier.append((reply, sequence))
-        for message, sequence in reversed(earlier):
-            self._submit(message, self._borrowed(sequence))
+                report = read_reply(stored, await parts.body(transport, layout, stored))
+                earlier.append((sequence, report))
+                sequence = report.metadata.after or 0
+        for sequence, report in reversed(earlier):
+            self._submit(self._in_flight.borrow(sequence), report)
+        self._submit(source, reply, size)
 
-    async def _start_in_order(self, carrier: Carrier, start: Message, weight: int) -> None:
+    async def _start_in_order(
+        self, source: InFlight, start: Start, semaphore: str, size: int
+    ) -> None:
         """Jobs with one concurrency key ask for it in the order of their starts."""
-        lane = start["lane"]["to"]
-        ahead, self._lanes[lane] = self._lanes.get(lane), carrier
+        before, self._last_starts[semaphore] = self._last_starts.get(semaphore), source
 
         async def forget() -> None:
-            await carrier.wait()
-            if self._lanes.get(lane) is carrier:
-                del self._lanes[lane]
+            await source.wait()
+            if self._last_starts.get(semaphore) is source:
+                del self._last_starts[semaphore]
 
         self._background.spawn(forget())
-        if ahead is not None and ahead.sequence < carrier.sequence:
-            await ahead.wait()
-        self._submit(start, carrier, weight)
+        if before is not None and before.sequence < source.sequence:
+            await before.wait()
+        self._submit(source, start, size)
 
     async def _start_from_outside(
-        self, carrier: Carrier, delivery: Delivery, topic: str, raw: bytes
+        self, source: InFlight, delivery: Delivery, given: OutsideStart
     ) -> None:
-        catalog = self._backend.catalog
-        data = decode_object(raw, "the start data")
-        if topic not in (await catalog.active()).graphs:
-            await catalog.refresh()
-        life = digest(delivery.sequence, delivery.time_ms)
-        job_id = delivery.headers.get(JOB_ID)
-        start = admit(await catalog.active(), topic, data, life, delivery.time_ms, job_id)
-        start["origin"] = delivery.sequence
-        caller = spans.outside_trace(delivery.headers)
-        if trace := spans.sent(topic, {"mesh.job.id": start["id"]}, caller):
-            start["trace"] = trace
-        if await self._carriers.prove(carrier) and not await claim(self._backend, start):
-            raise InvalidData(f"Duplicate job: {start['id']}")
+        try:
+            start = await self._make_start(delivery, given)
+            if await self._in_flight.check(source) and not await queue_start(self._backend, start):
+                raise InvalidData(f"Duplicate job: {start.job_id}")
+        except (InvalidData, UnknownTopic) as error:
+            await reject(self._backend, delivery, str(error))
 
-    async def _condemn(self, carrier: Carrier, delivery: Delivery, kind: str, raw: bytes) -> None:
-        message: Message = {}
-        # A newer format raises here, before anything is touched.
-        with suppress(InvalidData):
-            message = _read(kind, delivery, raw) if kind in ("reply", "slot", "step") else {}
-        await reject(self._backend, delivery, CONDEMNED)
-        if message and message["type"] != "expire":
-            # Even with nothing to apply, what the message may have caused must still be sent.
-            is_job = kind_of_key(message["to"]) == "job"
-            abort = abort_for(message, carrier.sequence, CONDEMNED) if is_job else None
-            self._committer.submit(message["to"], Input(abort, carrier))
+    async def _make_start(self, delivery: Delivery, given: OutsideStart) -> Start:
+        catalog, data = self._backend.catalog, decode_object(given.raw, "the start data")
+        if given.topic not in (await catalog.active()).graphs:
+            await catalog.refresh()
+        run_id, job_id = digest(delivery.sequence, delivery.time_ms), delivery.headers.get(JOB_ID)
+        start = make_start(
+            await catalog.active(), given.topic, data, run_id, delivery.time_ms, job_id
+        )
+        caller = spans.outside_trace(delivery.headers)
+        trace = spans.sent(given.topic, {"mesh.job.id": start.job_id}, caller)
+        return replace(start, origin=delivery.sequence, trace=trace)
+
+    # Messages that may be poison
+
+    async def _receive_suspect(self, source: InFlight, delivery: Delivery) -> None:
+        async def wait_first() -> None:
+            # Routing a signal applies the earlier ones too, and the crash may be theirs.
+            if topic := signal_topic(self._backend.layout, delivery):
+                await _for_a_while(self._signals.wait_until_first(topic, delivery))
+
+        queue = self._backend.layout.queue
+        async with counting_crashes(self._backend, queue, delivery.sequence, wait_first) as may_run:
+            work = self._load_and_route if may_run else self._reject_poison
+            await self._do(source, delivery, partial(work, source, delivery))
+            await _for_a_while(source.wait())
+
+    async def _reject_poison(self, source: InFlight, delivery: Delivery) -> None:
+        incoming, _ = await self._load(delivery)
+        if isinstance(incoming, NewerFormat):
+            raise incoming
+        await reject(self._backend, delivery, POISON_REASON)
+        if isinstance(incoming, Message):
+            abort = abort_for(incoming, source.sequence, POISON_REASON)
+            self._committer.submit(
+                incoming.to, Queued(source, abort) if abort else OutboxOnly(source)
+            )
 
 
 async def _for_a_while(wait: Awaitable[None]) -> None:
     """Not for ever: what a suspect waits for may in turn be waiting for the suspect."""
     with suppress(TimeoutError):
-        await asyncio.wait_for(wait, _TRIAL_SECONDS)
-
-
-def _read(kind: str, stored: Stored, raw: bytes) -> Message:
-    return read_reply(stored, raw) if kind == "reply" else read_internal(raw)
-
-
-def _has_lane(message: Message) -> bool:
-    return message["type"] == "start" and bool(message.get("lane"))
-
-
-def _follows(message: Message) -> int:
-    return message["metadata"].get("after") or 0 if message["type"] == "response" else 0
+        await asyncio.wait_for(wait, _SUSPECT_WAIT_SECONDS)

@@ -2,7 +2,10 @@
 
 import logging
 
-from mesh.core.keys import kind_of_key
+from mesh.core.format.events import TicksSkipped
+from mesh.core.format.job import JobHead
+from mesh.core.format.machines import ScheduleHead
+from mesh.core.format.state import State
 from mesh.core.turn import Turn
 from mesh.flow.durations import iso_text
 from mesh.telemetry import metrics, spans
@@ -10,19 +13,17 @@ from mesh.telemetry import metrics, spans
 logger = logging.getLogger("mesh")
 
 
-def report(app: str, turn: Turn) -> None:
+def report(app: str, turn: Turn[State]) -> None:
     head = turn.state.head
-    if kind_of_key(turn.key) == "schedule":
+    if isinstance(head, JobHead):
+        if head.trace and spans.is_tracing():
+            spans.record_history(head, turn.flow(head.version).graphs[head.topic], turn.events)
+        if metrics.is_measuring():
+            metrics.record_history(app, head, turn.events)
+    elif isinstance(head, ScheduleHead):
         for event in turn.events:
-            count, last = event["count"], iso_text(event["last"])
+            assert isinstance(event, TicksSkipped)
+            count, last = event.count, iso_text(event.last)
             ticks = f"the tick at {last}" if count == 1 else f"{count:,} ticks up to {last}"
-            logger.warning(
-                "the schedule of %s skipped %s: %s", head["topic"], ticks, event["reason"]
-            )
-            metrics.skipped_ticks(app, head["topic"], count)
-        return
-    if "trace" in head and spans.is_tracing():
-        graph = turn.flows[head["version"]].graphs[head["topic"]]
-        spans.record_history(head, graph, turn.events)
-    if metrics.is_measuring():
-        metrics.record_history(app, head, turn.events)
+            logger.warning("the schedule of %s skipped %s: %s", head.topic, ticks, event.reason)
+            metrics.skipped_ticks(app, head.topic, count)

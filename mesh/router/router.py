@@ -4,24 +4,26 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from mesh.core.limits import LIMITS_KEY
-from mesh.core.schedule import schedule_key
-from mesh.core.turn import Message
+from mesh.core.format.machines import LimitsHead
+from mesh.core.format.messages import LimitsActivated, Message, ScheduleActivated
+from mesh.core.machines.limits import LIMITS_KEY
+from mesh.core.machines.schedule import schedule_key
 from mesh.errors import ServerError
 from mesh.router.committer import Committer
-from mesh.router.deliveries import Deliveries
-from mesh.router.effects import Effects
 from mesh.router.expiry import Expiry
-from mesh.router.in_flight import Carriers
+from mesh.router.in_flight import InFlightMessages
 from mesh.router.intake import Intake
 from mesh.router.outbox import Outbox
-from mesh.router.watermark import Horizon
+from mesh.router.receiver import TaskReceiver
+from mesh.router.shortcut import Shortcut
+from mesh.router.task_watcher import TaskWatcher
+from mesh.router.watermark import Watermark
+from mesh.router.writes import Writes
 from mesh.store.backend import Backend
-from mesh.store.journals import read_head
+from mesh.store.journals import last_record
 from mesh.supervisor import Background
 from mesh.telemetry import metrics
 from mesh.transport.port import Delivery, Puller
-from mesh.worker.pool import Pool
 
 PULL_SECONDS = 5.0
 _PULL_COUNT = 250
@@ -29,18 +31,19 @@ _UPKEEP_SECONDS = 5.0
 
 
 class Router:
-    def __init__(self, backend: Backend, pool: Pool | None) -> None:
+    def __init__(self, backend: Backend, workers: TaskReceiver | None) -> None:
         self._backend = backend
         self.background = background = Background()
-        self.horizon = Horizon(backend)
-        self.carriers = carriers = Carriers(backend, background.spawn)
-        self._expiry = Expiry(backend, self.horizon, background.spawn)
-        self._outbox = Outbox(backend, carriers, Effects(backend, self._expiry), pool, background)
-        self.committer = Committer(backend, carriers, self._outbox, self.horizon, background)
-        self._intake = Intake(backend, carriers, self.committer, self._expiry, background)
+        self.watermark = watermark = Watermark(backend)
+        self.in_flight = in_flight = InFlightMessages(backend, background.spawn)
+        self._expiry = expiry = Expiry(backend, watermark, background.spawn)
+        outbox = Outbox(backend, in_flight, Writes(backend, expiry), background)
+        self._shortcut = shortcut = Shortcut(backend, in_flight, workers, background)
+        self.committer = Committer(backend, in_flight, outbox, shortcut, watermark, background)
+        self._intake = Intake(backend, in_flight, self.committer, expiry, background)
         self._puller: Puller | None = None
         self._taking = True
-        self._activated: int | None = None
+        self._activated = 0
 
     async def start(self) -> None:
         layout = self._backend.layout
@@ -48,15 +51,15 @@ class Router:
             layout.queue, layout.router.name, self._receive
         )
         self.background.keep("the router", self._pull)
-        self.background.keep("the router's keep-alive", self.carriers.keep_alive)
+        self.background.keep("the router's keep-alive", self.in_flight.keep_alive)
         self.background.keep("the router's upkeep", self._upkeep)
-        deliveries = Deliveries(self._backend, self.background.spawn)
-        self.background.keep("the watch for taken tasks", deliveries.watch)
+        watcher = TaskWatcher(self._backend, self.background.spawn)
+        self.background.keep("the watch for taken tasks", watcher.watch)
         self._backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
 
     async def stop_taking(self) -> None:
-        self._taking = self._outbox.open = False
+        self._taking = self._shortcut.is_open = False
         with suppress(ValueError):
             self._backend.catalog.watchers.remove(self._on_catalog)
         if self._puller is not None:
@@ -67,11 +70,11 @@ class Router:
         self._expiry.hurry()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.carriers.held:
-                    self.carriers.changed.clear()
-                    await self.carriers.changed.wait()
-        for carrier in list(self.carriers.held.values()):
-            self.carriers.hand_back(carrier)
+                while self.in_flight.held:
+                    self.in_flight.changed.clear()
+                    await self.in_flight.changed.wait()
+        for message in list(self.in_flight.held.values()):
+            self.in_flight.hand_back(message)
         await self.background.cancel()
 
     def _receive(self, delivery: Delivery) -> None:
@@ -81,15 +84,15 @@ class Router:
             self._backend.transport.hand_back(delivery)
 
     async def _pull(self) -> None:
-        backend, carriers = self._backend, self.carriers
+        backend, in_flight = self._backend, self.in_flight
         assert self._puller is not None
         while self._taking:
-            if carriers.room <= 0:
-                carriers.changed.clear()
-                await carriers.changed.wait()
+            if in_flight.room <= 0:
+                in_flight.changed.clear()
+                await in_flight.changed.wait()
                 continue
             try:
-                await self._puller.pull(min(carriers.room, _PULL_COUNT), PULL_SECONDS)
+                await self._puller.pull(min(in_flight.room, _PULL_COUNT), PULL_SECONDS)
             except ServerError as error:
                 repair = partial(backend.transport.create_consumer, backend.layout.router)
                 await backend.retries.again("take from the queue", repair, error, pause=0.25)
@@ -97,7 +100,7 @@ class Router:
     async def _upkeep(self) -> None:
         backend = self._backend
         while True:
-            await backend.retries.forever("advance the horizon", self.horizon.advance)
+            await backend.retries.forever("raise the watermark", self.watermark.advance)
             try:
                 await self._apply_limits()
                 if metrics.is_measuring():
@@ -116,27 +119,25 @@ class Router:
 
     def _on_catalog(self) -> None:
         """Tell schedules and limits the active version. All routers do; repeats change nothing."""
-        catalog = self._backend.catalog
-        if catalog.record.get("activated") == self._activated:
+        catalog, record = self._backend.catalog, self._backend.catalog.record
+        if record.active is None or record.activated == self._activated:
             return
-        self._activated = catalog.record["activated"]
-        fields = {
-            "revision": catalog.revision,
-            "version": catalog.active_version,
-            "at": self._activated,
-        }
-        for topic in catalog.record["schedules"]:
-            message = {"type": "activated", "to": schedule_key(topic), "topic": topic, **fields}
+        self._activated = at = record.activated
+        for topic in record.schedules:
+            message = ScheduleActivated(
+                schedule_key(topic), catalog.revision, record.active, topic, at
+            )
             self.background.spawn(self._send(message))
         self.background.spawn(self._backend.retries.forever("apply limits", self._apply_limits))
 
     async def _apply_limits(self) -> None:
         """Also part of the upkeep, since a queue may form just as a version is activated."""
         backend, catalog = self._backend, self._backend.catalog
-        head = await read_head(backend, LIMITS_KEY)
-        if head and head.get("version") != catalog.active_version:
-            fields = {"revision": catalog.revision, "version": catalog.active_version}
-            await backend.send({"type": "activated", "to": LIMITS_KEY, **fields})
+        last = await last_record(backend, LIMITS_KEY, LimitsHead)
+        if last is not None and last.record.head.version != catalog.active_version:
+            await backend.send(
+                LimitsActivated(LIMITS_KEY, catalog.revision, catalog.active_version)
+            )
 
     async def _send(self, message: Message) -> None:
         await self._backend.retries.forever(

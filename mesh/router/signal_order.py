@@ -1,7 +1,7 @@
 """Signals keep their order within a topic, however many routers take them.
 
 Before a router applies a signal, it applies every earlier one that is still queued on the topic.
-Those are not its own to acknowledge, and their routers will find them applied.
+It only borrows those: their own routers will find them applied, and acknowledge them.
 """
 
 import asyncio
@@ -9,13 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from mesh.core.mailbox import mailboxes_for
+from mesh.core.format.messages import Deliver
+from mesh.core.signals import mailboxes_for
 from mesh.errors import InvalidData, UnknownTopic
-from mesh.router.actors import Input
 from mesh.router.committer import Committer
-from mesh.router.in_flight import SETBACK_SECONDS, Carrier, Carriers
+from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
+from mesh.router.incoming import read_signal
+from mesh.router.inputs import Queued
 from mesh.store.backend import Backend
-from mesh.store.incoming import read_signal, reject
+from mesh.store.dead_letters import reject
 from mesh.supervisor import Background
 from mesh.transport import parts
 from mesh.transport.port import Stored
@@ -23,38 +25,38 @@ from mesh.transport.port import Stored
 _TOPICS_REMEMBERED = 10_000
 
 
-class _SetBack(Exception):
+class _Postponed(Exception):
     """An earlier signal may have been handed back. A mailbox would drop it if it were overtaken."""
 
 
 @dataclass(slots=True)
-class Line:
-    waiting: list[Carrier] = field(default_factory=list)
-    busy: bool = False
+class _Topic:
+    waiting: list[InFlight] = field(default_factory=list)
+    is_busy: bool = False
     through: int = 0
     """Every signal up to this sequence has been given to its mailboxes."""
-    setbacks: int = 0
+    postponements: int = 0
 
 
-class SignalLines:
+class SignalOrder:
     def __init__(
         self,
         backend: Backend,
-        carriers: Carriers,
+        in_flight: InFlightMessages,
         committer: Committer,
         background: Background,
     ) -> None:
-        self._backend, self._carriers, self._committer = backend, carriers, committer
+        self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._background = background
-        self._lines: dict[str, Line] = {}
+        self._topics: dict[str, _Topic] = {}
 
-    def add(self, topic: str, carrier: Carrier) -> None:
-        line = self._lines.setdefault(topic, Line())
-        carrier.holds += 1
-        line.waiting.append(carrier)
-        if not line.busy:
-            line.busy = True
-            self._background.spawn(self._work(topic, line))
+    def add(self, topic: str, source: InFlight) -> None:
+        order = self._topics.setdefault(topic, _Topic())
+        source.retain()
+        order.waiting.append(source)
+        if not order.is_busy:
+            order.is_busy = True
+            self._background.spawn(self._work(topic, order))
 
     async def wait_until_first(self, topic: str, signal: Stored) -> None:
         """Until routing this signal would apply no other."""
@@ -64,69 +66,66 @@ class SignalLines:
             first = await backend.retries.forever("read the queue", read)
             if first is None or first.sequence >= signal.sequence:
                 return
-            ahead = [
+            earlier = [
                 sequence
-                for sequence, carrier in self._carriers.held.items()
+                for sequence, source in self._in_flight.held.items()
                 if sequence < signal.sequence
-                and carrier.delivery is not None
-                and carrier.delivery.subject == signal.subject
+                and source.delivery is not None
+                and source.delivery.subject == signal.subject
             ]
-            await (self._carriers.held[max(ahead)].wait() if ahead else asyncio.sleep(0.25))
+            await (self._in_flight.held[max(earlier)].wait() if earlier else asyncio.sleep(0.25))
 
-    async def _work(self, topic: str, line: Line) -> None:
+    async def _work(self, topic: str, order: _Topic) -> None:
         retries = self._backend.retries
-        carriers: list[Carrier] = []
+        batch: list[InFlight] = []
         try:
-            while line.waiting:
-                carriers, line.waiting = sorted(line.waiting, key=lambda c: -c.sequence), []
+            while order.waiting:
+                batch, order.waiting = sorted(order.waiting, key=lambda each: -each.sequence), []
                 # A version that was just deployed may match signals in a new way.
                 await retries.forever("read the catalog", self._backend.catalog.refresh)
-                while carriers:
-                    route = partial(self._route_in_order, topic, line, carriers[-1])
+                while batch:
+                    route = partial(self._route_in_order, topic, order, batch[-1])
                     await retries.forever("route a signal", route)
-                    self._carriers.let_go(carriers.pop())
+                    self._in_flight.release(batch.pop())
         except Exception:
-            for carrier in carriers + line.waiting:
-                self._carriers.hand_back(carrier, SETBACK_SECONDS)
-            del self._lines[topic]
+            for source in batch + order.waiting:
+                self._in_flight.hand_back(source, POSTPONE_SECONDS)
+            del self._topics[topic]
             raise
-        line.busy = False
-        if len(self._lines) > _TOPICS_REMEMBERED:
-            del self._lines[topic]
+        order.is_busy = False
+        if len(self._topics) > _TOPICS_REMEMBERED:
+            del self._topics[topic]
 
-    async def _route_in_order(self, topic: str, line: Line, carrier: Carrier) -> None:
+    async def _route_in_order(self, topic: str, order: _Topic, source: InFlight) -> None:
         while True:
-            if line.setbacks != self._committer.setbacks:
-                line.setbacks, line.through = self._committer.setbacks, 0
-            with suppress(_SetBack):
-                return await self._route_through(topic, line, carrier)
+            if order.postponements != self._committer.postponements:
+                order.postponements, order.through = self._committer.postponements, 0
+            with suppress(_Postponed):
+                return await self._route_through(topic, order, source)
 
-    async def _route_through(self, topic: str, line: Line, carrier: Carrier) -> None:
+    async def _route_through(self, topic: str, order: _Topic, source: InFlight) -> None:
         transport, layout = self._backend.transport, self._backend.layout
-        assert carrier.delivery is not None
-        while line.through + 1 < carrier.sequence:
-            earlier = await transport.first(layout.queue, layout.signal(topic), line.through + 1)
-            if earlier is None or earlier.sequence >= carrier.sequence:
+        assert source.delivery is not None
+        while order.through + 1 < source.sequence:
+            earlier = await transport.first(layout.queue, layout.signal(topic), order.through + 1)
+            if earlier is None or earlier.sequence >= source.sequence:
                 break
             with suppress(InvalidData, UnknownTopic):
-                await self._route(
-                    topic, line, earlier, Carrier(earlier.sequence, None, transport.now_ms())
-                )
-            line.through = earlier.sequence
+                await self._route(topic, order, earlier, self._in_flight.borrow(earlier.sequence))
+            order.through = earlier.sequence
         try:
-            await self._route(topic, line, carrier.delivery, carrier)
+            await self._route(topic, order, source.delivery, source)
         except (InvalidData, UnknownTopic) as error:
-            await reject(self._backend, carrier.delivery, str(error))
-        line.through = max(line.through, carrier.sequence)
+            await reject(self._backend, source.delivery, str(error))
+        order.through = max(order.through, source.sequence)
 
-    async def _route(self, topic: str, line: Line, stored: Stored, carrier: Carrier) -> None:
+    async def _route(self, topic: str, order: _Topic, stored: Stored, source: InFlight) -> None:
         backend = self._backend
         raw = await parts.body(backend.transport, backend.layout, stored)
         signal = read_signal(topic, stored, raw)
         rules = await backend.catalog.signal_rules()
-        keys = mailboxes_for(rules, topic, signal["data"], stored.time_ms)
-        if line.setbacks != self._committer.setbacks:
-            raise _SetBack
+        keys = mailboxes_for(rules, topic, signal.data, stored.time_ms)
+        if order.postponements != self._committer.postponements:
+            raise _Postponed
         for key in keys:
-            message = {"type": "signal", "to": key, "signal": signal, "mailboxes": keys}
-            self._committer.submit(key, Input(message, carrier, weight=len(raw)))
+            self._committer.submit(key, Queued(source, Deliver(key, signal, keys), len(raw)))

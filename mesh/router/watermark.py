@@ -1,72 +1,79 @@
-"""The floor and the horizon: how routers know what they may forget, however long an outage was.
+"""The deduplication watermark: how routers know what they may forget, however long an outage was.
 
-The *floor* is the oldest message still in the queue. The *horizon* trails it: once the floor has
-passed a sequence, wait a minute for slow writes, see those through the queue as well, and wait a
-minute for slow routers. After that, no copy of a message up to that sequence can arrive.
+No copy of a message up to the watermark's sequence can still arrive. It is raised in four stages:
+
+1. Wait until all that is in the queue now, up to the *goal*, has been acknowledged.
+2. Wait a minute, for slow writes that those messages caused.
+3. Wait until all that has entered the queue since has been acknowledged too.
+4. Wait a minute, for slow routers. Then the goal is the watermark.
 """
 
 from contextlib import suppress
 
-import orjson
+from msgspec import json
 
-from mesh.jsondata import Object
+from mesh.core.format.base import replace
+from mesh.core.format.catalog import WatermarkProgress
+from mesh.core.format.codec import encode
+from mesh.limits import QUIET_MS
 from mesh.store.backend import Backend
 from mesh.transport.port import Conflict
 
-UNOWNED = ("signal=", "resent=")
-QUIET_MS = 60_000
+_UNOWNED = ("signal=", "resent=")
+"""The keys under which the parts of large messages lie when no machine owns them."""
 LAG_MS = 5 * QUIET_MS // 2
-"""How long after an event the horizon passes it, at the soonest."""
+"""How long after an event the watermark passes it, at the soonest."""
 
 
-class Horizon:
+class Watermark:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.floor = 0
+        self.oldest_unacknowledged = 0
         self.sequence = 0
 
     async def advance(self) -> None:
         """Take the next stage if it is due. The stages are stored, so any router can go on."""
         transport, layout = self._backend.transport, self._backend.layout
-        stored = await transport.last(layout.meta, layout.horizon)
-        progress: Object = orjson.loads(stored.data) if stored else {"horizon": 0, "stage": 0}
+        stored = await transport.last(layout.meta, layout.watermark)
+        progress = json.decode(stored.data if stored else b"{}", type=WatermarkProgress)
         now = transport.now_ms()
         last = (await transport.stream_info(layout.queue)).last_sequence
+        # The consumer's own ack floor will not do: it stalls behind timers, and a server crash can
+        # set it back.
         oldest = await transport.first(layout.queue, layout.router.subject)
-        self.floor = min(oldest.sequence, last + 1) if oldest else last + 1
-
+        self.oldest_unacknowledged = min(oldest.sequence, last + 1) if oldest else last + 1
         advanced = progress
         while (following := self._next(advanced, last, now)) is not None:
             advanced = following
-        self.sequence = progress["horizon"]
+        self.sequence = progress.sequence
         if advanced is not progress:
-            if advanced["horizon"] > progress["horizon"]:
-                await self._sweep_parts(progress.get("parts", {}))
-            if advanced.get("goal") not in (None, progress.get("goal")):
-                advanced["parts"] = await self._mark_parts()
+            if advanced.sequence > progress.sequence:
+                await self._purge_parts(progress.parts)
+            if advanced.goal not in (0, progress.goal):
+                advanced = replace(advanced, parts=await self._last_parts())
             with suppress(Conflict):
                 expect = stored.sequence if stored else 0
-                await transport.append(layout.horizon, orjson.dumps(advanced), expect=expect)
-                self.sequence = advanced["horizon"]
+                await transport.append(layout.watermark, encode(advanced), expect=expect)
+                self.sequence = advanced.sequence
 
-    async def _mark_parts(self) -> Object:
+    async def _last_parts(self) -> dict[str, int]:
         transport, layout = self._backend.transport, self._backend.layout
-        streams = {key: layout.values(key)[0] for key in UNOWNED}
-        return {key: (await transport.stream_info(streams[key])).last_sequence for key in UNOWNED}
+        streams = {key: layout.values(key)[0] for key in _UNOWNED}
+        return {key: (await transport.stream_info(streams[key])).last_sequence for key in _UNOWNED}
 
-    async def _sweep_parts(self, marks: Object) -> None:
+    async def _purge_parts(self, through: dict[str, int]) -> None:
         """Large signals belong to no job. A crash may leave their parts after their message."""
-        for key, last in marks.items():
+        for key, last in through.items():
             await self._backend.transport.purge(*self._backend.layout.values(key), last + 1)
 
-    def _next(self, progress: Object, last: int, now: int) -> Object | None:
-        stage = progress["stage"]
-        if stage == 0 and last > progress["horizon"]:
-            return {**progress, "stage": 1, "goal": last, "mark": last}
-        if stage in (1, 3) and self.floor > progress["mark"]:
-            return {**progress, "stage": stage + 1, "since": self._backend.transport.now_ms()}
-        if stage == 2 and now >= progress["since"] + QUIET_MS:
-            return {**progress, "stage": 3, "mark": last}
-        if stage == 4 and now >= progress["since"] + QUIET_MS:
-            return {"horizon": progress["goal"], "stage": 0}
+    def _next(self, progress: WatermarkProgress, last: int, now: int) -> WatermarkProgress | None:
+        stage = progress.stage
+        if stage == 0 and last > progress.sequence:
+            return replace(progress, stage=1, goal=last, mark=last)
+        if stage in (1, 3) and self.oldest_unacknowledged > progress.mark:
+            return replace(progress, stage=stage + 1, since=self._backend.transport.now_ms())
+        if stage == 2 and now >= progress.since + QUIET_MS:
+            return replace(progress, stage=3, mark=last)
+        if stage == 4 and now >= progress.since + QUIET_MS:
+            return WatermarkProgress(progress.goal)
         return None

@@ -13,8 +13,9 @@ from mesh.errors import ServerError
 from mesh.jsondata import Object
 from mesh.router.router import Router
 from mesh.store.backend import Backend
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.supervisor import Background
+from mesh.telemetry.logs import USER_CODE
 from mesh.transport.port import Notice
 from mesh.worker.options import ServeOptions
 from mesh.worker.runtime import REPLY_SECONDS, WorkerRuntime
@@ -48,7 +49,7 @@ class Service:
 
     async def start(self) -> None:
         backend = self._backend
-        await patiently("set up the app", backend.catalog.create)
+        await with_retries("set up the app", backend.catalog.create)
         if self.options.stop_on_permanent_rejection:
             backend.retries.rejection_watchers.append(self.fail)
             self._stops.append(lambda: backend.retries.rejection_watchers.remove(self.fail))
@@ -97,7 +98,7 @@ class Service:
             await workers.run_lifespan()
         except Exception as error:
             if self.failure.done():
-                logger.exception("the workers' lifespan failed while stopping")
+                logger.exception("the workers' lifespan failed while stopping", extra=USER_CODE)
             self.fail(error)
         else:
             if not self._stopping:
@@ -132,7 +133,10 @@ class Service:
         counts: dict[str, int] = {}
         restarts, job_ids = self._background.restarts, []
         if router is not None:
-            counts |= {"messages": router.carriers.settled, "records": router.committer.records}
+            counts |= {
+                "messages": router.in_flight.acknowledged,
+                "records": router.committer.records,
+            }
             restarts += router.background.restarts
         if workers is not None:
             counts |= workers.counts()

@@ -10,28 +10,28 @@ from contextlib import suppress
 from mesh.errors import PermissionDenied, UnknownApp
 from mesh.names import closest
 from mesh.store.backend import Backend
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.transport.layout import app_of_stream
 from mesh.transport.port import Transport
 
 
 async def app_names(transport: Transport) -> list[str]:
-    streams = await patiently("list the apps", transport.stream_names)
+    streams = await with_retries("list the apps", transport.stream_names)
     return sorted(name for name in map(app_of_stream, streams) if name is not None)
 
 
 async def is_deployed(backend: Backend) -> bool:
     """Whether the app has a flow. That it exists is not enough: serving any name creates an app."""
     catalog = backend.catalog
-    await patiently("read the app", catalog.current)
+    await with_retries("read the app", catalog.current)
     return catalog.active_version is not None or bool(
-        await patiently("read the app", catalog.versions)
+        await with_retries("read the app", catalog.versions)
     )
 
 
 async def require_deployed(backend: Backend) -> None:
     if not await is_deployed(backend):
-        name, exists = backend.layout.app, backend.catalog.record
+        name, exists = backend.layout.app, backend.catalog.exists
         fact = "nothing is deployed to the app" if exists else "the server has no app"
         advice = await other_app_hint(backend) or ": deploy its flow first"
         raise UnknownApp(f"{fact} {name}{advice}")

@@ -1,4 +1,5 @@
-"""A long history in segments: new ones in the journal, old ones in object storage, read as one."""
+"""The history archive. A long history is cut into segments, and old ones move from the journal to
+object storage. It is read as one all the same."""
 
 import logging
 import zlib
@@ -6,10 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import pairwise
 
-import orjson
+from msgspec import Raw, json
 
+from mesh.core.format.codec import decode_record, encode
+from mesh.core.format.job import JobHead
+from mesh.core.journal import StoredRecord
+from mesh.core.keys import job_key
 from mesh.errors import MeshError, ServerError, Unavailable
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head, record_subject, records
 from mesh.store.objects import HISTORY_URL, stores
@@ -17,13 +21,15 @@ from mesh.transport import parts
 
 logger = logging.getLogger("mesh")
 
-Entry = tuple[Object, int, int]
-"""A record, its sequence and its size."""
+JobRecord = StoredRecord[JobHead]
+_Archived = list[tuple[Raw, int, int]]
+"""An object, once decompressed: each record as it was stored, with its sequence and its size."""
+
 _PAGE = 250
 
 
 async def trim(
-    backend: Backend, key: str, below: int, offload: list[int], has_objects: bool
+    backend: Backend, key: str, below: int, bounds: tuple[int, ...], has_objects: bool
 ) -> None:
     """Drop what lies below a whole record, and move the segments between these bounds away.
 
@@ -31,8 +37,8 @@ async def trim(
     """
     keep_from = below
     try:
-        for start, end in pairwise(offload):
-            await _offload(backend, key, start, end)
+        for start, end in pairwise(bounds):
+            await _archive(backend, key, start, end)
             keep_from = end
         if has_objects:
             await forget_objects(backend, key, below)
@@ -46,36 +52,37 @@ async def forget_objects(backend: Backend, key: str, below: int) -> None:
         await store.delete_below(key, below)
 
 
-async def _offload(backend: Backend, key: str, start: int, end: int) -> None:
+async def _archive(backend: Backend, key: str, start: int, end: int) -> None:
     """Records are copied as they are: decoding them would cost more than the job's own steps."""
     transport, (stream, subject) = backend.transport, record_subject(backend, key)
     if await transport.get(stream, start) is None:
         return
-    entries, reached = [], start - 1
+    entries: _Archived = []
+    reached = start - 1
     with suppress(parts.PartsMissing):
         while reached < end and (
             found := await transport.scan(stream, subject, reached + 1, _PAGE)
         ):
             for stored in (each for each in found if each.sequence < end):
                 raw = await parts.body(transport, backend.layout, stored)
-                entries.append((orjson.Fragment(raw), stored.sequence, len(raw)))
+                entries.append((Raw(raw), stored.sequence, len(raw)))
             reached = found[-1].sequence
     # A purge takes the oldest first, so while the first record is there, none was missed.
     if await transport.get(stream, start) is None:
         return
     if reached < end:
         raise Unavailable("a replica of the journal is behind")
-    await stores(backend)[0].put(key, start, zlib.compress(orjson.dumps(entries), 1))
+    await stores(backend)[0].put(key, start, zlib.compress(encode(entries), 1))
 
 
-async def _from_journal(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
+async def _from_journal(backend: Backend, key: str, start: int, end: int) -> list[JobRecord]:
     """A whole segment; nothing if a router has moved it, or is moving it just now."""
     try:
-        entries = [entry async for entry in records(backend, key, start, end)]
+        entries = [entry async for entry in records(backend, key, JobHead, start, end)]
     except parts.PartsMissing:
         return []
-    linked = all(later[0]["previous"] == earlier[1] for earlier, later in pairwise(entries))
-    is_whole = linked and entries and (entries[0][1], entries[-1][1]) == (start, end)
+    linked = all(later.record.previous == earlier.sequence for earlier, later in pairwise(entries))
+    is_whole = linked and entries and (entries[0].sequence, entries[-1].sequence) == (start, end)
     return entries[:-1] if is_whole else []
 
 
@@ -91,46 +98,48 @@ async def _purge_records(backend: Backend, key: str, below: int) -> None:
 
 
 async def history_records(
-    backend: Backend, key: str, head: Object, start: int, end: int
-) -> AsyncIterator[Entry]:
+    backend: Backend, head: JobHead, start: int, end: int
+) -> AsyncIterator[JobRecord]:
     """A job's records from one sequence to another, as far as its window has kept them."""
-    may_have_moved = True
+    key, may_have_moved = job_key(head.id), True
     while True:
-        bounds = [mark[0] for mark in head.get("marks", ())]
+        bounds = [segment.start for segment in head.segments]
         start = max([start, *bounds[:1]])
-        for first, following in pairwise(bounds) if "offloaded" in head else ():
+        for first, following in pairwise(bounds) if head.archived else ():
             if following > start and first <= end:
-                for entry in await _segment(backend, key, first, following):
-                    if start <= entry[1] <= end:
-                        yield entry
+                for stored in await _segment(backend, key, first, following):
+                    if start <= stored.sequence <= end:
+                        yield stored
                 start = following
         with suppress(parts.PartsMissing):
-            async for entry in records(backend, key, start, end):
-                if may_have_moved and entry[0]["previous"] >= start:
+            async for stored in records(backend, key, JobHead, start, end):
+                if may_have_moved and stored.record.previous >= start:
                     break
-                yield entry
-                start = entry[1] + 1
+                yield stored
+                start = stored.sequence + 1
         if start > end or not may_have_moved:
             return
         # Records are missing: the job has gone on, and they were moved away or pruned meanwhile.
-        latest = await read_head(backend, key)
-        if latest.get("life") != head["life"]:
+        latest = await read_head(backend, key, JobHead)
+        if latest.run_id != head.run_id:
             return
-        head, may_have_moved = latest, latest.get("marks") != head.get("marks")
+        head, may_have_moved = latest, latest.segments != head.segments
 
 
-async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Entry]:
+async def _segment(backend: Backend, key: str, start: int, end: int) -> list[JobRecord]:
     # The journal first: a segment leaves it only once its object is stored.
-    if entries := await _from_journal(backend, key, start, end):
-        return entries
+    if found := await _from_journal(backend, key, start, end):
+        return found
     for store in stores(backend):
         if (packed := await store.get(key, start)) is not None:
-            unpacked: list[Entry] = orjson.loads(zlib.decompress(packed))
-            return unpacked
-    latest = await read_head(backend, key)
-    if latest.get("marks") and latest["marks"][0][0] <= start:
+            return [
+                StoredRecord(decode_record(bytes(raw), JobHead), sequence, size)
+                for raw, sequence, size in json.decode(zlib.decompress(packed), type=_Archived)
+            ]
+    latest = await read_head(backend, key, JobHead)
+    if latest.segments and latest.segments[0].start <= start:
         raise ServerError(
-            f"part of the history of job {latest['id']} is in a store that this process does not "
+            f"part of the history of job {latest.id} is in a store that this process does not "
             f"know: set {HISTORY_URL} as the routers have it"
         )
     return []

@@ -4,10 +4,10 @@ from collections.abc import Awaitable
 
 import orjson
 
-from mesh.core.keys import job_key
-from mesh.core.record import FORMAT
-from mesh.core.turn import SHORT_WAIT_MS, Message
-from mesh.jsondata import Object
+from mesh.core.format.codec import encode, encode_message
+from mesh.core.format.messages import Message, Reply
+from mesh.core.format.values import Signal
+from mesh.core.turn import SHORT_WAIT_MS
 from mesh.store.catalog import Catalog
 from mesh.store.retries import Retries
 from mesh.transport import parts
@@ -22,10 +22,6 @@ STATUS = "Mesh-Status"
 CODE = "Mesh-Code"
 RESUMED = "Mesh-Resumed"
 """On a task that may have been started before, through the shortcut."""
-
-
-def encode_message(message: Message) -> bytes:
-    return orjson.dumps({"format": FORMAT, **message})
 
 
 class Backend:
@@ -47,17 +43,17 @@ class Backend:
         """Queue a message for a state machine."""
         layout = self.layout
         raw = encode_message(message)
-        return parts.send(self.transport, layout.step, raw, layout.values(message["to"]))
+        return parts.send(self.transport, layout.step, raw, layout.values(message.to))
 
-    def send_signal(self, signal: Object) -> Awaitable[int]:
-        headers = {GUID: signal["guid"], STATUS: signal["status"], CODE: str(signal["code"])}
-        headers |= signal.get("trace") or {}
-        if signal.get("id"):
-            headers[SIGNAL_ID] = signal["id"]
-        subject, raw = self.layout.signal(signal["topic"]), orjson.dumps(signal["data"])
+    def send_signal(self, signal: Signal) -> Awaitable[int]:
+        headers = {GUID: signal.guid, STATUS: signal.status, CODE: str(signal.code), **signal.trace}
+        if signal.id:
+            headers[SIGNAL_ID] = signal.id
+        subject, raw = self.layout.signal(signal.topic), orjson.dumps(signal.data)
         return parts.send(self.transport, subject, raw, self.layout.values("signal="), headers)
 
-    def send_reply(self, reply: Object) -> Awaitable[int]:
-        owner = self.layout.values(job_key(reply["metadata"].get("jid") or "-"))
-        headers = {GUID: reply["id"]} if reply.get("id") else None
-        return parts.send(self.transport, self.layout.reply, orjson.dumps(reply), owner, headers)
+    def send_reply(self, reply: Reply) -> Awaitable[int]:
+        layout, headers = self.layout, {GUID: reply.id} if reply.id else None
+        return parts.send(
+            self.transport, layout.reply, encode(reply), layout.values(reply.to), headers
+        )

@@ -10,14 +10,14 @@ from functools import partial
 
 import orjson
 
-from mesh.core.format.upgrade.flows import upgrade_flow
-from mesh.core.mailbox import signal_rules
-from mesh.core.record import FORMAT, require_format
+from mesh.core.format.base import replace
+from mesh.core.format.catalog import CatalogRecord, StoredVersion, Throttle
+from mesh.core.format.codec import FORMAT, decode_catalog, decode_version, encode
+from mesh.core.signals import SignalRules, signal_rules
 from mesh.errors import UnknownTopic, UnknownVersion, VersionConflict
 from mesh.flow.load import restore_flow
-from mesh.flow.model import Flow, SignalRule
+from mesh.flow.model import Flow
 from mesh.flow.values.base import Constant
-from mesh.jsondata import Object
 from mesh.store.setup import Setup
 from mesh.transport import parts
 from mesh.transport.layout import Layout
@@ -40,25 +40,28 @@ class Catalog:
     def __init__(
         self, transport: Transport, layout: Layout, replicas: int | None, shards: int | None
     ) -> None:
-        self._shards = shards
         self._transport, self._layout, self._replicas = transport, layout, replicas
-        self.record: Object = {}
+        self.record = CatalogRecord(FORMAT, shards or layout.shards)
         self.revision = 0
+        """The sequence of the record; 0 while the app is not known to exist."""
         self.flows: dict[str, Flow] = {}
         self.watchers: list[Callable[[], None]] = []
         self._fresh_until = 0.0
         self._changes = 0
         self._reading = asyncio.Lock()
         self._loading = asyncio.Lock()
-        self._rules: tuple[int, dict[str, dict[tuple[str, ...], SignalRule]]] = (0, {})
+        self._rules: tuple[int, SignalRules] = (0, {})
+
+    @property
+    def exists(self) -> bool:
+        return self.revision > 0
 
     @property
     def active_version(self) -> str | None:
-        return self.record.get("active")
+        return self.record.active
 
-    def throttle(self, topic: str) -> Object | None:
-        throttle: Object | None = self.record["throttles"].get(topic)
-        return throttle
+    def throttle(self, topic: str) -> Throttle | None:
+        return self.record.throttles.get(topic)
 
     def mark_stale(self) -> None:
         self._changes += 1
@@ -77,27 +80,27 @@ class Catalog:
         try:
             stored = await self._transport.last(self._layout.meta, self._layout.catalog)
         except NoStream:
-            if self.record:
+            if self.exists:
                 raise NoStream(f"the app {self._layout.app} was deleted from the server") from None
             return
         if stored is None:
             return
         if stored.sequence > self.revision:
-            self._adopt(require_format(orjson.loads(stored.data), "this app"), stored.sequence)
+            self._adopt(decode_catalog(stored.data, stored.sequence), stored.sequence)
         if changes == self._changes:
             self._fresh_until = began + _FRESH_SECONDS
 
-    def _adopt(self, record: Object, revision: int) -> None:
+    def _adopt(self, record: CatalogRecord, revision: int) -> None:
         if revision > self.revision:
             self.record, self.revision = record, revision
-            self._layout.shards = record["shards"]
+            self._layout.shards = record.shards
             for watcher in self.watchers:
                 watcher()
 
     async def create(self) -> None:
         """Make the app's streams, if need be."""
         await self.refresh()
-        if not self.record:
+        if not self.exists:
             await self._set_up(None)
 
     async def _set_up(self, flow: Flow | None) -> None:
@@ -106,30 +109,28 @@ class Catalog:
         await setup.run(partial(self._make, setup, flow), partial(self._needs, flow))
 
     async def _make(self, setup: Setup, flow: Flow | None) -> None:
-        """The record comes last, so it vouches for the streams, as a version does for its
-        consumers."""
+        """The record is written last: once it exists, so do the streams. Likewise, a version is
+        stored only after its consumers are made."""
         layout = self._layout
         await self.refresh()
-        if not self.record:
-            layout.shards = self._shards or layout.shards
+        layout.shards = self.record.shards
         # Other NATS clients may write to the queue as soon as it exists, so it comes late.
-        streams = [] if self.record else layout.streams(self._replicas)
+        streams = [] if self.exists else layout.streams(self._replicas)
         await setup.make_streams([each for each in streams if each.name != layout.queue])
         is_new = flow is not None and not await self._has(flow)
         await setup.make_consumers(self._task_consumers(flow))
-        if not self.record:
+        if not self.exists:
             await setup.make_streams([each for each in streams if each.name == layout.queue])
             await setup.make_consumers([layout.router])
         await setup.lock.renew()
         if flow is not None and is_new:
-            raw = orjson.dumps({"format": FORMAT, "digest": flow.digest, "flow": flow.stored})
+            raw = encode(StoredVersion(FORMAT, flow.digest, flow.stored))
             await setup.store_version(layout.version(flow.version), raw)
-        if not self.record:
-            record = {"format": FORMAT, "shards": layout.shards, "priorities": ["normal"]}
-            record |= {"signals": {}, "schedules": [], "throttles": {}}
-            record |= {} if flow is None else _with_version(record, flow)
-            raw = orjson.dumps(record)
-            self._adopt(record, await self._transport.append(layout.catalog, raw, expect=0))
+        if not self.exists:
+            record = self.record if flow is None else _with_version(self.record, flow)
+            self._adopt(
+                record, await self._transport.append(layout.catalog, encode(record), expect=0)
+            )
 
     def _task_consumers(self, flow: Flow | None) -> list[ConsumerSpec]:
         if flow is None:
@@ -139,7 +140,7 @@ class Catalog:
         return [self._layout.task_consumer(each, topic) for topic in topics for each in priorities]
 
     def _needs(self, flow: Flow | None) -> str:
-        shards = self.record.get("shards") or self._shards or self._layout.shards
+        shards = self.record.shards
         streams = len(Layout(self._layout.app, shards).streams())
         needs = f"The app needs {streams} streams ({streams - shards}, and {shards} for its shards)"
         if flow is None:
@@ -150,14 +151,14 @@ class Catalog:
             f"and priority: {len(self._task_consumers(flow))} in all."
         )
 
-    async def update(self, change: Callable[[Object], Object]) -> None:
+    async def update(self, change: Callable[[CatalogRecord], CatalogRecord]) -> None:
         while True:
             await self.refresh()
-            record = self.record | change(self.record)
+            record = change(self.record)
             if record == self.record:
                 return
             try:
-                raw, layout = orjson.dumps(record), self._layout
+                raw, layout = encode(record), self._layout
                 revision = await self._transport.append(layout.catalog, raw, expect=self.revision)
             except Conflict:
                 await asyncio.sleep(0.01)
@@ -167,34 +168,31 @@ class Catalog:
             await self._transport.flush()
             return
 
-    async def _stored(self, version: str) -> Object | None:
+    async def _stored(self, version: str) -> StoredVersion | None:
         stored = await self._transport.last(self._layout.meta, self._layout.version(version))
         if stored is None:
             return None
         raw = await parts.body(self._transport, self._layout, stored)
-        found = require_format(orjson.loads(raw), f"version {version}")
-        if found["flow"]["format"] == 1:
-            found["flow"] = upgrade_flow(found["flow"])
-        return found
+        return decode_version(raw, version)
 
     async def flow(self, version: str) -> Flow:
         if version not in self.flows:
             async with self._loading:
                 if version not in self.flows:
                     await self.refresh()
-                    stored = await self._stored(version) if self.record else None
+                    stored = await self._stored(version) if self.exists else None
                     if stored is None:
                         known = ", ".join((await self.versions())[-10:]) or "none"
                         raise UnknownVersion(
                             f"{self._layout.app} has no version {version}; deployed: {known}"
                         )
-                    self.flows[version] = restore_flow(stored["flow"])
+                    self.flows[version] = restore_flow(stored.flow)
         return self.flows[version]
 
     def fresh_active(self) -> Flow | None:
         """The active flow, if the server need not be asked."""
         is_fresh = asyncio.get_running_loop().time() < self._fresh_until
-        return self.flows.get(self.record.get("active", "")) if is_fresh else None
+        return self.flows.get(self.record.active or "") if is_fresh else None
 
     async def active(self) -> Flow:
         await self.current()
@@ -206,7 +204,7 @@ class Catalog:
 
     async def versions(self) -> list[str]:
         await self.current()
-        if not self.record:
+        if not self.exists:
             return []
         pattern = self._layout.version("") + "*"
         subjects = await self._transport.subject_counts(self._layout.meta, pattern)
@@ -221,7 +219,7 @@ class Catalog:
         await self.update(lambda record: _with_version(record, flow))
 
     async def _is_complete(self, flow: Flow) -> bool:
-        if not self.record or not await self._has(flow):
+        if not self.exists or not await self._has(flow):
             return False
         for spec in self._task_consumers(flow):
             if await self._transport.consumer(spec.stream, spec.name) is None:
@@ -230,33 +228,33 @@ class Catalog:
 
     async def _has(self, flow: Flow) -> bool:
         stored = await self._stored(flow.version)
-        if stored is not None and stored["digest"] != flow.digest:
+        if stored is not None and stored.digest != flow.digest:
             raise VersionConflict(
                 f"version {flow.version} of {flow.app} is already deployed with other content; "
                 "jobs may be running on it, so give this flow a new `version`"
             )
-        if stored is not None and stored["flow"]["places"] != flow.stored["places"]:
+        if stored is not None and stored.flow["places"] != flow.stored["places"]:
             # Another release deployed it, and its jobs count by the places that were stored.
-            self.flows[flow.version] = restore_flow(stored["flow"])
+            self.flows[flow.version] = restore_flow(stored.flow)
         return stored is not None
 
-    async def signal_rules(self) -> dict[str, dict[tuple[str, ...], SignalRule]]:
+    async def signal_rules(self) -> SignalRules:
         """How signals are matched, in all versions: jobs may still wait on an old one."""
         revision = self.revision
         if self._rules[0] != revision:
-            versions = sorted(set(self.record["signals"].values()))
+            versions = sorted(set(self.record.signals.values()))
             self._rules = (revision, signal_rules([await self.flow(each) for each in versions]))
         return self._rules[1]
 
 
-def _priorities(record: Object, flow: Flow) -> list[str]:
-    return sorted({"normal", *record.get("priorities", ()), *(p for p, _ in worker_topics(flow))})
+def _priorities(record: CatalogRecord, flow: Flow) -> tuple[str, ...]:
+    return tuple(sorted({*record.priorities, *(priority for priority, _ in worker_topics(flow))}))
 
 
-def _with_version(record: Object, flow: Flow) -> Object:
+def _with_version(record: CatalogRecord, flow: Flow) -> CatalogRecord:
     signals = {
         orjson.dumps([topic, fields]).decode(): flow.version
         for topic, rules in signal_rules([flow]).items()
         for fields in rules
     }
-    return {"signals": signals | record["signals"], "priorities": _priorities(record, flow)}
+    return replace(record, signals=signals | record.signals, priorities=_priorities(record, flow))

@@ -1,7 +1,9 @@
 """Dead letters: messages that could not be used, kept whole with the reason."""
 
+import logging
 import re
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -10,12 +12,14 @@ from urllib.parse import quote, unquote
 from mesh.arguments import is_count, require
 from mesh.core.job.view import moment
 from mesh.core.keys import digest
-from mesh.errors import InvalidOption
+from mesh.errors import InvalidData, InvalidOption
 from mesh.store.backend import CODE, GUID, JOB_ID, SIGNAL_ID, STATUS, Backend
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.telemetry import metrics
 from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID, Headers, Stored
+
+logger = logging.getLogger("mesh")
 
 _REASON = "Mesh-Reason"
 _SUBJECT = "Mesh-Subject"
@@ -33,7 +37,7 @@ class DeadLetter:
     body: bytes = field(repr=False)
 
 
-def bury(
+def store_dead_letter(
     backend: Backend, identity: str, subject: str, body: bytes, headers: Headers, reason: str
 ) -> Awaitable[int]:
     layout = backend.layout
@@ -43,6 +47,18 @@ def bury(
     metrics.dead_letter(layout.app)
     owner = (layout.dead, f"{layout.root}.dead.part")
     return parts.send(backend.transport, f"{layout.root}.dead.letter", body, owner, kept)
+
+
+async def reject(backend: Backend, stored: Stored, reason: str) -> None:
+    """Make a dead letter of a message in the queue."""
+    transport, layout, raw = backend.transport, backend.layout, stored.data
+    with suppress(InvalidData):
+        raw = await parts.body(transport, layout, stored)
+    # If it has left the queue, another router dealt with it, and that is why its parts are gone.
+    if await transport.get(layout.queue, stored.sequence):
+        logger.warning("a message on %r went to the dead letters: %s", stored.subject, reason)
+        identity = f"queue-{stored.sequence}"
+        await store_dead_letter(backend, identity, stored.subject, raw, stored.headers, reason)
 
 
 class DeadLetters:
@@ -55,7 +71,7 @@ class DeadLetters:
         if not await self._has_app():
             return 0
         read = partial(self._transport.subject_counts, self._layout.dead, self._subject)
-        return sum((await patiently("count the dead letters", read)).values())
+        return sum((await with_retries("count the dead letters", read)).values())
 
     async def list(self, *, after: int = 0, limit: int = 100) -> list[DeadLetter]:
         """The oldest first. A large letter's body is empty here; `get` gives it."""
@@ -65,7 +81,7 @@ class DeadLetters:
         has_app = await self._has_app()
         while has_app and len(letters) < limit:
             read = partial(self._transport.first, self._layout.dead, self._subject, after + 1)
-            stored = await patiently("list the dead letters", read)
+            stored = await with_retries("list the dead letters", read)
             if stored is None:
                 break
             letters.append(_letter(stored, stored.data))
@@ -75,7 +91,7 @@ class DeadLetters:
     async def get(self, id: int) -> DeadLetter:
         stored = await self._stored(id)
         read = partial(parts.body, self._transport, self._layout, stored)
-        return _letter(stored, await patiently("read the dead letter", read))
+        return _letter(stored, await with_retries("read the dead letter", read))
 
     async def resend(self, id: int) -> None:
         """Publish the message again on its subject, then drop the letter."""
@@ -86,7 +102,7 @@ class DeadLetters:
         headers = letter.headers | {MESSAGE_ID: digest("resent", id), GUID: f"resent-{id}"}
         owner = layout.values("resent=")
         send = partial(parts.send, self._transport, letter.subject, letter.body, owner, headers)
-        await patiently("resend the dead letter", send)
+        await with_retries("resend the dead letter", send)
         await self.drop(id)
 
     async def drop(self, id: int) -> None:
@@ -97,16 +113,16 @@ class DeadLetters:
             if parts.PARTS in stored.headers:
                 await parts.discard(self._transport, self._layout, stored.headers[parts.PARTS])
 
-        await patiently("drop the dead letter", remove)
+        await with_retries("drop the dead letter", remove)
 
     async def _has_app(self) -> bool:
-        await patiently("read the dead letters", self._catalog.current)
-        return bool(self._catalog.record)
+        await with_retries("read the dead letters", self._catalog.current)
+        return self._catalog.exists
 
     async def _stored(self, id: int) -> Stored:
         exists = is_count(id, 1) and id < 2**63 and await self._has_app()
         read = partial(self._transport.get, self._layout.dead, id)
-        stored = await patiently("read the dead letter", read) if exists else None
+        stored = await with_retries("read the dead letter", read) if exists else None
         if stored is None or stored.subject != self._subject:
             raise InvalidOption(f"there is no dead letter {id!r}")
         return stored

@@ -1,10 +1,15 @@
 """Reading journals. The newest record always comes from the leader."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
-from mesh.core.record import Journal, decode_record
+from mesh.core.format.base import Head
+from mesh.core.format.codec import HeadType, decode_record
+from mesh.core.format.job import JobHead
+from mesh.core.format.state import State
+from mesh.core.journal import Journal, StateType_co, StoredRecord
+from mesh.core.keys import job_key
 from mesh.errors import Unavailable
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.transport import parts
 from mesh.transport.port import Stored
@@ -12,38 +17,48 @@ from mesh.transport.port import Stored
 _SCAN_LIMIT = 1000
 _TRIES = 5
 
+RecordReader = Callable[[int, int], AsyncIterator[StoredRecord[Head]]]
+"""Gives the records that still exist, from one journal sequence to another."""
+
 
 def record_subject(backend: Backend, key: str) -> tuple[str, str]:
     stream, prefix = backend.layout.journal(key)
     return stream, f"{prefix}.log.record"
 
 
-async def open_record(backend: Backend, stored: Stored) -> tuple[Object, int, int]:
-    """The record, its sequence and its size."""
+async def open_record(
+    backend: Backend, stored: Stored, head_class: type[HeadType]
+) -> StoredRecord[HeadType]:
     raw = await parts.body(backend.transport, backend.layout, stored)
-    return decode_record(raw), stored.sequence, len(raw)
+    return StoredRecord(decode_record(raw, head_class), stored.sequence, len(raw))
 
 
-async def last_record(backend: Backend, key: str) -> tuple[Object, int] | None:
+async def last_record(
+    backend: Backend, key: str, head_class: type[HeadType]
+) -> StoredRecord[HeadType] | None:
     for _ in range(_TRIES):
         stored = await backend.transport.last(*record_subject(backend, key))
         try:
-            return None if stored is None else (await open_record(backend, stored))[:2]
+            return None if stored is None else await open_record(backend, stored, head_class)
         except parts.PartsMissing:
             continue
     raise Unavailable(f"the journal of {key} lacks the parts of its last record")
 
 
-async def read_head(backend: Backend, key: str) -> Object:
-    """The machine's head; empty if there is no such machine."""
-    last = await last_record(backend, key)
-    return {} if last is None else dict(last[0]["head"])
+async def read_head(backend: Backend, key: str, head_class: type[HeadType]) -> HeadType:
+    """If there is no such machine, its head has only defaults."""
+    last = await last_record(backend, key, head_class)
+    return head_class() if last is None else last.record.head
+
+
+async def read_job_head(backend: Backend, job_id: str) -> JobHead:
+    return await read_head(backend, job_key(job_id), JobHead)
 
 
 async def records(
-    backend: Backend, key: str, start: int, end: int
-) -> AsyncIterator[tuple[Object, int, int]]:
-    """The records that still exist from sequence `start` to `end`."""
+    backend: Backend, key: str, head_class: type[HeadType], start: int, end: int
+) -> AsyncIterator[StoredRecord[HeadType]]:
+    """The records that are still in the journal, from sequence `start` to `end`."""
     stream, subject = record_subject(backend, key)
     while start <= end:
         found = await backend.transport.scan(stream, subject, start, _SCAN_LIMIT)
@@ -55,31 +70,43 @@ async def records(
             return
         for stored in found:
             if stored.sequence <= end:
-                yield await open_record(backend, stored)
+                yield await open_record(backend, stored, head_class)
         start = found[-1].sequence + 1
 
 
-async def catch_up(backend: Backend, key: str, journal: Journal) -> Journal:
+async def load(journal: Journal[State], target: StoredRecord[Head], read: RecordReader) -> bool:
+    """Bring a journal to its state as of a later record. False if records are missing.
+
+    This is the only way in which a state is loaded.
+    """
+    record = target.record
+    if not journal.can_read(record):
+        async for earlier in read(max(journal.sequence + 1, record.base), record.previous):
+            if journal.can_read(earlier.record):
+                journal.read(earlier)
+    if not journal.can_read(record):
+        return False
+    journal.read(target)
+    return True
+
+
+async def catch_up(
+    backend: Backend, key: str, journal: Journal[StateType_co]
+) -> Journal[StateType_co]:
     """The journal at its newest record: the same object if that could be brought up to date."""
+    head_class = journal.state.head_class
     for _ in range(_TRIES):
         stored = await backend.transport.last(*record_subject(backend, key))
         if stored is None:
-            return Journal() if journal.sequence else journal
+            return journal.emptied() if journal.sequence else journal
         if stored.sequence == journal.sequence:
             return journal
         try:
-            last = await open_record(backend, stored)
-            record = last[0]
-            if not journal.follows(record):
-                start = max(journal.sequence + 1, record["base"])
-                async for earlier in records(backend, key, start, record["previous"]):
-                    if journal.follows(earlier[0]):
-                        journal.read(*earlier)
-            if journal.follows(record):
-                journal.read(*last)
+            newest = await open_record(backend, stored, head_class)
+            if await load(journal, newest, partial(records, backend, key, head_class)):
                 return journal
         except parts.PartsMissing:
             pass
         # Older records were trimmed while they were read, so a newer whole one exists.
-        journal = Journal()
+        journal = journal.emptied()
     raise Unavailable(f"the journal of {key} has a gap")

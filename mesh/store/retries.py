@@ -13,7 +13,7 @@ logger = logging.getLogger("mesh")
 
 Result = TypeVar("Result")
 
-CALLER_PATIENCE_SECONDS = 15.0
+CALLER_RETRY_SECONDS = 15.0
 """Long enough for a cluster to elect a leader."""
 _FIRST_DELAY_SECONDS = 0.02
 _MAX_DELAY_SECONDS = 1.0
@@ -31,7 +31,7 @@ class Failure:
 
 
 class Retries:
-    """Each pending operation holds a claimed message or a slot, and so their number is bounded."""
+    """Each pending operation is for a message in flight or a running task, which bounds them."""
 
     def __init__(self, now_ms: Callable[[], int]) -> None:
         self.pending = 0
@@ -91,17 +91,17 @@ class Retries:
                 watcher(error)
 
 
-async def patiently(what: str, operation: Callable[[], Awaitable[Result]]) -> Result:
+async def with_retries(what: str, operation: Callable[[], Awaitable[Result]]) -> Result:
     """For callers: outlast a short outage, then raise `Timeout`."""
     loop = asyncio.get_running_loop()
-    deadline, delay = loop.time() + CALLER_PATIENCE_SECONDS, _FIRST_DELAY_SECONDS
+    deadline, delay = loop.time() + CALLER_RETRY_SECONDS, _FIRST_DELAY_SECONDS
     while True:
         try:
             return await operation()
         except Unavailable as error:
             if loop.time() >= deadline:
                 raise Timeout(
-                    f"could not {what} within {CALLER_PATIENCE_SECONDS:g} s: {error}"
+                    f"could not {what} within {CALLER_RETRY_SECONDS:g} s: {error}"
                 ) from None
         await asyncio.sleep(delay)
         delay = min(delay * 2, _MAX_DELAY_SECONDS / 2)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from mesh.errors import PermissionDenied, ServerError, Timeout, Unavailable
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.store.setup_lock import LockLost, SetupLock
 from mesh.transport import parts
 from mesh.transport.layout import Layout
@@ -32,7 +32,7 @@ _RELEASE_SECONDS = 2.0
 _PING_SECONDS = 1.0
 _PAUSE_SECONDS = 0.05
 _REMOVING = b"removing"
-_SETTLE_SECONDS = 0.25
+_STRAGGLER_SECONDS = 0.25
 """For others' requests to make the meta stream to arrive, if they were sent before it existed."""
 
 
@@ -51,10 +51,10 @@ class Setup:
     async def run(self, work: Callable[[], Awaitable[None]], needs: Callable[[], str]) -> None:
         """`work` must be safe to repeat. `needs` says what it takes, for the error of a refusal."""
         try:
-            await patiently("set up the app", partial(self._attempt, work))
+            await with_retries("set up the app", partial(self._attempt, work))
         except ServerError as error:
             try:
-                await patiently("remove it", self._undo)
+                await with_retries("remove it", self._undo)
                 outcome = ""
             except (ServerError, Timeout) as obstacle:
                 outcome = f" Some of what was made may remain: {obstacle}."
@@ -169,7 +169,7 @@ class Setup:
             layout.removing, lambda ping: transport.notify(ping.reply, _REMOVING)
         )
         try:
-            await asyncio.sleep(_SETTLE_SECONDS)
+            await asyncio.sleep(_STRAGGLER_SECONDS)
             if self.lock.is_held:
                 await self.lock.renew()
             elif await self._was_written(layout.meta):

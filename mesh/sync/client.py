@@ -11,7 +11,7 @@ from mesh.client.app import App as AsyncApp
 from mesh.client.connect import ConnectionSettings
 from mesh.client.connect import connect as connect_async
 from mesh.client.job import Job as AsyncJob
-from mesh.core.job.admission import require_id
+from mesh.core.job.start_message import require_id
 from mesh.errors import Timeout
 from mesh.jsondata import Object
 from mesh.store import dead_letters

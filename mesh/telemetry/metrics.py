@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from opentelemetry import metrics
 from opentelemetry.metrics import CallbackOptions, Observation
 
-from mesh.jsondata import Object
+from mesh.core.format import events
+from mesh.core.format.job import JobHead
 from mesh.telemetry.providers import ProviderCheck
 
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600, 3600, 86_400]
@@ -53,17 +54,21 @@ def queue_wait(app: str, topic: str, seconds: float) -> None:
     _wait_seconds.record(max(seconds, 0), {"mesh.app": app, "messaging.destination.name": topic})
 
 
-def record_history(app: str, head: Object, events: list[Object]) -> None:
-    job = {"mesh.app": app, "mesh.graph": head["topic"]}
-    for event in events:
-        if event["type"] == "job_started":
+def record_history(app: str, head: JobHead, recorded: list[events.Event]) -> None:
+    job = {"mesh.app": app, "mesh.graph": head.topic}
+    for event in recorded:
+        if isinstance(event, events.JobStarted):
             _started.add(1, job)
-        elif event["type"] in ("job_completed", "job_failed", "job_interrupted"):
-            ended = {**job, "mesh.status": event["type"].removeprefix("job_")}
+        elif isinstance(event, events.JobEnded):
+            ended = {**job, "mesh.status": event.status}
             _ended.add(1, ended)
-            _job_seconds.record(max(event["at"] - head["created"], 0) / 1000, ended)
-        elif event["type"] in ("succeeded", "failed") and "began" in event:
-            step = {**job, "mesh.activity.id": event["activity"], "mesh.code": event["code"]}
-            _step_seconds.record(max(event["at"] - event["began"], 0) / 1000, step)
-            if "retry_at" in event:
+            _job_seconds.record(max(event.at - head.created, 0) / 1000, ended)
+        elif isinstance(event, (events.Succeeded, events.Failed)) and event.began is not None:
+            step: dict[str, str | int] = {
+                **job,
+                "mesh.activity.id": event.activity,
+                "mesh.code": event.code,
+            }
+            _step_seconds.record(max(event.at - event.began, 0) / 1000, step)
+            if event.retry_at is not None:
                 _retries.add(1, step)

@@ -13,16 +13,16 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from mesh.core.format import address, events
+from mesh.core.format.job import JobHead
+from mesh.core.format.tasks import TaskMetadata
+from mesh.core.format.values import TraceHeaders
 from mesh.flow.model import Graph
 from mesh.jsondata import Object
 from mesh.telemetry.providers import ProviderCheck
 
-TraceHeaders = dict[str, str]
-
 _tracer = trace.get_tracer("mesh")
 _w3c = TraceContextTextMapPropagator()
-_RESULTS = frozenset({"succeeded", "failed", "cancelled"})
-_ENDINGS = frozenset({"job_completed", "job_failed", "job_interrupted"})
 
 provider = ProviderCheck(trace.__name__, trace.get_tracer_provider, trace.NoOpTracerProvider)
 is_tracing = provider.is_set_cached
@@ -74,12 +74,12 @@ def sent(topic: str, attributes: Object, parent: TraceHeaders | None = None) -> 
     return headers_of(trace.set_span_in_context(span))
 
 
-def _step_attributes(job_id: str, activity: str, address: str, retries: int) -> Object:
+def _step_attributes(job_id: str, step: TaskMetadata | events.ActivityEvent) -> Object:
     return {
         "mesh.job.id": job_id,
-        "mesh.activity.id": activity,
-        "mesh.activity.address": address,
-        "mesh.activity.try": retries,
+        "mesh.activity.id": step.activity,
+        "mesh.activity.address": step.address,
+        "mesh.activity.try": step.retries,
     }
 
 
@@ -87,22 +87,17 @@ def _links(parents: list[TraceHeaders]) -> list[Link]:
     return [Link(trace.get_current_span(context_of(each)).get_span_context()) for each in parents]
 
 
-def begin_attempt(metadata: Object, headers: TraceHeaders | None) -> Span:
+def begin_attempt(metadata: TaskMetadata, headers: TraceHeaders | None) -> Span:
     """The span of a handler's run, made current for the rest of this task: the handler's own spans
     nest inside it. The caller ends it."""
-    topic = metadata["topic"]
+    topic = metadata.topic
     attributes = {
         **_messaging("process", topic),
-        "messaging.message.id": metadata["guid"],
-        **_step_attributes(
-            metadata.get("jid") or "",
-            metadata["aid"],
-            metadata.get("dad") or "",
-            metadata.get("try", 0),
-        ),
-        **metadata.get("telemetry", {}),
+        "messaging.message.id": metadata.guid,
+        **_step_attributes(metadata.job_id, metadata),
+        **(metadata.telemetry or {}),
     }
-    links = _links([{"traceparent": each} for each in metadata.get("links", ())])
+    links = _links([{"traceparent": each} for each in metadata.links or ()])
     span = _tracer.start_span(
         f"process {topic}", context_of(headers), SpanKind.CONSUMER, attributes, links
     )
@@ -118,64 +113,66 @@ def set_result(span: Span, code: int, failed: bool) -> None:
         span.set_status(StatusCode.ERROR)
 
 
-def record_history(head: Object, graph: Graph, events: list[Object]) -> None:
+def record_history(head: JobHead, graph: Graph, recorded: list[events.Event]) -> None:
     """Spans for the activities that no handler ran, for waits that are over, and for the job."""
-    if not int(head["trace"]["traceparent"][-2:], 16) & TraceFlags.SAMPLED:
+    if not int(head.trace["traceparent"][-2:], 16) & TraceFlags.SAMPLED:
         return
-    parent = context_of(head["trace"])
+    parent = context_of(head.trace)
     signals: list[TraceHeaders] = []
-    for event in events:
-        if event["type"] == "signalled" and event["signal"].get("trace"):
-            signals.append(event["signal"]["trace"])
-        elif "delayed_since" in event:
-            _past(
-                head, event, f"retry delay {event['activity']}", event["delayed_since"], parent, []
-            )
-        elif event["type"] in _RESULTS and (name := _name_of(graph, event)):
-            links = signals + [{"traceparent": each} for each in event.get("links", ())]
-            _past(head, event, name, event.get("began") or event["at"], parent, links)
-            signals = []
-        elif event["type"] in _ENDINGS:
-            _whole_job(head, event, parent)
+    for event in recorded:
+        match event:
+            case events.Signalled() if event.signal.trace:
+                signals.append(event.signal.trace)
+            case events.Started() if event.delayed_since is not None:
+                _past(head, event, f"retry delay {event.activity}", event.delayed_since, parent, [])
+            case events.Succeeded() | events.Failed() | events.Cancelled():
+                if name := _name_of(graph, event):
+                    _past(head, event, name, event.began or event.at, parent, signals)
+                    signals = []
+            case events.JobEnded():
+                _whole_job(head, event, parent)
 
 
-def _whole_job(head: Object, ending: Object, parent: Context) -> None:
+def _whole_job(head: JobHead, ending: events.JobEnded, parent: Context) -> None:
     """From the job's start, or from its latest retry or rewind, to its end."""
-    began = head.get("restarted") or head["created"]
-    attributes = {"mesh.job.id": head["id"], "mesh.graph": head["topic"]}
-    attributes["mesh.status"] = ending["type"].removeprefix("job_")
-    error = ending.get("error", {})
-    if "activity" in error:
-        attributes["mesh.job.failed_activity"] = error["activity"]
+    began, error = head.restarted or head.created, ending.error
+    attributes = {"mesh.job.id": head.id, "mesh.graph": head.topic, "mesh.status": ending.status}
+    if error is not None and error.activity is not None:
+        attributes["mesh.job.failed_activity"] = error.activity
     span = _tracer.start_span(
-        f"job {head['topic']}", parent, attributes=attributes, start_time=began * 1_000_000
+        f"job {head.topic}", parent, attributes=attributes, start_time=began * 1_000_000
     )
-    set_result(span, error.get("code", 200), bool(error))
-    span.end(max(began, ending["at"]) * 1_000_000)
+    set_result(span, error.code if error else 200, error is not None)
+    span.end(max(began, ending.at) * 1_000_000)
 
 
-def _name_of(graph: Graph, event: Object) -> str | None:
-    activity = graph.activities.get(event["activity"])
+def _name_of(graph: Graph, event: events.Result | events.Cancelled) -> str | None:
+    activity = graph.activities.get(event.activity)
     if activity is None:
         return None
-    is_whole = activity.each is not None and event["address"].count(",") == activity.place.depth + 1
+    is_whole = activity.each is not None and address.depth(event.address) == activity.place.depth
     # A worker traces its own attempts. The router adds those that no worker finished or began.
-    traced = ("span" in event and "telemetry" not in event) or event["type"] == "cancelled"
-    if activity.type == "worker" and traced and not is_whole:
+    is_traced = isinstance(event, events.Cancelled) or (event.span and event.telemetry is None)
+    if activity.type == "worker" and is_traced and not is_whole:
         return None
     return f"{activity.type} {activity.id}"
 
 
 def _past(
-    head: Object, event: Object, name: str, began: int, parent: Context, links: list[TraceHeaders]
+    head: JobHead,
+    event: events.ActivityEvent,
+    name: str,
+    began: int,
+    parent: Context,
+    links: list[TraceHeaders],
 ) -> None:
-    attributes = _step_attributes(
-        head["id"], event["activity"], event["address"], event.get("try", 0)
-    )
-    attributes |= event.get("telemetry", {})
+    attributes = _step_attributes(head.id, event)
+    if isinstance(event, events.Result):
+        attributes |= event.telemetry or {}
+        links = links + [{"traceparent": each} for each in event.links or ()]
     span = _tracer.start_span(
         name, parent, attributes=attributes, links=_links(links), start_time=began * 1_000_000
     )
-    if "code" in event:
-        set_result(span, event["code"], "error" in event)
-    span.end(max(began, event["at"]) * 1_000_000)
+    if isinstance(event, events.Result):
+        set_result(span, event.code, isinstance(event, events.Failed))
+    span.end(max(began, event.at) * 1_000_000)

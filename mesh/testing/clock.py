@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
 
-import orjson
-
+from mesh.core.format.codec import decode_message
+from mesh.core.format.messages import Purge
 from mesh.core.job.view import moment
 from mesh.errors import InvalidOption
 from mesh.flow.durations import duration_ms
@@ -56,7 +56,7 @@ class WatchedTransport(MemoryTransport):
 
     def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
         # Expired jobs are gone for readers at once. Purging them would only cost time here.
-        if orjson.loads(data)["type"] == "expire":
+        if isinstance(decode_message(data), Purge):
             return self.request("append", lambda: 0)
         return super().schedule(subject, at_ms, target, data)
 

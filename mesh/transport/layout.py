@@ -23,7 +23,7 @@ class Layout:
         )
         self.notes, self.objects = f"MESH_{app}_NOTES", f"MESH_{app}_OBJECTS"
         self.reply, self.step = f"{root}.reply", f"{root}.step"
-        self.catalog, self.horizon = f"{root}.meta.catalog", f"{root}.meta.horizon"
+        self.catalog, self.watermark = f"{root}.meta.catalog", f"{root}.meta.horizon"
         self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
         self.returned_tasks = f"{RETURNED}.{self.tasks}.*"
@@ -31,9 +31,9 @@ class Layout:
 
     def streams(self, replicas: int | None = None) -> list[StreamSpec]:
         root = self.root
-        carriers = [f"{root}.start.>", f"{root}.signal.>", f"{root}.slot.*", self.reply, self.step]
+        routed = [f"{root}.start.>", f"{root}.signal.>", f"{root}.slot.*", self.reply, self.step]
         return [
-            StreamSpec(self.queue, [*carriers, self.timer("*")], True, True, replicas=replicas),
+            StreamSpec(self.queue, [*routed, self.timer("*")], True, True, replicas=replicas),
             StreamSpec(self.tasks, [f"{root}.task.>"], work_queue=True, replicas=replicas),
             StreamSpec(
                 self.events,
@@ -80,7 +80,8 @@ class Layout:
         # Outside the router's filter, because a consumer's acknowledgement would delete a timer.
         return f"mesh._timer.{self.app}.{identity}"
 
-    def slot(self, key: str) -> str:
+    def reservation(self, key: str) -> str:
+        """Where a job's start waits. While it does, no other start can take the job's id."""
         return f"{self.root}.slot.{key}"
 
     def done(self, key: str) -> str:
@@ -110,7 +111,10 @@ class Layout:
     def version(self, version: str) -> str:
         return f"{self.root}.meta.version.{version.encode().hex()}"
 
-    def strike(self, stream: str, sequence: int) -> str:
+    def was_active(self, version: str) -> str:
+        return f"{self.root}.meta.was_active.{version.encode().hex()}"
+
+    def crash_count(self, stream: str, sequence: int) -> str:
         return f"{self.root}.note.strike.{stream}.{sequence}"
 
     def rate(self, topic: str) -> str:

@@ -7,15 +7,15 @@ from typing import Any
 
 import orjson
 
+from mesh.core.format.codec import decode_task, encode
+from mesh.core.format.tasks import CallAnswer, TaskEnvelope, TaskMetadata
 from mesh.core.job.view import view
 from mesh.errors import InvalidData, MeshError, Restart, UnknownJob
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
-from mesh.store.incoming import read_task
 from mesh.store.jobs import read_job
 from mesh.supervisor import Background, Backoff
 from mesh.transport.port import Notice
-from mesh.worker.execution import error_reply
+from mesh.worker.execution import error_result
 from mesh.worker.lending import Slot, current_slot
 from mesh.worker.pool import Pool
 from mesh.worker.queues import Topic
@@ -83,32 +83,32 @@ class CallServer:
         # `reply` is always what the caller should hear if this is cancelled at the next await.
         reply = _declined("its workers are stopping")
         try:
-            topic, envelope = self._pool.topics[name], read_task(notice.data, name)
-            self._pool.lender.add_dependents(topic.call_subject, envelope.get("held_up"))
-            if refusal := await self._refusal(topic, envelope["metadata"]):
+            topic, envelope = self._pool.topics[name], decode_task(notice.data, name)
+            self._pool.lender.add_dependents(topic.call_subject, envelope.held_up)
+            if refusal := await self._refusal(topic, envelope.metadata):
                 self.declined += 1
                 reply = _declined(refusal)
             else:
-                reply = error_reply(503, f"the worker of {name} stopped during the call")
+                reply = _error(503, f"the worker of {name} stopped during the call")
                 reply = await self._answer(topic, envelope)
         except Restart as error:
             self._pool.on_restart(error)
         except UnknownJob as error:
-            reply = error_reply(404, str(error)) | {"status": "unknown job"}
+            reply = CallAnswer("unknown job", 404, {"message": str(error)})
         except MeshError as error:
-            reply = error_reply(422 if isinstance(error, InvalidData) else 500, str(error))
+            reply = _error(422 if isinstance(error, InvalidData) else 500, str(error))
         finally:
-            raw = orjson.dumps(reply)
+            raw = encode(reply)
             if len(raw) > MAX_CALL_BYTES:
                 cause = f"is over {MAX_CALL_BYTES >> 10} KiB, too much for a call"
-                raw = orjson.dumps(error_reply(422, f"the result of {name} {cause}"))
+                raw = encode(_error(422, f"the result of {name} {cause}"))
             self._backend.transport.notify(notice.reply, raw)
 
-    def _seconds_left(self, metadata: Object) -> float | None:
-        deadline: int | None = metadata.get("deadline")
+    def _seconds_left(self, metadata: TaskMetadata) -> float | None:
+        deadline = metadata.deadline
         return None if deadline is None else (deadline - self._backend.transport.now_ms()) / 1000
 
-    async def _refusal(self, topic: Topic, metadata: Object) -> str | None:
+    async def _refusal(self, topic: Topic, metadata: TaskMetadata) -> str | None:
         if not self.up.is_set() and not await self._wait_until_up(self._seconds_left(metadata)):
             return "its workers are restarting"
         capacity = self._pool.capacity
@@ -117,8 +117,8 @@ class CallServer:
             return "every worker is busy"
         return None
 
-    async def _answer(self, topic: Topic, envelope: Object) -> Object:
-        pool, metadata, call = self._pool, envelope["metadata"], asyncio.current_task()
+    async def _answer(self, topic: Topic, envelope: TaskEnvelope) -> CallAnswer:
+        pool, metadata, call = self._pool, envelope.metadata, asyncio.current_task()
         assert call is not None
         self._running[call] = None
         pool.capacity.start_call(topic)
@@ -126,10 +126,11 @@ class CallServer:
         current_slot.set(slot)
         try:
             task = Task(envelope, pool.execution.resource, _ignore_progress)
-            if metadata.get("jid"):
-                task.job = view((await read_job(self._backend, metadata["jid"])).state)
-            trace, seconds = envelope.get("trace"), self._seconds_left(metadata)
-            return await pool.execution.run(topic.handler, task, metadata, trace, seconds)
+            if metadata.job_id:
+                task.job = view((await read_job(self._backend, metadata.job_id)).state)
+            trace, seconds = envelope.trace, self._seconds_left(metadata)
+            result = await pool.execution.run(topic.handler, task, metadata, trace, seconds)
+            return CallAnswer(result.status, result.code, result.data)
         finally:
             del self._running[call]
             self.answered += 1
@@ -152,5 +153,9 @@ class CallServer:
         return True
 
 
-def _declined(why: str) -> Object:
-    return {"status": "declined", "code": 503, "data": {"message": why}}
+def _error(code: int, message: str) -> CallAnswer:
+    return CallAnswer("error", code, error_result(code, message).data)
+
+
+def _declined(why: str) -> CallAnswer:
+    return CallAnswer("declined", 503, {"message": why})

@@ -42,7 +42,7 @@ class Capacity:
         )
 
     def accepts(self, topic: Topic) -> bool:
-        is_paused = (throttle := self.throttle(topic.name)) and throttle.get("paused")
+        is_paused = (throttle := self.throttle(topic.name)) and throttle.paused
         return self.lifespan_is_up and not self.is_stopping and not is_paused
 
     def can_use_slot(self, queue: TaskQueue) -> bool:

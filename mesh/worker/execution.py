@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakSet
 
 from pydantic import ValidationError
 
+from mesh.core.format.tasks import TaskMetadata
+from mesh.core.format.values import ResultStatus, TraceHeaders
 from mesh.errors import InvalidData, Restart, TaskError
 from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
@@ -22,18 +25,24 @@ from mesh.worker.task import Reply, Task
 from mesh.worker.threads import Executor, PlainCall, Threads
 
 
-def error_reply(
+class Result(NamedTuple):
+    """How a run of a handler has ended."""
+
+    status: ResultStatus
+    code: int
+    data: Object
+    stack: str | None = None
+    span: str | None = None
+
+
+def error_result(
     code: int, message: str, stack: str | None = None, data: Object | None = None
-) -> Object:
+) -> Result:
     def clean(text: str) -> str:
         return text.encode(errors="replace").decode()
 
-    reply = {
-        "status": "error",
-        "code": code,
-        "data": {**(data or {}), "message": clean(message[:MAX_ERROR_CHARACTERS])},
-    }
-    return reply | ({"stack": clean(stack[-MAX_ERROR_CHARACTERS:])} if stack else {})
+    data = {**(data or {}), "message": clean(message[:MAX_ERROR_CHARACTERS])}
+    return Result("error", code, data, clean(stack[-MAX_ERROR_CHARACTERS:]) if stack else None)
 
 
 class Execution:
@@ -59,23 +68,23 @@ class Execution:
         self,
         handler: Handler,
         task: Task,
-        metadata: Object,
-        trace: spans.TraceHeaders | None,
+        metadata: TaskMetadata,
+        trace: TraceHeaders | None,
         seconds: float | None,
-    ) -> Object:
-        """The reply, without metadata. Raises only on `Restart`, `stop` or a process signal."""
+    ) -> Result:
+        """Raises only on `Restart`, `stop` or a process signal."""
         current_task.set(metadata)
         if not spans.is_tracing():
             return await self._answer(handler, task, seconds)
         span = spans.begin_attempt(metadata, trace)
         try:
             reply = await self._answer(handler, task, seconds)
-            spans.set_result(span, reply["code"], reply["status"] == "error")
+            spans.set_result(span, reply.code, reply.status == "error")
         finally:
             span.end()
-        return reply | {"span": f"{span.get_span_context().span_id:016x}"}
+        return reply._replace(span=f"{span.get_span_context().span_id:016x}")
 
-    async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Object:
+    async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Result:
         running, timeout = asyncio.current_task(), None
         assert running is not None
         try:
@@ -104,7 +113,7 @@ class Execution:
 
     def _failure(
         self, error: BaseException, task: Task, running: asyncio.Task[None], is_late: bool
-    ) -> Object:
+    ) -> Result:
         causes = flatten_group(error)
         for each in causes:
             if isinstance(each, Restart):
@@ -115,8 +124,8 @@ class Execution:
             task.interrupted = True
             raise asyncio.CancelledError
         if is_late and not any(isinstance(each, TaskError) for each in causes):
-            return error_reply(408, f"{task.topic} gave no result within its timeout")
-        return error_reply(*failure_of(error, task))
+            return error_result(408, f"{task.topic} gave no result within its timeout")
+        return error_result(*failure_of(error, task))
 
     async def _call(
         self,
@@ -168,12 +177,12 @@ def _call_handler(handler: Handler, task: Task) -> object:
     raise TaskError(422, f"the input of {handler.topic} does not fit its model: {faults}")
 
 
-def _success(result: object, topic: str) -> Object:
+def _success(result: object, topic: str) -> Result:
     code, data = (result.code, result.data) if isinstance(result, Reply) else (200, result)
     try:
         if not is_code(code):
             raise InvalidData(f"the code of {topic}'s reply is {code!r}, not a whole number")
         checked = plain_data(data, f"the result of {topic}")
     except InvalidData as error:
-        return error_reply(422, str(error))
-    return {"status": "success", "code": int(code), "data": checked}
+        return error_result(422, str(error))
+    return Result("success", int(code), checked)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from mesh.errors import InvalidData, TaskError
 from mesh.jsondata import Object
 from mesh.models.codec import describe, plain_data
+from mesh.telemetry.logs import USER_CODE
 from mesh.worker.task import Task
 
 logger = logging.getLogger("mesh")
@@ -84,7 +85,9 @@ def _log(error: BaseException, task: Task) -> str:
         whole, stack = None, "".join(traceback.format_tb(error.__traceback__))
     if stack == whole:
         details = (type(error), error, error.__traceback__)
-        logger.error("%s failed in job %r", task.topic, task.job_id, exc_info=details)
+        logger.error(
+            "%s failed in job %r", task.topic, task.job_id, exc_info=details, extra=USER_CODE
+        )
     else:
         logger.error("%s failed in job %r\n%s", task.topic, task.job_id, stack.rstrip())
     return stack

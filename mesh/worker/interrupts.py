@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 
-from mesh.core.job.attempts import wants_task
-from mesh.core.keys import job_key
+from mesh.core.format.job import JobHead
+from mesh.core.job.tasks import wants_task
 from mesh.errors import MeshError
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
-from mesh.store.journals import read_head
+from mesh.store.journals import read_job_head
 from mesh.worker.queues import SLOW_SECONDS, HeldTask
 
 WATCH_SECONDS = 0.25
@@ -22,7 +21,7 @@ async def watch_for_interrupts(backend: Backend, running: Collection[HeldTask]) 
     while True:
         await asyncio.sleep(WATCH_SECONDS)
         now = loop.time()
-        heads: dict[str, Object] = {}
+        heads: dict[str, JobHead] = {}
         for held in [each for each in running if each.attempt and each.next_interrupt_check <= now]:
             if held.attempt is None or held.attempt[0].interrupted:
                 continue
@@ -31,10 +30,10 @@ async def watch_for_interrupts(backend: Backend, running: Collection[HeldTask]) 
                 # The topic counts as slow at once, and so leaves the shortcut before the task ends.
                 held.queue.topic.seconds = max(held.queue.topic.seconds or 0, age)
             held.next_interrupt_check = now + min(age / 10, _MAX_WATCH_SECONDS)
-            key = job_key(metadata.get("jid") or "-")
+            job_id = metadata.job_id
             with suppress(MeshError):
-                if key not in heads:
-                    heads[key] = await read_head(backend, key)
-                overdue = metadata.get("deadline", float("inf")) <= backend.transport.now_ms()
-                if overdue or not wants_task(heads[key], metadata):
+                if job_id not in heads:
+                    heads[job_id] = await read_job_head(backend, job_id)
+                overdue = (metadata.deadline or float("inf")) <= backend.transport.now_ms()
+                if overdue or not wants_task(heads[job_id], metadata):
                     task.interrupted = True

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from mesh.core.turn import Message
+from mesh.core.format.messages import Reply
 from mesh.worker.task import Task
 
-Send = Callable[[Message], Awaitable[None]]
+Send = Callable[[Reply], Awaitable[None]]
 
 
 class OverdueTimer:
-    def __init__(self, task: Task, seconds: float, overdue: Message, send: Send) -> None:
+    def __init__(self, task: Task, seconds: float, overdue: Reply, send: Send) -> None:
         self._task, self._overdue, self._send = task, overdue, send
         self._loop = asyncio.get_running_loop()
         self._due = self._loop.time() + seconds

@@ -4,7 +4,7 @@ A slot is free, or used by a running task or call, or set aside for a task that 
 A handler that waits for a job lends its slot out (see `lending`). `Capacity` counts all this, for
 the process and for each topic, since both have a limit. The life of one task:
 
-1. It arrives, from the server (`TaskFetcher`) or from this process's router (`submit_local`).
+1. It arrives, from the server (`TaskFetcher`) or from this process's router (`run`).
 2. `_admit` starts it if a slot is free and no other queue is waiting. Otherwise it is buffered.
 3. `dispatch` runs whenever a slot may have come free. It picks a queue by its priority's weight,
    and starts a buffered task or sets the slot aside for one from the backlog on the server.
@@ -20,9 +20,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from mesh.core.turn import Message
+from mesh.core.job.tasks import ReadyTask, TaskAnswers
 from mesh.errors import Restart, ServerError
-from mesh.jsondata import Object
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
 from mesh.worker.capacity import Capacity, PriorityScheduler
@@ -75,7 +74,7 @@ class Pool:
     async def start(self) -> None:
         backend, keep = self._backend, self.background.keep
         for name in self.topics:
-            for priority in backend.catalog.record["priorities"]:
+            for priority in backend.catalog.record.priorities:
                 spec = backend.layout.task_consumer(priority, name)
                 # The fetcher reports a failure, and tries again.
                 with suppress(ServerError):
@@ -92,7 +91,7 @@ class Pool:
 
     def _on_catalog(self) -> None:
         for name in self.topics:
-            for priority in self._backend.catalog.record["priorities"]:
+            for priority in self._backend.catalog.record.priorities:
                 self._queue(name, priority)
         self.dispatch()
 
@@ -103,10 +102,10 @@ class Pool:
             self.background.keep(f"the worker of {name}", partial(self._fetcher.fetch, queue))
         return queue
 
-    # The shortcut: tasks from this process's router
+    # Tasks straight from this process's router, which knows the pool as a `TaskReceiver`
 
-    def claim(self, name: str) -> bool:
-        """Promise room to a task while the router records it. If true, `unclaim` must follow."""
+    def reserve(self, name: str) -> bool:
+        """Promise room to a task while the router records it. If true, `unreserve` must follow."""
         capacity, topic = self.capacity, self.topics.get(name)
         if topic is None or not capacity.lifespan_is_up or capacity.is_stopping:
             return False
@@ -125,18 +124,15 @@ class Pool:
         capacity.add_unstarted(topic, 1)
         return True
 
-    def unclaim(self, name: str) -> None:
+    def unreserve(self, name: str) -> None:
         self.capacity.add_unstarted(self.topics[name], -1)
 
-    def submit_local(
-        self,
-        priority: str,
-        envelope: Object,
-        trace: dict[str, str] | None,
-        answer: Callable[[Message | None], None],
-    ) -> None:
-        queue = self._queue(envelope["metadata"]["topic"], priority)
-        self._admit(LocalTask(queue, self._loop.time(), envelope, trace, answer), False)
+    def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
+        queue = self._queue(task.envelope.metadata.topic, task.priority)
+        self._admit(LocalTask(queue, self._loop.time(), task, answers), False)
+
+    def typical_seconds(self, name: str) -> float | None:
+        return self.topics[name].seconds if name in self.topics else None
 
     # The life of a task
 
@@ -207,7 +203,7 @@ class Pool:
         if isinstance(held, FetchedTask):
             self._fetcher.hand_back(held, delay_seconds)
         else:
-            held.answer(None)
+            held.answers.hand_back()
 
     def _decline_later(self, queue: TaskQueue) -> None:
         if queue.buffer and self._decline_timer is None:

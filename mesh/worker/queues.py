@@ -5,16 +5,14 @@ Only `Capacity` changes the counts in here, and `TaskQueue.buffer`.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mesh.core.turn import Message
-from mesh.jsondata import Object
+from mesh.core.format.tasks import TaskMetadata
+from mesh.core.job.tasks import FAST_SECONDS, ReadyTask, TaskAnswers
 from mesh.transport.port import Delivery, Puller
 from mesh.worker.handler import Handler
 from mesh.worker.task import Task
 
-FAST_SECONDS = 0.01
 SLOW_SECONDS = 1.0
 
 
@@ -100,7 +98,7 @@ class _HeldTask:
     arrived: float
     runner: asyncio.Task[None] | None = field(default=None, init=False)
     is_throttled: bool = field(default=False, init=False)
-    attempt: tuple[Task, Object] | None = field(default=None, init=False)
+    attempt: tuple[Task, TaskMetadata] | None = field(default=None, init=False)
     """While its handler runs: what the handler was given, and the task's metadata."""
     next_interrupt_check: float = field(default=0, init=False)
     is_replying: bool = field(default=False, init=False)
@@ -121,10 +119,8 @@ class FetchedTask(_HeldTask):
 class LocalTask(_HeldTask):
     """A task that this process's router handed over in memory, by the shortcut."""
 
-    envelope: Object
-    trace: dict[str, str] | None
-    answer: Callable[[Message | None], None]
-    """Takes each reply. None hands the task back, and the router then queues it on the server."""
+    task: ReadyTask
+    answers: TaskAnswers
 
 
 HeldTask = FetchedTask | LocalTask

@@ -17,8 +17,8 @@ async def wait_for_turn(backend: Backend, topic: str) -> None:
     while throttle := backend.catalog.throttle(topic):
         seconds = _RECHECK_SECONDS
         try:
-            if not throttle.get("paused"):
-                seconds = await _take_turn(backend, topic, throttle["rate"])
+            if not throttle.paused and throttle.rate is not None:
+                seconds = await _take_turn(backend, topic, throttle.rate)
         except Conflict:
             continue
         except ServerError as error:

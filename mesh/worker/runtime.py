@@ -11,6 +11,7 @@ from typing import Any
 from mesh.errors import Restart
 from mesh.store.backend import Backend
 from mesh.supervisor import Supervisor
+from mesh.telemetry.logs import USER_CODE
 from mesh.worker.calls import CallServer
 from mesh.worker.lifespan import Incarnation
 from mesh.worker.options import ServeOptions
@@ -26,7 +27,7 @@ class WorkerRuntime:
         self._workers, self._drain_seconds = workers, options.drain_timeout
         self.pool = Pool(backend, workers, options, self._on_restart)
         self._calls = CallServer(backend, self.pool, workers.restart)
-        self._supervisor = Supervisor("the workers' lifespan", workers.restart)
+        self._supervisor = Supervisor("the workers' lifespan", workers.restart, USER_CODE)
         self.tried_lifespan = asyncio.Event()
         """Set once the first incarnation is up, or has failed."""
         self._entered: Incarnation | None = None

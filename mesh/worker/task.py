@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import orjson
-
+from mesh.core.format.codec import as_json
+from mesh.core.format.tasks import TaskEnvelope
 from mesh.core.job.view import JobState
 from mesh.envelope import StreamData
 from mesh.jsondata import Object
@@ -36,36 +36,35 @@ class Task:
     """The job's state, in a call that names a job."""
 
     def __init__(
-        self, envelope: Object, resource: Any, report: Callable[[Any], Awaitable[None]]
+        self, envelope: TaskEnvelope, resource: Any, report: Callable[[Any], Awaitable[None]]
     ) -> None:
-        self._envelope, self._metadata, self._report = envelope, envelope["metadata"], report
+        self._envelope, self._metadata, self._report = envelope, envelope.metadata, report
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
-        self.data: Object = envelope["data"]
+        self.data: Object = envelope.data
         self.resource = resource
         """What the workers' lifespan yielded."""
 
     @cached_property
     def envelope(self) -> StreamData:
-        return StreamData.model_validate(orjson.loads(orjson.dumps(self._envelope)))
+        return StreamData.model_validate(as_json(self._envelope))
 
     @property
     def guid(self) -> str:
         """The same on every attempt and redelivery: use it as an idempotency key."""
-        return str(self._metadata["guid"])
+        return self._metadata.guid
 
     @property
     def job_id(self) -> str | None:
-        job_id: str | None = self._metadata.get("jid")
-        return job_id
+        return self._metadata.job_id or None
 
     @property
     def topic(self) -> str:
-        return str(self._metadata["topic"])
+        return self._metadata.topic
 
     @property
     def attempt(self) -> int:
         """From 1. A redelivery after a crash is the same attempt."""
-        return int(self._metadata.get("try", 0)) + 1
+        return self._metadata.retries + 1
 
     def progress(self, data: Any) -> Awaitable[None]:
         """Send a pending (202) reply. Await it in an async handler; just call it in a plain one."""

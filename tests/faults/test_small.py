@@ -11,5 +11,5 @@ async def test_orders_survive_kills_and_freezes(tmp_path):
 
 
 async def test_a_full_store_stops_work_until_there_is_room(tmp_path, monkeypatch):
-    monkeypatch.setattr(retries, "CALLER_PATIENCE_SECONDS", 1.5)
+    monkeypatch.setattr(retries, "CALLER_RETRY_SECONDS", 1.5)
     assert await full_store(tmp_path, kilobytes=200) > 0

@@ -34,7 +34,7 @@ async def test_an_endless_cycle_lets_others_run_and_can_be_interrupted(live):
 def test_an_endless_cycle_stores_no_more_as_it_goes_on():
     job = bare(LOOP, "start > loop > again")
     sizes = []
-    while job.state.get("data", "round") < 10_500:
+    while job.state.data.get("round") < 10_500:
         job.send(job.wakes.pop())
         sizes.append(job.stored_bytes)
     assert max(sizes) < min(sizes) + 50 < 1000
@@ -45,7 +45,7 @@ def test_finished_rounds_leave_the_state():
         LOOP + "b: {each: '{{ [1, 2] }}'}", "start > loop > a > end > again", "loop > b > end"
     )
     sizes = {}
-    while (round := job.state.get("data", "round")) <= 1000:
+    while (round := job.state.data.get("round")) <= 1000:
         sizes.setdefault(round, job.stored_bytes)
         job.reply(job.tasks.pop(0), {})
     # Only numbers grow, by their digits.
@@ -56,7 +56,7 @@ def test_costly_expressions_in_any_key_make_a_cycle_give_way():
     activities = LOOP + "work: {each: '{{ input.list | select | list }}'}"
     compiled = load_flow(flow("cycles", graph(activities, "start > loop > work > again")))
     job = BareJob(compiled, {"list": [0] * 60_000})
-    assert job.wakes and job.state.get("data", "round") < 3
+    assert job.wakes and job.state.data.get("round") < 3
 
 
 def test_a_cycle_that_doubles_its_branches_fails_by_name(monkeypatch):
@@ -65,7 +65,7 @@ def test_a_cycle_that_doubles_its_branches_fails_by_name(monkeypatch):
     while job.status == "running":
         assert job.rows_written < 4000
         job.send(job.wakes.pop())
-    assert "more than 5,000 open branches" in job.state.head["error"]["message"]
+    assert "more than 5,000 open branches" in job.state.head.error.message
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from random import Random
 
 import pytest
 
+from mesh.core.format.messages import Interrupt, Interruption
+from mesh.core.format.steps import TaskStep, Undoing
 from mesh.flow.load import load_flow
 from tests.language.bare import BareJob
 from tests.language.model import Model, Shape
@@ -12,13 +14,14 @@ from tests.support.flows import flow
 MOST_REPLIES = 300
 
 
-def name_of(task):
-    return task["topic"], task["input"]["rounds"], task["input"].get("item")
+def name_of(topic, data):
+    return topic, data["rounds"], data.get("item")
 
 
 def open_tasks(job):
-    steps = job.state.rows("steps").values()
-    return [name_of(step) for step in steps if step["kind"] == "task" and "undo" not in step]
+    tasks = [step for step in job.state.steps.values() if isinstance(step, TaskStep)]
+    requests = [task.request for task in tasks if not isinstance(task.role, Undoing)]
+    return [name_of(request.topic, request.input) for request in requests]
 
 
 def play(shape, compiled, random):
@@ -33,7 +36,7 @@ def play(shape, compiled, random):
             break
         assert job.tasks, "the job hangs"
         if not model.failed and (len(answered) > MOST_REPLIES or random.random() < interrupt_rate):
-            job.send({"type": "interrupt", "id": "stop"})
+            job.send(Interrupt("run", "stop", how=Interruption()))
             model.stop()
             continue
         if answered and random.random() < 0.1:
@@ -41,27 +44,27 @@ def play(shape, compiled, random):
             continue
         task = job.tasks.pop(random.randrange(len(job.tasks)))
         answered.append(task)
-        topic = task["metadata"]["topic"]
+        topic = task.metadata.topic
         succeeds, heads = random.random() >= error_rate, random.random() < 0.5
         if topic == "undo":
             assert model.failed
-            assert all(other["metadata"]["topic"] != "undo" for other in job.tasks)
-            undone.append(task["data"]["receipt"])
+            assert all(other.metadata.topic != "undo" for other in job.tasks)
+            undone.append(task.data["receipt"])
         else:
             succeeded += [len(answered)] if succeeds and topic in undoable else []
-            if (name := name_of({"topic": topic, "input": task["data"]})) in model.tasks():
+            if (name := name_of(topic, task.data)) in model.tasks():
                 model.reply(name, succeeds, heads)
         job.reply(task, {"receipt": len(answered), "heads": heads}, 200 if succeeds else 400)
 
-    guids = [task["metadata"]["guid"] for task in answered + job.tasks]
+    guids = [task.metadata.guid for task in answered + job.tasks]
     assert len(guids) == len(set(guids)), "a step ran twice"
     assert not model.branches
     assert (job.status != "completed") == model.failed
     assert undone == (succeeded[::-1] if model.failed else [])
     if model.failed:
-        assert not undoable & {task["metadata"]["topic"] for task in job.tasks}
+        assert not undoable & {task.metadata.topic for task in job.tasks}
     else:
-        assert set(job.state.tables) <= {"start", "seen"}
+        assert {name for name, rows in job.state.tables.items() if rows} <= {"start", "seen"}
 
 
 def check(seed):

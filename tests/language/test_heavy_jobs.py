@@ -1,7 +1,7 @@
 import pytest
 
 import mesh
-from mesh.core import record
+from mesh.core import journal
 from mesh.transport import parts
 from mesh.transport.memory.server import MemoryServer
 from mesh.transport.memory.transport import MemoryTransport
@@ -12,7 +12,7 @@ from tests.support.flows import chain, flow, worker
 
 async def test_a_large_value_passes_through_any_number_of_steps(app, monkeypatch):
     # The limits, scaled down with the value: a record holds eight of it.
-    monkeypatch.setattr(record, "HEAVY_STATE_BYTES", parts.PART_BYTES // 2)
+    monkeypatch.setattr(journal, "HEAVY_STATE_BYTES", parts.PART_BYTES // 2)
     monkeypatch.setattr(parts, "_MAX_PARTS", 8)
     workers = mesh.Workers()
     workers.on("echo")(lambda data: data)
@@ -28,7 +28,7 @@ async def test_a_large_value_passes_through_any_number_of_steps(app, monkeypatch
 
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
 def test_no_output_is_dropped_that_a_scenario_reads(path, monkeypatch):
-    monkeypatch.setattr(record, "HEAVY_STATE_BYTES", -1)
+    monkeypatch.setattr(journal, "HEAVY_STATE_BYTES", -1)
 
     async def play(scenario):
         async with mesh.App(MemoryTransport(MemoryServer()), scenario["app"]["id"]) as app:

@@ -134,9 +134,9 @@ def test_values_may_not_add_up_to_more_than_the_limit(activity, what):
     compiled = load_flow(flow("a", main, graph(WAIT, "start > wait", topic="child")))
     job = BareJob(compiled, {"text": "x" * (33 << 20)})
     job.go_on()
-    error = job.state.head["error"]
-    assert error["code"] == 422 and error["message"].startswith(what)
-    assert list(job.state.rows("data")) == ["a"]
+    error = job.state.head.error
+    assert error.code == 422 and error.message.startswith(what)
+    assert list(job.state.data) == ["a"]
 
 
 @virtually

@@ -140,7 +140,12 @@ class Stage(World):
 
     def events(self, job, type):
         records = self.records(job)
-        return [event for record in records for event in record["events"] if event["type"] == type]
+        return [
+            event
+            for record in records
+            for event in record.get("events", ())
+            if event["type"] == type
+        ]
 
     def heard(self, job):
         return [event["signal"]["data"]["token"] for event in self.events(job, "signalled")]

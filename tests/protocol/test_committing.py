@@ -18,7 +18,7 @@ async def test_an_effect_outlives_the_router_that_recorded_it(stage, effect):
     await stage.quiet()
     assert stage.runs() == ["first", "second", "third"]
     assert len(stage.logged(r"\.event\.")) == 1
-    assert [life.head["topic"] for life in stage.evidence.lives.values()] == [
+    assert [job.head.topic for job in stage.evidence.jobs.values()] == [
         "sequence",
         "follower",
     ]
@@ -33,7 +33,7 @@ async def test_the_outbox_does_not_grow_with_the_rounds(stage):
 
 
 @staged
-async def test_in_a_group_each_carrier_answers_for_its_own_effects(stage):
+async def test_in_a_group_each_message_answers_for_its_own_effects(stage):
     first = stage.serve("router")
     job = await stage.start("each", items=list("abcdef"))
     await stage.quiet_router()
@@ -104,7 +104,7 @@ async def test_an_append_in_doubt_counts_once(stage, role, fate, record):
 
 @pytest.mark.parametrize("wakes", [False, True])
 @staged
-async def test_a_shortcut_whose_carrier_was_taken_over(stage, wakes):
+async def test_a_shortcut_whose_message_was_taken_over(stage, wakes):
     first = stage.serve("both")
     job = await stage.start("join", seconds=0.5)
     await stage.until(lambda: "right" in stage.runs())
@@ -126,7 +126,7 @@ async def test_a_shortcut_whose_carrier_was_taken_over(stage, wakes):
 
 
 @staged
-async def test_a_slow_topic_loses_the_shortcut_and_so_pins_no_carrier(stage):
+async def test_a_slow_topic_loses_the_shortcut_and_so_holds_no_message_in_flight(stage):
     stage.serve("both")
     await (await stage.start("join", seconds=5)).result(60)
     assert not stage.logged(r"\.task\..*slow")

@@ -1,9 +1,11 @@
 import asyncio
+import re
 
 import orjson
 import pytest
 
 import mesh
+from mesh.core.format.codec import FORMAT
 from tests.protocol.stage import staged
 from tests.support.flows import chain, flow, until, until_waiting, worker
 
@@ -16,8 +18,8 @@ def nested(depth):
     return b'{"key":"k","a":' + b"[" * depth + b"]" * depth + b"}"
 
 
-def internal(**fields):
-    return orjson.dumps({"format": 1, "to": "nobody", **fields})
+def internal(format=FORMAT, **fields):
+    return orjson.dumps({"format": format, "message": fields})
 
 
 def reply(data):
@@ -52,12 +54,16 @@ def unusable(layout):
     yield "reply", reply(nested(200)), {}, "nests deeper"
     yield "task.normal.echo", b'{"data":{}}', {}, "not a StreamData"
     yield "step", b"{}", {}, "mesh's own"
-    yield "step", internal(type="dance"), {}, "unknown type"
-    yield "step", internal(type="grant", to="a.*"), {}, "names no machine"
-    for type in ("response", "start", "abort", "expire"):
-        yield "step", internal(type=type), {}, "lacks a field"
-    yield "step", internal(type="expire", entries=[["*", 1, 1]]), {}, "lacks a field"
-    yield "step", internal(type="response", metadata={"after": "x"}), {}, "lacks a field"
+    yield "step", internal(type="dance"), {}, "Invalid value 'dance'"
+    for key in ("a.*", "mailbox=1", "kettle=1"):
+        yield "step", internal(type="grant", to=key, generation_id="g"), {}, "names no machine"
+    for type in ("response", "start", "abort", "purge"):
+        yield "step", internal(type=type), {}, "missing required field"
+    yield "step", internal(type="purge", machines=[["*", 1, 1]]), {}, "names no machine"
+    yield "step", internal(type="response", metadata={"after": "x"}), {}, "metadata.after"
+    yield "step", internal(type="pause", to="a", id="1", paused=True), {}, "unknown field"
+    for old in ({}, {"type": "response", "to": "a"}, {"type": "rewind", "to": 1}):
+        yield "step", orjson.dumps({"format": 1, **old}), {}, "not valid in format 1"
 
 
 @pytest.fixture
@@ -143,10 +149,15 @@ async def test_an_unusable_reply_fails_the_step_that_it_was_meant_for(stage):
 @staged
 async def test_a_message_that_its_machine_cannot_apply_is_set_aside(stage, depth, caplog):
     stage.serve("router")
-    body = internal(type="acquire", to="semaphore=1")[:-1] + b',"deep":%s}' % nested(depth)
+    signal = {"topic": "poke", "status": "success", "code": 200, "data": "DATA"}
+    data = b'{"$expire":"soon","deep":%s}' % nested(depth)
+    body = internal(type="deliver", to="mailbox=1", signal=signal, mailboxes=[]).replace(
+        b'"DATA"', data
+    )
     stage.server.append(stage.layout.step, body, None, None)
     await stage.quiet()
-    assert stage.evidence.dead == [("KeyError: 'member'", body)]
+    ((reason, letter),) = stage.evidence.dead
+    assert letter == body and reason.startswith("InvalidData: the signal's $expire")
     assert "could not be applied" in caplog.text
     caplog.clear()
 
@@ -176,9 +187,9 @@ async def test_a_journal_of_a_newer_format_waits_untouched(stage):
     with pytest.raises(mesh.MeshError, match="upgrade mesh"):
         await job.state()
     assert len(stage.records(job)) == 2
-    assert not stage.evidence.dead
+    assert not stage.logged(r"\.dead\.")
     # Once the record can be read, the reply that waited is applied.
-    stage.server.stream_for(stored.subject).messages[upgrade].data = orjson.dumps(
-        newer | {"format": stage.records(job)[0]["format"]}
-    )
+    readable = orjson.dumps(newer | {"format": FORMAT})
+    stage.server.stream_for(stored.subject).messages[upgrade].data = readable
+    stage.logged(re.escape(stored.subject))[-1].data = readable
     assert (await job.result(60))["attempt"] == 1

@@ -97,7 +97,7 @@ async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage):
     stage.serve("router"), stage.serve("worker")
     jobs = [
         await stage.start("sequence", grow=LARGE, padding="x" * LARGE, expire=60),
-        await stage.start("lane", key="key", seconds=0, expire=60),
+        await stage.start("limited", key="key", seconds=0, expire=60),
         await stage.listen(expire=60),
     ]
     await stage.app.signal("poke", {"key": "key", "token": "large", "padding": "x" * LARGE})

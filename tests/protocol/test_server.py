@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import nats
 
 import mesh
-from mesh.router.watermark import Horizon
+from mesh.router.watermark import Watermark
 from tests.support.flows import chain, flow, until, until_waiting, worker
 
 
@@ -49,7 +49,7 @@ async def test_a_record_past_the_largest_payload_leaves_the_connection_open(app)
             assert (await app.request("go", {"text": text}, timeout=30))["echo"]["text"] == text
 
 
-async def test_a_parked_timer_is_not_delivered_and_does_not_hold_the_floor(app):
+async def test_a_parked_timer_is_not_delivered_and_does_not_hold_the_watermark_back(app):
     transport, layout = app.backend.transport, app.backend.layout
     sleeper = chain("sleep", {"type": "hook", "sleep": "1d"})
     await app.deploy(flow(app, sleeper, chain("wake", {"type": "hook", "sleep": "300ms"})))
@@ -57,17 +57,17 @@ async def test_a_parked_timer_is_not_delivered_and_does_not_hold_the_floor(app):
         await until_waiting(await app.publish("sleep"), "a timer")
         parked = await until(lambda: transport.first(layout.queue, layout.timer("*")))
         await app.request("wake", timeout=30)
-        horizon = Horizon(app.backend)
+        watermark = Watermark(app.backend)
 
         async def passed():
-            await horizon.advance()
-            return horizon.floor > parked.sequence
+            await watermark.advance()
+            return watermark.oldest_unacknowledged > parked.sequence
 
         await until(passed)
     assert await transport.get(layout.queue, parked.sequence) == parked
 
 
-async def test_the_floor_never_passes_a_message_that_is_held(app):
+async def test_the_oldest_unacknowledged_never_passes_a_message_that_is_held(app):
     transport, layout = app.backend.transport, app.backend.layout
     await app.deploy(flow(app, chain("go")))
     # More than a consumer lets out unacknowledged by default.
@@ -78,9 +78,9 @@ async def test_the_floor_never_passes_a_message_that_is_held(app):
     await puller.close()
     assert len(held) == count
     await asyncio.gather(*map(transport.acknowledge, held[:7] + held[8:]))
-    horizon = Horizon(app.backend)
-    await horizon.advance()
-    assert horizon.floor <= held[7].sequence
+    watermark = Watermark(app.backend)
+    await watermark.advance()
+    assert watermark.oldest_unacknowledged <= held[7].sequence
 
 
 async def test_starts_wait_in_any_number_for_a_router(app):

@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 
 import mesh
+from mesh.core.format.job import JobHead
 from mesh.store import setup_lock
-from mesh.store.journals import read_head
+from mesh.store.journals import last_record
 from tests.support.flows import chain, flow, until, worker
 
 
@@ -111,5 +112,5 @@ async def test_a_job_that_was_started_during_a_refused_deploy_is_kept(app, monke
     monkeypatch.undo()
     await app.deploy(steps)
     async with app.serve():
-        await until(partial(read_head, app.backend, "A"))
+        await until(partial(last_record, app.backend, "A", JobHead))
         assert await app.job("A").result(timeout=60) == {}

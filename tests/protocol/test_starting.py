@@ -77,8 +77,8 @@ async def test_children_and_ticks_start_through_their_slots(stage):
     stage.serve("both")
     await (await stage.start("parent", child="single", seconds=0)).result(60)
     await stage.app.deploy(flow("2"))
-    await stage.until(lambda: len(stage.evidence.lives) == 3)
-    assert stage.evidence.stamped.keys() == stage.evidence.lives.keys()
+    await stage.until(lambda: len(stage.evidence.jobs) == 3)
+    assert stage.evidence.stamped.keys() == stage.evidence.jobs.keys()
 
 
 @staged

@@ -29,7 +29,7 @@ async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(s
 @staged
 async def test_a_cancel_that_overtakes_its_wait_leaves_no_waiter(stage):
     stage.serve("router")
-    release = stage.withhold('"type":"wait"')
+    release = stage.withhold('"type":"begin_wait"')
     with pytest.raises(mesh.JobFailed):
         await (await stage.listen(seconds=1, expire=60)).result(60)
     await asyncio.sleep(1)
@@ -46,11 +46,11 @@ async def test_a_release_that_overtakes_its_acquire_takes_no_place(stage):
     stage.serve("both")
     release = stage.withhold('"type":"acquire"')
     for _ in range(2):
-        await (await stage.start("lane", key="key", seconds=0)).interrupt()
+        await (await stage.start("limited", key="key", seconds=0)).interrupt()
     await asyncio.sleep(1)
     release()
     await stage.quiet()
-    await (await stage.start("lane", key="key", seconds=0)).result(5)
+    await (await stage.start("limited", key="key", seconds=0)).result(5)
     assert stage.runs() == ["work"]
 
 
@@ -59,7 +59,7 @@ async def test_a_job_that_shows_as_waiting_gets_the_next_broadcast(stage):
     stage.serve("router")
     first = await stage.listen()
     await stage.quiet()
-    release = stage.withhold('"type":"wait"')
+    release = stage.withhold('"type":"begin_wait"')
     second = await stage.listen()
     await asyncio.sleep(1)
     assert [wait.kind for wait in (await second.state()).waits] == ["router"]
@@ -103,7 +103,7 @@ async def test_a_timer_that_fires_twice_wakes_only_its_own_wait(stage):
     await stage.signal("in time")
     # The first wait's timer is set once more at 20 s, long overdue, amid the second wait.
     await asyncio.sleep(10)
-    assert len([each for each in stage.logged("step") if b"timehook" in each.data]) == 1
+    assert len([each for each in stage.logged("step") if b'"type":"timer"' in each.data]) == 1
     assert (await job.state()).status == "running"
     with pytest.raises(mesh.JobFailed) as failure:
         await job.result(60)
@@ -118,7 +118,7 @@ async def test_a_closed_wait_withdraws_its_timer(stage):
     await job.result(60)
     await stage.quiet()
     timers = stage.server.streams[stage.layout.queue].messages.values()
-    assert {orjson.loads(timer.data)["type"] for timer in timers} <= {"expire"}
+    assert {orjson.loads(timer.data)["message"]["type"] for timer in timers} <= {"purge"}
 
 
 @staged

@@ -110,7 +110,7 @@ async def test_expiry_removes_the_objects(name, tmp_path, monkeypatch, in_bucket
     workers.on("a")(echo)
 
     async def is_gone():
-        await service.router.horizon.advance()
+        await service.router.watermark.advance()
         server.skip(60_000)
         return await stored(app) == (0, 0)
 

@@ -6,9 +6,8 @@ import pytest
 
 import mesh
 from mesh.client.history import read_history
-from mesh.core.keys import job_key
 from mesh.store.jobs import read_job
-from mesh.store.journals import read_head
+from mesh.store.journals import read_job_head
 from tests.repair.test_retry import UNDO, always, failed
 from tests.repair.test_rewind import LOOP, WAIT
 from tests.support.flows import chain, flow, until, until_waiting, worker
@@ -217,8 +216,8 @@ async def test_a_child_that_is_undoing_is_not_revived_for_nobody(app, unserved, 
         await entered.acquire()
 
         async def awaits_adoption(wanted):
-            head = await read_head(app.backend, job_key(child.id))
-            return ("adoption" in head) == wanted
+            head = await read_job_head(app.backend, child.id)
+            return (head.adoption is not None) == wanted
 
         await job.retry()
         await until(lambda: awaits_adoption(True))

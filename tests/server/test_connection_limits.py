@@ -7,7 +7,7 @@ import pytest
 
 import mesh
 from mesh.client.connect import open_transport
-from mesh.store.retries import patiently
+from mesh.store.retries import with_retries
 from mesh.transport.port import StreamSpec
 from tests.server.support import LOGIN, account, echo, echo_flow, open_and_close, run_a_job
 from tests.support.flows import chain, flow, until, worker
@@ -108,7 +108,7 @@ async def test_reads_shrink_to_fit_a_low_max_pending(tmp_path):
                 await port.append("large", b"x" * 250_000)
             found = []
             while len(found) < 40:
-                found += await patiently(
+                found += await with_retries(
                     "read", partial(port.scan, "large", ">", len(found) + 1, 40)
                 )
             assert [each.sequence for each in found] == list(range(1, 41))

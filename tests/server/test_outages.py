@@ -30,7 +30,7 @@ async def test_callers_time_out_while_the_server_is_down(tmp_path, monkeypatch):
                 server.kill()
                 finish.set()
                 with monkeypatch.context() as patch:
-                    patch.setattr(retries, "CALLER_PATIENCE_SECONDS", 0.3)
+                    patch.setattr(retries, "CALLER_RETRY_SECONDS", 0.3)
                     calls = [
                         app.publish("run"),
                         app.request("run", timeout=0.3),

@@ -2,9 +2,12 @@
 
 import asyncio
 
+import orjson
 import pytest
 
 import mesh
+from mesh.core.format.base import replace
+from mesh.core.format.codec import as_json
 from mesh.flow.load import load_flow
 from tests.support.flows import chain, flow
 
@@ -21,13 +24,14 @@ async def deploy(app, *versions, **options):
 
 
 async def deploy_without_marks(app, version, activate=True):
-    """As the first release did."""
-    catalog = app.backend.catalog
+    """As format 1 did."""
+    backend, catalog = app.backend, app.backend.catalog
     await catalog.store(load_flow(numbered(app, version)))
     if activate:
-        await catalog.update(
-            lambda record: {"active": version, "activated": record.get("activated", 0) + 1}
-        )
+        record = as_json(replace(catalog.record, once_active_below=0))
+        record |= {"format": 1, "active": version, "activated": catalog.record.activated + 1}
+        await backend.transport.append(backend.layout.catalog, orjson.dumps(record))
+        await catalog.refresh()
 
 
 async def test_an_old_process_that_restarts_rolls_nothing_back(connect, caplog):

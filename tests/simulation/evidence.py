@@ -8,10 +8,12 @@ from urllib.parse import unquote
 
 import orjson
 
-from mesh.core.job.rows import FINISHED
+from mesh.core.format.codec import decode_message, decode_record
+from mesh.core.format.job import JobHead
 from mesh.core.job.view import view
+from mesh.core.journal import Journal, StoredRecord
 from mesh.core.keys import kind_of_key
-from mesh.core.record import Journal
+from mesh.core.machines.table import machine_for
 from mesh.jsondata import Object
 from mesh.transport.port import Stored
 
@@ -51,28 +53,28 @@ class Call:
 
 
 @dataclass(slots=True)
-class Life:
+class JobRun:
     """One job, from its start to its purge.
 
     Each event has its place in the server's `order`, and the `gid` of its generation.
     """
 
     input: Object
-    head: Object
+    head: JobHead
     data: Object = field(default_factory=dict)
     events: list[Object] = field(default_factory=list)
     versions: set[str] = field(default_factory=set)
 
     def __str__(self) -> str:
-        return f"job {self.head['id']} ({self.head['topic']}, {self.token})"
+        return f"job {self.head.id} ({self.head.topic}, {self.token})"
 
     @property
     def token(self) -> str:
-        return str(self.input.get("token") or self.head.get("tick"))
+        return str(self.input.get("token") or self.head.tick)
 
     @property
     def is_async(self) -> bool:
-        return bool(self.head.get("config", {}).get("durability") == "async")
+        return bool(self.head.config.get("durability") == "async")
 
     @property
     def generations(self) -> set[str]:
@@ -90,11 +92,11 @@ class Evidence:
         self.heard: set[str] = set()
         """The ids of the events that the durable subscriber was given."""
         self.faulty = False
-        self.lives: dict[str, Life] = {}
+        self.jobs: dict[str, JobRun] = {}
         self.journals: dict[str, Journal] = {}
-        self.by_token: dict[str, list[Life]] = defaultdict(list)
+        self.by_token: dict[str, list[JobRun]] = defaultdict(list)
         self.stamped: dict[str, set[str]] = defaultdict(set)
-        """Life -> the versions that its start was stored with."""
+        """JobRun -> the versions that its start was stored with."""
         self.events: dict[str, Object] = {}
         self.dead: list[tuple[str, bytes]] = []
         self.anomalies: list[str] = []
@@ -115,38 +117,34 @@ class Evidence:
                 event = orjson.loads(stored.data)
                 self.events[event["metadata"]["guid"]] = event
             elif tokens[2] == "slot":
-                start = orjson.loads(stored.data)
-                self.stamped[start["life"]].add(start["version"])
+                start = decode_message(stored.data)
+                self.stamped[start.run_id].add(start.version)
         self._read = len(log)
 
     def _read_record(self, key: str, stored: Stored, order: int) -> None:
-        record, journal = orjson.loads(stored.data), self.journals.setdefault(key, Journal())
-        before, head = journal.state.head, record["head"]
-        if record["previous"] != journal.sequence and (
-            record["previous"] or "expires" not in before
-        ):
+        state_class = machine_for(key).state_class
+        record = decode_record(stored.data, state_class.head_class)
+        journal = self.journals.setdefault(key, Journal(state_class()))
+        before, head = journal.state.head, record.head
+        if record.previous != journal.sequence and (record.previous or before.expires is None):
             self.anomalies.append(f"record {stored.sequence} of {key} ignores the one before it")
-        journal.read(record, stored.sequence, len(stored.data))
+        journal.read(StoredRecord(record, stored.sequence, len(stored.data)))
         if kind_of_key(key) != "job":
             return
-        life = self.lives.get(head["life"])
-        if life is None:
-            life = self.lives[head["life"]] = Life(journal.state.get("start", "input"), head)
-            self.by_token[life.token].append(life)
-        life.head, life.data = head, dict(journal.state.rows("data"))
-        life.versions.add(head["version"])
-        for event in record["events"]:
-            gid = life.events[-1]["gid"] if life.events else head["life"]
+        job = self.jobs.get(head.run_id)
+        if job is None:
+            job = self.jobs[head.run_id] = JobRun(journal.state.start["input"], head)
+            self.by_token[job.token].append(job)
+        job.head, job.data = head, dict(journal.state.data)
+        job.versions.add(head.version)
+        for event in orjson.loads(stored.data).get("events", ()):
+            gid = job.events[-1]["gid"] if job.events else head.run_id
             if event["type"] in REPAIRS:
-                gid = f"{head['life']}-g{event['generation']}"
-            life.events.append({**event, "order": order, "gid": gid})
+                gid = f"{head.run_id}-g{event['generation']}"
+            job.events.append({**event, "order": order, "gid": gid})
         # After an anomaly, the state may not hold together.
-        if (
-            not self.anomalies
-            and head["status"] not in FINISHED
-            and not view(journal.state).waiting
-        ):
-            self.silent.append(f"{life} named no wait in record {stored.sequence}")
+        if not self.anomalies and not head.finished and not view(journal.state).waiting:
+            self.silent.append(f"{job} named no wait in record {stored.sequence}")
 
     def is_dead(self, token: str) -> bool:
         return any(orjson.dumps(token) in body for _, body in self.dead)

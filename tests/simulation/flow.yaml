@@ -232,7 +232,7 @@ app:
         book_too: [{to: pay}]
         child: [{to: pay}]
 
-    - subscribes: lane
+    - subscribes: limited
       expire: '{{ input.expire }}'
       concurrency: {key: '{{ input.key }}', limit: 2}
       activities:

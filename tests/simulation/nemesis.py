@@ -138,11 +138,11 @@ class Nemesis:
         self._fleet.replace_the_dead()
 
     async def _let_minutes_pass(self, minutes: int = 0) -> None:
-        """Enough for the horizon to move, and so for ids to be forgotten and jobs to be purged."""
+        """Enough for the watermark to move, so for ids to be forgotten and jobs to be purged."""
         self._network.fault("world", "minutes")
         for _ in range(minutes or self._random.randint(1, 4)):
             await self._skip(61)
-            # A new router looks at the horizon at once.
+            # A new router looks at the watermark at once.
             visitor = self._fleet.launch("router")
             await asyncio.sleep(0.3)
             visitor.stop()

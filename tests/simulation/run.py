@@ -10,11 +10,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from mesh.core.job.rows import FINISHED
 from mesh.core.job.view import view
 from mesh.core.keys import kind_of_key
 from mesh.errors import ServerError, Timeout, WrongState
-from mesh.router.watermark import QUIET_MS
+from mesh.limits import QUIET_MS
 from tests.simulation.checkers import CHECKERS
 from tests.simulation.client import Client
 from tests.simulation.evidence import Evidence
@@ -69,7 +68,7 @@ async def _simulate(seed: int, errors: list[str]) -> Outcome:
         violations = errors + [
             f"{check.__name__}: {violation}" for check in CHECKERS for violation in check(evidence)
         ]
-        counts = world.network.faults + run.counts + Counter(jobs=len(evidence.lives))
+        counts = world.network.faults + run.counts + Counter(jobs=len(evidence.jobs))
         return Outcome(seed, violations, list(world.network.trace), counts)
 
 
@@ -148,12 +147,12 @@ class _Run:
         evidence.read(self._world.server.log)
         for key, journal in () if evidence.anomalies else evidence.journals.items():
             state = journal.state
-            if kind_of_key(key) == "mailbox" and state.rows("signals") and state.rows("waiters"):
+            if kind_of_key(key) == "mailbox" and state.signals and state.waiters:
                 evidence.silent.append(f"{key} keeps a signal from a job that waits for it")
-            elif kind_of_key(key) == "job" and state.head["status"] not in FINISHED:
+            elif kind_of_key(key) == "job" and not state.head.finished:
                 waits = view(state).waits
                 if any(wait.kind in ("signal", "resume") and not wait.until for wait in waits):
-                    stuck.append(state.head["id"])
+                    stuck.append(state.head.id)
 
         async def interrupt(admin: Process) -> None:
             for job_id in stuck:

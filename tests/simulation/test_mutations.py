@@ -1,11 +1,13 @@
 """A simulator that passes proves little, unless it fails when a safeguard is taken away."""
 
-from mesh.core import leftovers
+from mesh.core.format.base import replace
+from mesh.core.format.catalog import WatermarkProgress
 from mesh.core.job import machine, steps
+from mesh.core.machines import leftovers
 from mesh.core.turn import Turn
 from mesh.router import committer
-from mesh.router.outbox import owned_by
-from mesh.router.watermark import Horizon
+from mesh.router.outbox import Outbox
+from mesh.router.watermark import Watermark
 from tests.simulation import run, workload
 from tests.simulation.run import simulate
 from tests.simulation.wire import Connection
@@ -21,13 +23,13 @@ def assert_caught(*checkers):
 
 
 def test_without_the_outbox(monkeypatch):
-    encode = committer._encode
+    encode = committer.encode
 
     def encode_without_outbox(record):
-        tables = {name: rows for name, rows in record["tables"].items() if name != "outbox"}
-        return encode({**record, "tables": tables})
+        tables = {name: rows for name, rows in record.tables.items() if name != "outbox"}
+        return encode(replace(record, tables=tables))
 
-    monkeypatch.setattr(committer, "_encode", encode_without_outbox)
+    monkeypatch.setattr(committer, "encode", encode_without_outbox)
     assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
 
 
@@ -42,19 +44,25 @@ def test_without_the_expected_sequence(monkeypatch):
 
 
 def test_without_the_leader_read(monkeypatch):
-    take_turn, commit = committer.Committer._take_turn, committer.Committer._commit
+    append = committer.Committer._append
 
-    async def trust_the_cache(self, actor, group):
-        if not actor.stale:
-            turn = await take_turn(self, actor, group)
-            changed = turn.state.changed
-            turn.state.roll_back()
-            if not changed:
-                return self._outbox.dispatch(actor, group, owned_by(group), turn.effects)
-        return await commit(self, actor, group)
+    def trust_the_cache(self, actor, group, turn, was_read):
+        return append(self, actor, group, turn, True)
 
-    monkeypatch.setattr(committer.Committer, "_commit", trust_the_cache)
+    monkeypatch.setattr(committer.Committer, "_append", trust_the_cache)
     assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
+
+
+def test_without_retaining_a_message_for_its_outbox(monkeypatch):
+    """The invariant itself notices this, before anything is lost."""
+    start = Outbox._start
+
+    def start_and_release(self, actor, entry, source, on_end):
+        start(self, actor, entry, source, lambda: None)
+        self._in_flight.release(source)
+
+    monkeypatch.setattr(Outbox, "_start", start_and_release)
+    assert_caught("mesh logged")
 
 
 def test_without_remembering_ids(monkeypatch):
@@ -63,11 +71,11 @@ def test_without_remembering_ids(monkeypatch):
     assert_caught("each_envelope_counts_once", "a_signal_is_consumed_once")
 
 
-def test_without_the_horizon(monkeypatch):
+def test_without_the_watermark(monkeypatch):
     def leap(self, progress, last, now):
-        return None if progress["horizon"] else {"horizon": 2**62, "stage": 0}
+        return None if progress.sequence else WatermarkProgress(2**62)
 
-    monkeypatch.setattr(Horizon, "_next", leap)
+    monkeypatch.setattr(Watermark, "_next", leap)
     assert_caught("each_envelope_counts_once", "a_signal_is_consumed_once")
 
 
@@ -82,6 +90,6 @@ def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
     assert_caught("a_family_is_undone_as_one")
 
 
-def test_without_the_recount(monkeypatch):
-    monkeypatch.setattr(machine, "recount", lambda job: None)
+def test_without_the_recompute(monkeypatch):
+    monkeypatch.setattr(machine, "recompute", lambda job: None)
     assert_caught("a_family_is_undone_as_one")

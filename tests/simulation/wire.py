@@ -18,7 +18,7 @@ from tests.simulation.server import Server
 Result = TypeVar("Result")
 
 LATEST_LANDING_SECONDS = 25.0
-"""With a router's proof of its carrier, this stays inside the protocol's one minute."""
+"""With a router's recheck of its message, this stays inside the protocol's one minute."""
 _TIMEOUT_SECONDS = 0.5
 _TICK = 1e-5
 

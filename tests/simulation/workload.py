@@ -19,7 +19,7 @@ from tests.simulation.client import Client
 from tests.simulation.evidence import Call, Evidence
 from tests.simulation.world import Process
 
-LANE_LIMIT = 2
+CONCURRENCY_LIMIT = 2
 STOPPED = ("completed", "interrupted")
 
 
@@ -181,7 +181,7 @@ async def undo_across_children(client: Client) -> None:
 
 @operation
 async def interrupt(client: Client) -> None:
-    topic = client.random.choice(["saga", "parent", "lane"])
+    topic = client.random.choice(["saga", "parent", "limited"])
     data: dict[str, Any] = {"seconds": 0.5, "child": "saga", "key": "shared"}
     if job := await client.start(topic, data, STOPPED):
         await client.dawdle()
@@ -205,7 +205,7 @@ def _repairable(client: Client) -> tuple[str, Object, Object]:
         ("join", {}, {"joined": True}),
         ("each", {"items": ["x" * n for n in range(5)]}, {"lengths": [*range(5)]}),
         ("cycle", {"rounds": 15}, {"count": 15}),
-        ("lane", {"key": "shared"}, {}),
+        ("limited", {"key": "shared"}, {}),
     ]
     topic, data, holds = client.random.choice(choices)
     return topic, {"seconds": 0.3, "expire": 600, **data}, holds
@@ -254,8 +254,8 @@ async def rewind_past_signals(client: Client) -> None:
 
 @operation
 async def concurrency(client: Client) -> None:
-    for _ in range(LANE_LIMIT + 1):
-        await client.start("lane", {"key": "shared", "seconds": 0.2})
+    for _ in range(CONCURRENCY_LIMIT + 1):
+        await client.start("limited", {"key": "shared", "seconds": 0.2})
 
 
 @operation

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import mesh
+from mesh.core.format.codec import FORMAT
 from mesh.errors import NewerFormat
 from tests.stored.sample import APP, read
 from tests.support.flows import chain, flow, until, until_waiting
@@ -105,7 +106,7 @@ async def test_a_newer_format_is_refused_untouched(loaded, subject):
     lines = sample(1)
     for line in lines:
         if subject in line.get("subject", ""):
-            line["json"]["format"] += 1
+            line["json"]["format"] = FORMAT + 1
     lines = [line for line in lines if "target" not in line]
 
     async def contents():
@@ -117,6 +118,6 @@ async def test_a_newer_format_is_refused_untouched(loaded, subject):
         if ".meta." in subject:
             calls.append(lambda: app.deploy(flow(APP, chain("other"))))
         for call in calls:
-            with pytest.raises(NewerFormat, match=r"has format 2.*upgrade mesh"):
+            with pytest.raises(NewerFormat, match=rf"has format {FORMAT + 1}.*upgrade mesh"):
                 await call()
         assert await contents() == before

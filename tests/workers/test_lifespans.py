@@ -221,7 +221,7 @@ async def test_calls_wait_in_a_bounded_buffer_or_fail(app, options, answered):
 
 
 @virtually
-async def test_the_loops_of_mesh_are_restarted_too(app):
+async def test_the_loops_of_mesh_are_restarted_too(app, caplog):
     runs, background = [], Background()
 
     async def loop():
@@ -231,6 +231,8 @@ async def test_the_loops_of_mesh_are_restarted_too(app):
 
     await background.keep("a loop", loop)
     assert (len(runs), background.restarts) == (3, 2)
+    assert caplog.text.count("a loop failed, and will be restarted") == 2
+    caplog.clear()
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ async def test_a_queue_timeout_ends_when_the_handler_starts(stage, worker):
     if worker == "foreign":
         task = await (await foreign_worker(stage))()
         await asyncio.sleep(8)
-        await stage.app.backend.send_reply(json.loads(task.data))
+        await stage.app.backend.transport.append(stage.app.backend.layout.reply, task.data)
     await job.result(60)
     assert [event.type for event in await job.history()].count("progress") == 0
 

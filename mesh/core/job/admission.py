@@ -1,95 +1,108 @@
-"""Start data becomes a start message here, whoever starts the job."""
+"""Admitting a job, as it starts and after a retry or a rewind: at once, or when its concurrency key
+is granted. From then on its `timeout` counts, and its stats indexes list it."""
 
-from mesh.core.job.scope import DataScope, as_text, read
-from mesh.core.keys import job_key, machine_key
-from mesh.core.turn import Message, Turn
-from mesh.errors import InvalidData
-from mesh.flow.model import Flow
+from mesh.core.format.events import JobAdmitted
+from mesh.core.format.messages import Acquire, EnterIndex, Grant, LeaveIndex, Release
+from mesh.core.format.values import ConcurrencyRule
+from mesh.core.job import lifecycle
+from mesh.core.job.job import Job
+from mesh.core.job.parking import park, unpark
+from mesh.core.job.reading import as_text, read, read_time, read_timeout
+from mesh.core.job.scope import DataScope, StepScope, compact_time
+from mesh.core.keys import machine_key
+from mesh.flow.model import Graph
 from mesh.flow.values.base import ExpressionError
-from mesh.jsondata import Json, Object, kind_of
-from mesh.limits import MAX_ID_CHARACTERS
 
 
-def require_id(job_id: object) -> str:
-    if not isinstance(job_id, str):
-        raise InvalidData(f"a job id must be text, not {kind_of(job_id)}")
-    if not 0 < len(job_id) <= MAX_ID_CHARACTERS:
-        raise InvalidData(f"a job id has 1 to {MAX_ID_CHARACTERS} characters, not {len(job_id)}")
-    try:
-        job_id.encode()
-    except UnicodeEncodeError:
-        raise InvalidData(f"the job id {job_id!r} is not valid Unicode") from None
-    return job_id
-
-
-def admit(
-    flow: Flow,
-    topic: str,
-    data: Object,
-    life: str,
-    now: int,
-    job_id: str | None = None,
-    **fields: Json,
-) -> Message:
-    """Check a start. `life` is unique to it, and tells a repeat from a rival for the same id."""
-    graph = flow.graph_for(topic)
-    if graph.input_schema is not None:
-        data = graph.input_schema.with_defaults(data)
-        if problem := graph.input_schema.problem(data):
-            raise InvalidData(f"the start data of {topic} does not fit its schema: {problem}")
-    start = {name: value for name, value in fields.items() if value}
-    scope = DataScope(data, now, life)
-    try:
-        if job_id is None and (named := read(graph.stats.id, scope)) is not None:
-            job_id = as_text(named)
-        if graph.concurrency is not None:
-            lane = as_text(read(graph.concurrency.key, scope))
-            start["lane"] = {"to": machine_key("semaphore", topic, lane), "key": lane[:200]}
-    except ExpressionError as error:
-        raise InvalidData(f"the start data of {topic} cannot be used: {error}") from None
-    job_id = life if job_id is None else require_id(job_id)
-    start.update(
-        type="start",
-        to=job_key(job_id),
-        id=job_id,
-        life=life,
-        topic=topic,
-        version=flow.version,
-        data=data,
-        at=now,
+def ask_admission(job: Job) -> None:
+    """Let the ready branches run, or park them until the job's concurrency key is granted."""
+    head, concurrency = job.head, job.graph.concurrency
+    _read_expiry(job)
+    if concurrency is None or head.concurrency_key is None:
+        _admit(job)
+        return
+    park(job)
+    semaphore = head.concurrency_key.semaphore
+    job.turn.send(
+        Acquire(
+            semaphore,
+            head.generation_id,
+            job.turn.key,
+            concurrency.limit,
+            ticket=job.turn.sequence,
+            rule=_rule(job.graph),
+            lender=head.parent.key_holders.get(semaphore) if head.parent else None,
+        )
     )
-    return start
 
 
-def start_or_bury(
-    turn: Turn,
-    flow: Flow,
-    topic: str,
-    data: Object,
-    life: str,
-    job_id: str | None = None,
-    refused: Message | None = None,
-    **fields: Json,
-) -> bool:
-    """Start a job that nobody could be told about if it is refused."""
+def on_grant(job: Job, grant: Grant) -> None:
+    if grant.generation_id == job.head.generation_id and job.head.phase == "queued":
+        job.note(JobAdmitted(job.turn.now))
+        unpark(job)
+        _admit(job)
+
+
+def give_up_place(job: Job) -> None:
+    """Release the concurrency key, granted or not, and leave the stats indexes."""
+    head = job.head
+    for index in head.stats_indexes:
+        job.turn.send(LeaveIndex(index, head.generation_id))
+    head.stats_indexes = ()
+    if head.concurrency_key is not None:
+        job.turn.send(Release(head.concurrency_key.semaphore, head.generation_id, _rule(job.graph)))
+
+
+def trigger_scope(job: Job) -> StepScope:
+    return StepScope(job, job.graph.activities[job.graph.trigger], {})
+
+
+def stats_index_key(topic: str, stats_key: str, field: str, value: str) -> str:
+    return machine_key("facet", topic, stats_key, field, value)
+
+
+def _rule(graph: Graph) -> ConcurrencyRule | None:
+    return ConcurrencyRule(graph.topic, graph.concurrency.key_source) if graph.concurrency else None
+
+
+def _read_expiry(job: Job) -> None:
+    """Before admission, since a job may end while it waits for its turn."""
+    if job.graph.expire is None:
+        return
     try:
-        start = admit(flow, topic, data, life, turn.now, job_id, **fields)
-    except InvalidData as error:
-        turn.effect("dead", id=life, reason=str(error), source=f"start.{topic}", data=data)
-        return False
-    turn.effect("start", start=start, refused=refused)
-    return True
+        if (expire_ms := read_time(job.graph.expire, trigger_scope(job))) is not None:
+            job.head.expire_ms = expire_ms
+    except ExpressionError as error:
+        job.fail(422, str(error))
 
 
-def is_expired(head: Object, now: int) -> bool:
-    return bool(head.get("expires", now + 1) <= now)
+def _admit(job: Job) -> None:
+    head, limit = job.head, job.graph.timeout
+    lifecycle.enter(head, "redoing" if job.state.redos or head.must_recompute else "running")
+    try:
+        _record_stats(job)
+        if limit is not None and (timeout := read_timeout(limit, trigger_scope(job))):
+            head.timer = job.turn.set_timer(head.generation_id, job.turn.now + timeout)
+    except ExpressionError as error:
+        job.fail(422, str(error))
 
 
-def gives_way(head: Object, start: Message, now: int) -> bool:
-    """Whether a stored job lets a start take its id: it has expired, or its await tries again."""
-    if is_expired(head, now):
-        return True
-    old, new = head.get("parent"), start.get("parent")
-    if old is None or new is None or head["status"] not in ("failed", "interrupted"):
-        return False
-    return all(old[name] == new[name] for name in ("jid", "aid", "dad"))
+def _record_stats(job: Job) -> None:
+    """Work out the trigger's `stats`, and enter the job in the indexes that they declare."""
+    stats, head = job.graph.stats, job.head
+    if stats.key is None and not stats.measures:
+        return
+    scope = DataScope(job.state.start["input"], head.created, head.run_id)
+    key = as_text(read(stats.key, scope))
+    head.stats_key = key[:200]
+    if stats.granularity_ms is not None:
+        head.stats_period = compact_time(head.created - head.created % stats.granularity_ms)[:12]
+    measures, indexes = [], []
+    for kind, field, target in stats.measures:
+        if (value := read(target, scope)) is not None:
+            measures.append((kind, field, as_text(value)[:200]))
+            if kind == "index":
+                indexes.append(stats_index_key(head.topic, key, field, as_text(value)))
+    head.measures, head.stats_indexes = measures, tuple(indexes)
+    for index in indexes:
+        job.turn.send(EnterIndex(index, head.generation_id, head.id, head.created))

@@ -1,174 +1,167 @@
 """Attempts: the tasks and child jobs of worker and await activities, and their retries."""
 
-from typing import cast
+from msgspec.structs import asdict
 
+from mesh.core.format.base import replace
+from mesh.core.format.effects import RunTask
+from mesh.core.format.events import Started
+from mesh.core.format.messages import ChildResult
+from mesh.core.format.steps import (
+    Attempt,
+    Branch,
+    ChildStep,
+    Item,
+    Redoing,
+    Request,
+    RequestStep,
+    RetryDelay,
+    Role,
+    TaskStep,
+    Undoing,
+)
+from mesh.core.format.tasks import SpanDetails
+from mesh.core.format.values import AttemptId
 from mesh.core.job.children import start_child
-from mesh.core.job.events import result_for
-from mesh.core.job.handover import standing_result
 from mesh.core.job.job import Job
-from mesh.core.job.rows import FINISHED, POISONED, UNDO_SUFFIX, Outcome, Step, failure, key_of
-from mesh.core.job.scope import (
-    chance,
-    pick,
+from mesh.core.job.outcome import POISONED, Outcome, failure
+from mesh.core.job.reading import (
     read,
     read_object,
-    read_timeouts,
+    read_timeout,
     read_topic,
     require_fit,
     require_limits,
-    scope_of,
 )
-from mesh.core.job.steps import attempt_id, put_step, start_timer, stop_timer
+from mesh.core.job.scope import StepScope, chance, scope_of
+from mesh.core.job.steps import put_step, stop_timer, with_timer
 from mesh.core.job.tracing import span_details
+from mesh.core.job.undo.handover import inherited_result
 from mesh.core.keys import digest
-from mesh.core.state import State
-from mesh.core.turn import Effect
 from mesh.flow.compile.routing import retry_from_json
-from mesh.flow.model import Activity, Flow, Retry
+from mesh.flow.model import Activity, Retry, Undo
 from mesh.flow.values.base import ExpressionError
-from mesh.jsondata import Object
-
-_ATTEMPT_FIELDS = ("timer", "wakes", "child", "error", "run")
 
 
-def begin_attempts(job: Job, branch: Step, activity: Activity) -> Outcome | None:
-    """Work out the request and make the first attempt. Gives the error if that cannot be done."""
-    scope = scope_of(job, branch)
+def read_request(declared: Activity | Undo, scope: StepScope) -> Request:
+    topic, data = read_topic(declared.topic, scope), read_object(declared.input, scope)
+    if declared.timeout is None and declared.queue_timeout is None:
+        return Request(topic, data)
+    timeouts = read_timeout(declared.timeout, scope), read_timeout(declared.queue_timeout, scope)
+    return Request(topic, data, *timeouts)
+
+
+def first_attempt(job: Job, role: Branch | Item, guid: str | None) -> Outcome | None:
+    """Work out the request and send it. Gives the error if that cannot be done."""
+    scope = scope_of(job, role)
+    activity = scope.current
     try:
-        step: Step = {
-            **branch,
-            "topic": read_topic(activity.topic, scope),
-            "input": read_object(activity.input, scope),
-            "retries": 0,
-        }
-        require_fit(activity.input_schema, step["input"], f"the input of {activity.id}")
+        request = read_request(activity, scope)
+        require_fit(activity.input_schema, request.input, f"the input of {activity.id}")
         if activity.type == "await":
-            require_limits(job, step["input"], f"the input of {activity.id}")
-        if activity.timeout is not None or activity.queue_timeout is not None:
-            step.update(cast(Step, read_timeouts(activity, scope)))
+            require_limits(job, request.input, f"the input of {activity.id}")
         if activity.awaited is not None and read(activity.awaited, scope) is False:
-            step["detached"] = True
+            request = replace(request, detached=True)
     except ExpressionError as error:
         return failure(422, str(error))
-    is_traced = "trace" in job.head and activity.type == "worker"
-    if is_traced and (details := span_details(job, step, activity, scope)):
-        step["traced"] = details
-    return attempt(job, step)
+    traced = span_details(scope, role) if job.head.trace and activity.type == "worker" else None
+    return attempt(job, role, request, guid, traced=None if traced == SpanDetails() else traced)
 
 
-def attempt(job: Job, step: Step) -> Outcome | None:
-    """Send the step's request. `step` must be the caller's own copy."""
-    gid, key = job.head["gid"], key_of(step)
-    fields: Object = {"topic": step["topic"], "input": step["input"]}
-    if "began" in step:
-        fields["delayed_since"] = step["began"]
-    step["began"] = job.turn.now
-    # Under its old key, a step that was undone would be taken for a repeat, and have no effect.
-    if (guid := job.state.get("undone", key)) is True:
-        job.state.put("undone", key, guid := digest(gid, key))
-    step["guid"] = guid or step.get("guid") or digest(gid, key)
-    if "inherited" in job.state.tables and (output := standing_result(job, step)) is not None:
-        step["kind"] = "task"
-        step["standing"] = fields["standing"] = True
-        own = {"jid": job.head["id"], "gid": gid, "aid": step["activity"], "dad": step["address"]}
-        job.turn.effect("send", message=result_for(own, "success", 200, output))
-    elif job.activity(step).type == "await" and "undo" not in step:
-        step["kind"] = "child"
-        if refusal := start_child(job, step):
-            return refusal
-        fields["child"] = step["child"][0]
-        if (job.state.get("children", key) or {}).get("adopted"):
-            fields["adopts"] = True
+def next_attempt(job: Job, step: RequestStep) -> Outcome | None:
+    """In place of a delay that is over, or of an attempt whose child is gone."""
+    delayed_since = step.began if isinstance(step, RetryDelay) else None
+    return attempt(
+        job, step.role, step.request, step.guid, step.retries, step.traced, delayed_since
+    )
+
+
+def attempt(
+    job: Job,
+    role: Role,
+    request: Request,
+    guid: str | None = None,
+    retries: int = 0,
+    traced: SpanDetails | None = None,
+    delayed_since: int | None = None,
+) -> Outcome | None:
+    """Send the request, and open a step for it. Gives the error if no child can be started."""
+    turn, now, guid = job.turn, job.turn.now, _idempotency_key(job, role, guid)
+    identity = AttemptId(job.head.generation_id, role.activity, role.address, retries)
+    started = Started(
+        now, role.activity, role.address, retries, request.topic, request.input, delayed_since
+    )
+    step: Attempt
+    step = TaskStep(
+        role=role, began=now, request=request, guid=guid, retries=retries, traced=traced
+    )
+    if job.state.inherited and (output := inherited_result(job, role)) is not None:
+        step, started = replace(step, inherited=True), replace(started, standing=True)
+        turn.send(ChildResult(turn.key, identity, "success", 200, output))
+    elif job.activity(role).type == "await" and not isinstance(role, Undoing):
+        child = start_child(job, role, request, identity)
+        if isinstance(child, Outcome):
+            return child
+        step = ChildStep(
+            role=role, began=now, request=request, guid=guid, retries=retries, child=child
+        )
+        adopts = role.key in job.state.children and job.state.children[role.key].adopted
+        started = replace(started, child=child.job_id, adopts=adopts)
+        if request.timeout_ms is not None:
+            step = with_timer(job, step, now + request.timeout_ms)
     else:
-        step["kind"] = "task"
-        job.turn.effect("task", step=key, gid=gid, retries=step["retries"])
-    job.note("started", step, **fields)
-    if step["kind"] == "child" and "timeout_ms" in step:
-        start_timer(job, step, job.turn.now + step["timeout_ms"])
+        turn.effect(RunTask(identity))
+    if isinstance(role, Redoing) and delayed_since is None:
+        started = replace(started, redo=True)
+    elif isinstance(role, Undoing) and delayed_since is None:
+        undone = job.state.undos.top
+        started = replace(
+            started, of=undone.from_child.of if undone and undone.from_child else None
+        )
+    job.note(started)
     put_step(job, step)
     return None
 
 
-def retry_policy(activity: Activity, step: Step) -> Retry | None:
-    if "retry" in step:
-        return retry_from_json(step["retry"])
-    return activity.undo.retry if activity.undo and "undo" in step else activity.retry
+def _idempotency_key(job: Job, role: Role, guid: str | None) -> str:
+    """Under its old key, a step that was undone would be taken for a repeat, and have no effect."""
+    new_guids, key = job.state.new_guids, role.key
+    if key in new_guids and (guid := new_guids[key]) is None:
+        new_guids.put(key, guid := digest(job.head.generation_id, key))
+    return guid or digest(job.head.generation_id, key)
 
 
-def retry_later(job: Job, step: Step, outcome: Outcome) -> bool:
+def retry_policy(activity: Activity, step: RequestStep) -> Retry | None:
+    if step.request.retry is not None:
+        return retry_from_json(asdict(step.request.retry))
+    return (
+        activity.undo.retry if activity.undo and isinstance(step.role, Undoing) else activity.retry
+    )
+
+
+def retry_later(job: Job, step: Attempt, outcome: Outcome) -> bool:
     """Schedule the next attempt, if the policy allows one."""
-    policy = retry_policy(job.activity(step), step)
-    retries = step["retries"]
-    if (
-        policy is None
-        or outcome.code == POISONED
-        or retries + 1 >= policy.attempts.get(outcome.code, 0)
-    ):
+    policy, retries = retry_policy(job.activity(step.role), step), step.retries
+    if policy is None or outcome.code == POISONED:
+        return False
+    if retries + 1 >= (attempts := policy.attempts.get(outcome.code, 0)):
         return False
     try:
         delay = min(policy.delay_ms * policy.factor**retries, policy.max_delay_ms)
     except OverflowError:
         delay = policy.max_delay_ms
-    luck = int.from_bytes(chance(f"{step['guid']}/{retries}", 4)) / 2**32
+    luck = int.from_bytes(chance(f"{step.guid}/{retries}", 4)) / 2**32
     delay = min(delay * (1 + policy.jitter * (2 * luck - 1)), policy.max_delay_ms)
     at = job.turn.now + round(delay)
-
     stop_timer(job, step)
     job.note_outcome(step, outcome, retry_at=at)
-    waiting = next_attempt(step)
-    waiting["kind"], waiting["retries"] = "delay", retries + 1
-    waiting["began"] = job.turn.now
-    waiting["error"] = {"code": outcome.code, "attempts": policy.attempts[outcome.code]}
-    start_timer(job, waiting, at)
-    put_step(job, waiting)
+    waiting = RetryDelay(
+        role=step.role,
+        began=job.turn.now,
+        request=step.request,
+        guid=step.guid,
+        retries=retries + 1,
+        traced=step.traced,
+        attempts=attempts,
+    )
+    put_step(job, with_timer(job, waiting, at))
     return True
-
-
-def next_attempt(step: Step) -> Step:
-    return {name: value for name, value in step.items() if name not in _ATTEMPT_FIELDS}  # type: ignore[return-value]
-
-
-def task_for(state: State, flow: Flow, effect: Effect) -> tuple[str, Object] | None:
-    """The priority and envelope of a `task` effect; None if nobody needs its answer any more."""
-    head = state.head
-    step: Step | None = state.get("steps", effect["step"])
-    if not (
-        step is not None
-        and effect["gid"] == head["gid"]
-        and step["kind"] == "task"
-        and step["retries"] == effect["retries"]
-    ):
-        step = state.get("late", attempt_id(effect["gid"], effect["step"], effect["retries"]))
-        if step is None:
-            return None
-    graph = flow.graphs[head["topic"]]
-    activity = graph.activities[step["activity"].partition(":")[0]]
-    metadata = {
-        "guid": step["guid"],
-        "aid": step["activity"],
-        "jid": head["id"],
-        "gid": effect["gid"],
-        "dad": step["address"],
-        "topic": step["topic"],
-        "wfn": head["topic"],
-        "try": step["retries"],
-    }
-    if "timeout_ms" in step or "queue_timeout_ms" in step:
-        metadata |= pick(step, "timeout_ms", "queue_timeout_ms")
-    if "parent" in head and not head["parent"]["await"]:
-        metadata["await"] = False
-    if "trace" in head:
-        parent = head["trace"]["traceparent"]
-        metadata["trc"], metadata["spn"] = parent[3:35], parent[36:52]
-        metadata |= step.get("traced", {})
-    envelope = {"type": "worker", "metadata": metadata, "data": step["input"]}
-    if (policy := retry_policy(activity, step)) is not None:
-        envelope["policies"] = {"retry": policy.policy}
-    return step.get("priority") or activity.priority or graph.priority, envelope
-
-
-def wants_task(head: Object, metadata: Object) -> bool:
-    """Whether the job still has a use for this task's work."""
-    if head.get("gid") != metadata.get("gid") or head["status"] in FINISHED:
-        return False
-    return "ending" not in head or metadata["aid"].endswith(UNDO_SUFFIX)

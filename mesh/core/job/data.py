@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from mesh.core.job import writelog
+from mesh.core.format.steps import Derived
+from mesh.core.format.undo import Revert
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Step
-from mesh.core.job.scope import RepeatableScope, StepScope, require_limits
-from mesh.core.job.sources import Sources
+from mesh.core.job.reading import require_limits
+from mesh.core.job.scope import RepeatableScope, StepScope
+from mesh.core.job.undo import sources, write_log
 from mesh.flow.model import Activity
 from mesh.flow.values.base import MISSING, Leaf, Maps, Path, Reference
 from mesh.flow.values.expressions.operators import member
@@ -16,21 +17,19 @@ from mesh.limits import MAX_VALUE_BYTES
 Leaves = list[tuple[Path, Json]]
 
 
-def run_job_maps(
-    job: Job, step: Step, scope: StepScope, cell: int, *, pending: bool = False
-) -> Object:
-    """`cell` numbers the step's result. Gives the values that were replaced, by top-level key."""
-    activity = job.activity(step)
+def run_job_maps(scope: StepScope, output: int, *, pending: bool = False) -> Object:
+    """`output` numbers the step's result. Gives the values that were replaced, by top-level key."""
+    job, activity = scope.job, scope.current
     if activity.job is None:
         return {}
     if pending and activity.type != "hook":
         leaves = _supplied_by_progress(activity, activity.job, scope)
         if job.graph.undoable:
-            writelog.log_maps(job, cell, {}, (), (), leaves)
+            write_log.log_maps(job, output, leaves)
         return merge_job_data(job, leaves)
     if not job.graph.undoable:
         return merge_job_data(job, activity.job.leaves(scope, skip_missing=pending))
-    return _run_logged(job, step, activity.job, scope, cell, pending)
+    return _run_logged(scope, activity.job, output, pending)
 
 
 def _supplied_by_progress(activity: Activity, maps: Maps, scope: StepScope) -> Leaves:
@@ -60,63 +59,59 @@ def _supplied_by_progress(activity: Activity, maps: Maps, scope: StepScope) -> L
     return leaves
 
 
-def _run_logged(
-    job: Job, step: Step, maps: Maps, scope: StepScope, cell: int, pending: bool
-) -> Object:
-    activity, sees = job.activity(step), step["sees"]
-    assert scope.own is not None
-    sources = Sources(job, activity, sees, scope.own)
-    dependent = [leaf for leaf in maps.outline if sources.is_dependent(leaf)]
-    rest = {leaf.path for leaf in maps.outline} - {leaf.path for leaf in dependent}
-    if sources.is_redoable(activity.id):
+def _run_logged(scope: StepScope, maps: Maps, output: int, pending: bool) -> Object:
+    if sources.is_redoable(scope, scope.current.id):
         # All its leaves run again, since the job may have moved to a version with other maps.
-        row = {"activity": activity.id, "cell": cell, "redoable": True, "sees": sees}
-        again, rest = list(maps.outline), set()
+        again = list(maps.outline)
+        rerun = sources.whole_rerun(scope, again, output)
     else:
-        row = sources.as_row(dependent) | {"pending": pending} if dependent else {}
-        again = dependent
-    computed = _repeatably(sources, maps, again, cell, pending)
+        again = [leaf for leaf in maps.outline if sources.is_dependent(scope, leaf)]
+        rerun = sources.rerun_of(scope, again, pending)
+    computed = _repeatably(scope, maps, again, output, pending)
+    rest = {leaf.path for leaf in maps.outline} - {leaf.path for leaf in again}
     others = maps.leaves(scope, skip_missing=pending, only=rest)
-    changed = _changed_keys(job, [*computed, *others])
-    writelog.log_maps(job, cell, row, again, computed, others)
-    return _put(job, changed)
+    changed = _changed_keys(scope.job, [*computed, *others])
+    write_log.log_maps(scope.job, output, others, rerun if again else None, again, computed)
+    return _put(scope.job, changed)
 
 
 def _repeatably(
-    sources: Sources, maps: Maps, leaves: Sequence[Leaf], seed: int, pending: bool
+    scope: StepScope, maps: Maps, leaves: Sequence[Leaf], seed: int, pending: bool
 ) -> Leaves:
-    job, name = sources.job, sources.activity.id
-    data = job.state.rows("data")
-    scope = RepeatableScope(job, job.graph, name, sources.sees, sources.own, seed, data)
+    job, name = scope.job, scope.current.id
+    assert scope.own is not None
+    scope = RepeatableScope(job, job.graph, name, scope.visible, scope.own, seed, job.state.data)
     return maps.leaves(scope, skip_missing=pending, only={leaf.path for leaf in leaves})
 
 
-def mark_derived(sources: Sources, cell: Object, *, pending: bool = False) -> Object:
-    """Log the keys of this cell's data that a redo may change, and give the cell with its mark.
-
-    The data has just come from a hook's output maps or a cycle's input.
-    """
-    job, maps = sources.job, deriving_maps(sources.activity)
+def log_derived(
+    scope: StepScope, data: Object, *, pending: bool = False
+) -> tuple[Object, Derived | None]:
+    """For data that a hook's output maps or a cycle's input have just given: log the keys that a
+    redo may change. Gives the data as the log will give it again, and those keys."""
+    job, maps = scope.job, deriving_maps(scope.current)
     if maps is None or not job.graph.undoable:
-        return cell
-    derived: Object = {"keys": {}}
-    tops = set()
+        return data, None
+    keys: dict[str, tuple[int, str]] = {}
+    whole, tops = None, set()
     for leaf in maps.outline:
         # A loop that only carries a value along must not add a row in each round.
-        if passed := sources.passed_on(leaf):
-            derived = passed | {"keys": derived["keys"] | passed["keys"]}
-        elif sources.is_dependent(leaf):
+        if passed := sources.passed_on(scope, leaf):
+            keys, whole = keys | passed.keys, passed.whole
+        elif sources.is_dependent(scope, leaf):
             tops.add(leaf.path[:1])
     if tops:
-        again, number = [leaf for leaf in maps.outline if leaf.path[:1] in tops], job.state.count()
-        values = as_object(_repeatably(sources, maps, again, number, pending))
-        row = sources.as_row(again) | {"derives": True, "pending": pending}
-        writelog.log_derivation(job, number, row, again)
-        keys = sorted({key for top in tops for key in top} | values.keys())
-        derived["keys"] |= {key: [number, key] for key in keys}
-        derived |= {"whole": number} if () in tops else {}
-        cell = cell | {"data": cell["data"] | values}
-    return cell | {"derived": derived} if any(derived.values()) else cell
+        again = [leaf for leaf in maps.outline if leaf.path[:1] in tops]
+        number = job.state.next_serial()
+        values = as_object(_repeatably(scope, maps, again, number, pending))
+        write_log.log_derivation(job, number, sources.rerun_of(scope, again, pending))
+        keys |= {
+            key: (number, key)
+            for key in sorted({key for top in tops for key in top} | values.keys())
+        }
+        whole = number if () in tops else whole
+        data = data | values
+    return data, Derived(keys, whole) if keys or whole else None
 
 
 def deriving_maps(activity: Activity) -> Maps | None:
@@ -137,23 +132,23 @@ def merge_job_data(job: Job, leaves: Leaves) -> Object:
 
 def _changed_keys(job: Job, leaves: Leaves) -> Object:
     """The new value of each top-level key. Raises if the job's data would pass its limits."""
-    old = job.state.rows("data")
+    old = job.state.data
     new: Object = {}
     for (key, *path), value in leaves:
         new[key] = with_leaf(new.get(key, old.get(key)), path, value) if path else value
     # A running upper bound spares measuring all the data at every step.
-    size = job.head.get("data_bytes", 0) + require_limits(job, new, "the job's data")
+    size = job.head.data_bytes + require_limits(job, new, "the job's data")
     if size > MAX_VALUE_BYTES:
         size = require_limits(job, {**old, **new}, "the job's data")
-    job.head["data_bytes"] = size
+    job.head.data_bytes = size
     return new
 
 
 def _put(job: Job, new: Object) -> Object:
-    old, replaced = job.state.rows("data"), {}
+    old, replaced = job.state.data, {}
     for key, value in new.items():
         replaced[key] = old.get(key, MISSING)
-        job.state.put("data", key, value)
+        job.state.data.put(key, value)
     return replaced
 
 
@@ -164,19 +159,19 @@ def with_leaf(tree: Json, path: Sequence[str], value: Json) -> Json:
     return {**old, path[0]: with_leaf(old.get(path[0]), path[1:], value)}
 
 
-def keep_for_revert(job: Job, cell: int, replaced: Object) -> None:
+def keep_for_revert(job: Job, output: int, replaced: Object) -> None:
     """The step fails the job after its job maps have run, and a retry will run them again."""
     if replaced and job.verdict is None:
         values = {key: value for key, value in replaced.items() if value is not MISSING}
-        job.state.put("revert", "last", {"write": cell, "keys": list(replaced), "values": values})
+        job.state.revert.put("failed step", Revert(output, list(replaced), values))
 
 
 def revert(job: Job) -> None:
-    if (row := job.state.pop("revert", "last")) is None:
+    if (row := job.state.revert.pop("failed step")) is None:
         return
-    job.state.pop("writes", str(row["write"]))
-    for key in row["keys"]:
-        if key in row["values"]:
-            job.state.put("data", key, row["values"][key])
+    job.state.writes.pop(row.write)
+    for key in row.keys:
+        if key in row.values:
+            job.state.data.put(key, row.values[key])
         else:
-            job.state.pop("data", key)
+            job.state.data.pop(key)

@@ -1,110 +1,112 @@
 """`each`: one attempt per item, a bounded number at a time, and one result for them all."""
 
-from mesh.core.job.attempts import begin_attempts
+from mesh.core.format.base import replace
+from mesh.core.format.events import Started
+from mesh.core.format.steps import Branch, Continuation, EachStep, Item, ItemResult, RequestStep
+from mesh.core.job.attempts import first_attempt
 from mesh.core.job.job import WORK_PER_STEP, Job
-from mesh.core.job.rows import Outcome, Step, key_of, success
-from mesh.core.job.scope import as_text, pick, refusal, scope_of
+from mesh.core.job.outcome import Outcome, error_for_flows, success
+from mesh.core.job.reading import as_text, unusable
+from mesh.core.job.scope import scope_of
 from mesh.core.job.steps import close_step, put_step, take_items
-from mesh.core.job.transitions import settle
-from mesh.core.job.undo import point_undos_at
+from mesh.core.job.transitions import apply_result
+from mesh.core.job.undo.stack import point_undos_at
 from mesh.core.keys import digest
 from mesh.flow.model import Each
 from mesh.flow.values.base import MISSING
-from mesh.jsondata import kind_of
+from mesh.jsondata import Json, kind_of
 from mesh.limits import MAX_EACH_ITEMS
 
 
-def begin_each(job: Job, branch: Step, each: Each) -> None:
-    key = key_of(branch)
-    step: Step = {**branch, "kind": "each", "started": 0, "running": 0, "failures": 0}
-    step["began"] = job.turn.now
-    step.setdefault("guid", job.head["gid"])
-    if kept := step.pop("kept", None):
-        items, step["resumed"] = kept["items"], True
-        for index, data in enumerate(kept["results"]):
-            if data is not None:
-                job.state.put("results", f"{key}#{index}", {"data": data})
-    else:
-        items = each.items.evaluate(scope_of(job, branch))
-        if not isinstance(items, list):
-            found = "a missing value" if items is MISSING else kind_of(items)
-            raise refusal(each.items, f"`each` needs a list, not {found}")
-        if len(items) > MAX_EACH_ITEMS:
-            raise refusal(
-                each.items, f"`each` has {len(items):,} items; the limit is {MAX_EACH_ITEMS:,}"
-            )
-    job.state.put("items", key, items)
-    job.note("started", step, items=len(items))
-    put_step(job, step)
+def begin_each(job: Job, branch: Branch, each: Each) -> None:
+    key, kept = branch.key, branch.kept
+    items = _read_items(job, branch, each) if kept is None else kept.items
+    for index, data in enumerate(kept.results if kept else ()):
+        if data is not None:
+            job.state.item_results.put(f"{key}#{index}", ItemResult(data))
+    job.state.items.put(key, items)
+    job.note(Started(*job.where(branch), items=len(items)))
+    role, guid = replace(branch, kept=None), branch.guid or job.head.generation_id
+    put_step(job, EachStep(role=role, began=job.turn.now, guid=guid, resumed=kept is not None))
     continue_each(job, key)
 
 
+def _read_items(job: Job, branch: Branch, each: Each) -> list[Json]:
+    items = each.items.evaluate(scope_of(job, branch))
+    if not isinstance(items, list):
+        found = "a missing value" if items is MISSING else kind_of(items)
+        raise unusable(each.items, f"`each` needs a list, not {found}")
+    if len(items) > MAX_EACH_ITEMS:
+        raise unusable(
+            each.items, f"`each` has {len(items):,} items; the limit is {MAX_EACH_ITEMS:,}"
+        )
+    return items
+
+
 def continue_each(job: Job, key: str) -> None:
-    """Start the items that there is room for, or settle the activity once none is running."""
+    """Start the items that there is room for, or give the result once none is running."""
     state = job.state
-    step: Step = state.get("steps", key)
-    activity = job.activity(step)
-    assert activity.each is not None
-    count = len(state.get("items", key))
-    while step["started"] < count and step["running"] < activity.each.concurrency:
-        if "error" in step:
-            break
-        if job.must_pause:
-            job.ready.append({"resume": key})
+    step, each = _open_each(job, key)
+    count = len(state.items[key])
+    while step.started < count and step.running < each.concurrency and step.error is None:
+        if job.must_wait:
+            job.ready.append(Continuation(key))
             return
-        index = step["started"]
-        step = {**step, "started": index + 1}
-        if state.get("results", f"{key}#{index}") is None:
+        index = step.started
+        is_kept = f"{key}#{index}" in state.item_results
+        step = replace(step, started=index + 1, running=step.running + (not is_kept))
+        state.steps.put(key, step)
+        if not is_kept:
             job.work += WORK_PER_STEP
-            item = _item(step, key, index)
-            if activity.is_undoable:
-                item["item_digest"] = "#" + digest(as_text(state.get("items", key)[index]))[:12]
-            step["running"] += 1
-            state.put("steps", key, step)
-            if refused := begin_attempts(job, item, activity):
-                record_item(job, item, refused)
-                step = state.get("steps", key)
-        else:
-            state.put("steps", key, step)
-    if not step["running"]:
-        _finish(job, key, step)
+            item = _item(job, step, index)
+            if refused := first_attempt(job, item, digest(step.guid, item.key)):
+                step = record_item(job, item, refused)
+    if not step.running:
+        _finish(job, step)
 
 
-def _item(step: Step, key: str, index: int) -> Step:
-    address = f"{step['address']},{index}"
-    item: Step = {"activity": step["activity"], "address": address, "parent": key, "index": index}
-    item["guid"] = digest(step["guid"], key_of(item))
-    return item
+def _open_each(job: Job, key: str) -> tuple[EachStep, Each]:
+    step = job.state.steps[key]
+    each = job.activity(step.role).each
+    assert isinstance(step, EachStep) and each is not None
+    return step, each
 
 
-def record_item(job: Job, item: Step, outcome: Outcome) -> None:
-    key, index = item["parent"], item["index"]
-    job.note_outcome(item, outcome, index=index)
-    close_step(job, item)
-    step: Step = job.state.get("steps", key).copy()
-    step["running"] -= 1
-    if outcome.error is None:
-        job.state.put("results", f"{key}#{index}", {"data": outcome.data})
-    else:
-        error = {"index": index, **pick(outcome.error, "code", "message", "data")}
-        job.state.put("results", f"{key}#{index}", {"error": error})
-        step["failures"] += 1
-        each = job.activity(step).each
-        assert each is not None
-        if each.tolerate is not None and step["failures"] > each.tolerate:
-            step.setdefault("error", outcome.error)
-    job.state.put("steps", key, step)
+def _item(job: Job, step: EachStep, index: int) -> Item:
+    item = Item(step.role.activity, f"{step.role.address},{index}", step.key, index)
+    if not job.activity(item).is_undoable:
+        return item
+    return replace(item, item_digest="#" + digest(as_text(job.state.items[step.key][index]))[:12])
 
 
-def _finish(job: Job, key: str, step: Step) -> None:
-    taken = take_items(job, key)
-    outcome = success({"results": taken["results"], "errors": taken["errors"]})
-    if error := step.get("error"):
-        outcome = Outcome("error", error["code"], outcome.data, error)
-    cell = settle(job, {**step, "kept": taken}, outcome)
+def record_item(
+    job: Job, item: Item, outcome: Outcome, attempt: RequestStep | None = None
+) -> EachStep:
+    """Give an item its result, from its last attempt if it had any. Gives the changed `each`."""
+    job.note_outcome(attempt or item, outcome, index=item.index)
+    if attempt is not None:
+        close_step(job, attempt)
+    step, each = _open_each(job, item.each)
+    step, result = replace(step, running=step.running - 1), ItemResult(outcome.data)
+    if outcome.error is not None:
+        result = ItemResult(error={"index": item.index, **error_for_flows(outcome.error)})
+        step = replace(step, failures=step.failures + 1)
+        if each.tolerate is not None and step.failures > each.tolerate and step.error is None:
+            step = replace(step, error=outcome.error)
+    job.state.item_results.put(f"{item.each}#{item.index}", result)
+    job.state.steps.put(item.each, step)
+    return step
+
+
+def _finish(job: Job, step: EachStep) -> None:
+    kept = take_items(job, step.key)
+    outcome = success({"results": kept.results, "errors": kept.errors})
+    if step.error is not None:
+        outcome = Outcome("error", step.error.code, outcome.data, step.error)
+    output = apply_result(job, replace(step.role, kept=kept), outcome, step)
     if job.verdict is not None:
         return
-    for error in taken["errors"]:
-        job.state.pop("children", f"{key},{error['index']}")
-    if job.activity(step).is_undoable:
-        point_undos_at(job, key, cell, 0 if "resumed" in step else step["began"])
+    for error in kept.errors:
+        job.state.children.pop(f"{step.key},{error['index']}")
+    if job.activity(step.role).is_undoable:
+        point_undos_at(job, step.key, output, 0 if step.resumed else step.began)

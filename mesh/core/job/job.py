@@ -1,77 +1,125 @@
 """A job while one message is applied to it: its state, its graph and its ready branches."""
 
 from collections import deque
+from typing import TypedDict, Unpack
 
-from mesh.core.job.rows import UNDO_SUFFIX, Outcome, Step
+from mesh.core.format.base import replace
+from mesh.core.format.events import Event, Failed, Progress, Succeeded
+from mesh.core.format.job import Ending, StoredJob
+from mesh.core.format.messages import Interruption
+from mesh.core.format.steps import (
+    UNDO_SUFFIX,
+    Branch,
+    Continuation,
+    EachStep,
+    Located,
+    Step,
+    WaitStep,
+)
+from mesh.core.format.values import Error
+from mesh.core.job.outcome import Outcome, failure
 from mesh.core.turn import Turn
 from mesh.flow.model import Activity
-from mesh.jsondata import Json, Object
+from mesh.jsondata import Object
 
 BYTES_PER_WORK = 256
 WORK_PER_STEP = 50
 WORK_PER_MESSAGE = 1000 * WORK_PER_STEP
 """Past this much work, a job goes to the back of the queue, so that it cannot hang a router."""
 
+JobTurn = Turn[StoredJob]
+
+
+class ResultDetails(TypedDict, total=False):
+    """The fields of a `Result` event that do not come from its step or its outcome."""
+
+    index: int
+    retry_at: int
+    late: bool
+    redo: bool
+    payload: Object
+    telemetry: Object | None
+    links: list[str] | None
+
 
 class Job:
     __slots__ = ("draws", "flow", "graph", "head", "ready", "state", "turn", "verdict", "work")
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: JobTurn) -> None:
         self.turn = turn
         self.state = turn.state
         self.head = turn.state.head
-        self.flow = turn.flow(self.head["version"])
-        self.graph = self.flow.graphs[self.head["topic"]]
-        self.ready: deque[Step] = deque()
-        self.verdict: Object | None = None
-        self.work = WORK_PER_MESSAGE + 1 if turn.gives_way else 0
+        self.flow = turn.flow(self.head.version)
+        self.graph = self.flow.graphs[self.head.topic]
+        self.ready: deque[Branch | Continuation] = deque()
+        self.verdict: Ending | None = None
+        """How the job is to end, once this message has decided that. Nothing begins after it."""
+        self.work = WORK_PER_MESSAGE + 1 if turn.must_yield else 0
         self.draws = 0
+        """How often random bytes were drawn since the last event."""
 
-    def activity(self, step: Step) -> Activity:
-        activities, name = self.graph.activities, step["activity"]
+    def activity(self, at: Located) -> Activity:
+        activities, name = self.graph.activities, at.activity
         return activities[name if name in activities else name.removesuffix(UNDO_SUFFIX)]
 
     @property
-    def must_pause(self) -> bool:
-        return self.work > WORK_PER_MESSAGE or self.head["status"] == "paused"
+    def must_wait(self) -> bool:
+        """Whether ready branches must be parked: the job is paused, or has done its share."""
+        return self.work > WORK_PER_MESSAGE or self.head.paused
 
-    def stop(self, status: str, error: Object | None, **options: Json) -> None:
-        """Decide how the job ends. The first verdict stands, and nothing begins after it."""
-        if self.verdict is None:
-            self.verdict = {"status": status, "error": error, **options}
+    def new_id(self) -> str:
+        return f"{self.head.generation_id}-{self.state.next_serial()}"
 
-    def fail_at(self, step: Step, outcome: Outcome) -> None:
+    def stop(self, verdict: Ending) -> None:
+        """Decide how the job ends. The first decision stands."""
+        if self.verdict is None and self.head.phase != "ending":
+            self.verdict = verdict
+
+    def fail(self, code: int, message: str, activity: str | None = None) -> None:
+        self.stop(Ending("failed", Error(code, message, activity=activity)))
+
+    def fail_at(self, branch: Branch, outcome: Outcome) -> None:
         """Fail the job, and keep the branch so that a retry begins there."""
         assert outcome.error is not None
-        self.ready.appendleft(step)
-        self.stop("failed", {**outcome.error, "activity": step["activity"]})
+        self.ready.appendleft(branch)
+        self.stop(Ending("failed", replace(outcome.error, activity=branch.activity)))
 
-    def note(self, type: str, step: Step | None = None, **fields: Json) -> None:
+    def interrupt(self, how: Interruption) -> None:
+        reason = how.reason or f"job [{self.head.id}] interrupted"
+        error = failure(how.code, reason, how.stack).error if how.throw else None
+        self.stop(
+            Ending("interrupted", error, how.descend, how.undo, how.expire_ms, how.undo_down_to)
+        )
+
+    def note(self, event: Event) -> None:
         """Add an event to the history."""
-        self.head["events"] += 1
+        self.head.events += 1
+        self.head.updated = self.turn.now
         self.draws = 0
-        self.head["updated"] = fields["at"] = self.turn.now
-        fields["type"] = type
-        if step is not None:
-            fields["activity"], fields["address"] = step["activity"], step["address"]
-            if retries := step.get("retries"):
-                fields["try"] = retries
-        self.turn.events.append(fields)
+        self.turn.events.append(event)
 
-    def note_outcome(self, step: Step, outcome: Outcome, **fields: Json) -> None:
-        if "began" in step:
-            fields["began"] = step["began"]
-        if outcome.span is not None:
-            fields["span"] = outcome.span
-        if outcome.undos:
-            fields["undos"] = outcome.undos
-        if outcome.error is not None:
-            self.note("failed", step, code=outcome.code, error=outcome.error, **fields)
+    def where(self, step: Step | Located) -> tuple[int, str, str, int]:
+        """The fields with which every event of an activity begins."""
+        if isinstance(step, Located):
+            return self.turn.now, step.activity, step.address, 0
+        retries = 0 if isinstance(step, (WaitStep, EachStep)) else step.retries
+        return self.turn.now, step.role.activity, step.role.address, retries
+
+    def note_outcome(
+        self, step: Step | Located, outcome: Outcome, **details: Unpack[ResultDetails]
+    ) -> None:
+        began = None if isinstance(step, Located) else step.began
+        where, (status, code, data, error, span, undos, _) = self.where(step), outcome
+        if error is not None:
+            self.note(
+                Failed(
+                    *where, code=code, error=error, began=began, span=span, undos=undos, **details
+                )
+            )
         else:
-            type = "progress" if outcome.status == "pending" else "succeeded"
-            self.note(type, step, code=outcome.code, output=outcome.data, **fields)
-
-    def new_cell(self, cell: Object) -> int:
-        number = self.state.count()
-        self.state.put("cells", str(number), cell)
-        return number
+            event = Progress if status == "pending" else Succeeded
+            self.note(
+                event(
+                    *where, code=code, output=data, began=began, span=span, undos=undos, **details
+                )
+            )

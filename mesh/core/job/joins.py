@@ -1,9 +1,11 @@
-"""Joins. Each counts the branches that can still reach it; see `mesh.flow.compile.topology`."""
+"""Joins. Each counts the branches that can still reach it, as its graph's `Place`s tell."""
 
 from collections.abc import Iterable
 
+from mesh.core.format import address as addresses
+from mesh.core.format.base import replace
+from mesh.core.format.steps import Branch, Join, Located, Visible
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Join, Step
 from mesh.core.job.steps import cancel_steps
 from mesh.flow.model import Activity
 
@@ -12,8 +14,7 @@ def _round_of(job: Job, join: str, address: str) -> str:
     loop = job.graph.activities[join].place.loop
     if loop is None:
         return ""
-    numbers = job.graph.activities[loop].place.depth + 2
-    return ",".join(address.split(",", numbers)[:numbers])
+    return addresses.prefix(address, job.graph.activities[loop].place.depth)
 
 
 def _count(job: Job, joins: Iterable[str], address: str, change: int) -> list[str]:
@@ -23,87 +24,82 @@ def _count(job: Job, joins: Iterable[str], address: str, change: int) -> list[st
     while pending:
         name, amount = pending.pop()
         round = _round_of(job, name, address)
-        row: Join | None = job.state.get("joins", name + round)
+        row = job.state.joins.get(name + round)
         if row is None:
-            row = {"activity": name, "round": round, "open": 0, "sees": {}}
+            row = Join(name, round)
             pending += [(later, 1) for later in job.graph.activities[name].place.next_joins]
-        job.state.put("joins", name + round, {**row, "open": row["open"] + amount})
+        job.state.joins.put(name + round, replace(row, open=row.open + amount))
         keys.append(name + round)
     return keys
 
 
-def _merged(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
-    return one | {name: cell for name, cell in other.items() if cell > one.get(name, 0)}
+def _merged(one: Visible, other: Visible) -> Visible:
+    """The newer output of each activity."""
+    return one | {name: number for name, number in other.items() if number > one.get(name, 0)}
 
 
-def add_branch(job: Job, branch: Step) -> None:
+def add_branch(job: Job, branch: Branch) -> None:
     if joins := job.activity(branch).place.next_joins:
-        _count(job, joins, branch["address"], 1)
+        _count(job, joins, branch.address, 1)
     job.ready.append(branch)
 
 
-def arrive(job: Job, branch: Step) -> str:
+def arrive(job: Job, branch: Branch) -> str:
     """Bring a branch to the join that it names. `resolve` must follow, with the key given."""
-    key = _count(job, [branch["activity"]], branch["address"], 0)[0]
-    row: Join = job.state.get("joins", key)
-    address = max(branch["address"], row.get("address", ",0"), key=_depth_first)
-    sees = _merged(row["sees"], branch["sees"])
-    job.state.put("joins", key, {**row, "address": address, "sees": sees})
+    key = _count(job, [branch.activity], branch.address, 0)[0]
+    row = job.state.joins[key]
+    address = max(branch.address, row.address or ",0", key=addresses.sort_key)
+    job.state.joins.put(
+        key, replace(row, address=address, visible=_merged(row.visible, branch.visible))
+    )
     return key
 
 
-def _depth_first(address: str) -> tuple[int, list[int]]:
-    return address.count(","), [int(number) for number in address[1:].split(",")]
-
-
-def release(job: Job, activity: Activity, address: str, sees: dict[str, int]) -> list[str]:
+def leave(job: Job, activity: Activity, address: str, visible: Visible) -> list[str]:
     """End a branch, and leave what it saw with its joins. `resolve` must follow."""
     keys = _count(job, activity.place.next_joins, address, -1)
     for key in keys:
-        row: Join = job.state.get("joins", key)
-        job.state.put("joins", key, {**row, "sees": _merged(row["sees"], sees)})
+        row = job.state.joins[key]
+        job.state.joins.put(key, replace(row, visible=_merged(row.visible, visible)))
     return keys
 
 
-def drop_branch(job: Job, branch: Step) -> None:
-    resolve(job, release(job, job.activity(branch), branch["address"], branch["sees"]))
+def drop_branch(job: Job, branch: Branch) -> None:
+    resolve(job, leave(job, job.activity(branch), branch.address, branch.visible))
 
 
 def resolve(job: Job, keys: list[str]) -> None:
     """Run those of these joins that are ready, and pass on through those that nothing reached."""
     while keys:
         key = keys.pop(0)
-        row: Join | None = job.state.get("joins", key)
-        if row is None:
+        if (row := job.state.joins.get(key)) is None:
             continue
-        join = job.graph.activities[row["activity"]]
-        runs = "address" in row and not row.get("done") and (join.join_any or not row["open"])
-        if runs:
-            padding = ",0" * (join.place.depth + 1 - row["address"].count(","))
-            address = row["address"] + padding
-            add_branch(job, {"activity": join.id, "address": address, "sees": row["sees"]})
-        elif row["open"]:
+        join = job.graph.activities[row.activity]
+        if row.address is not None and not row.done and (join.join_any or not row.open):
+            padding = ",0" * (join.place.depth - addresses.depth(row.address))
+            add_branch(job, Branch(join.id, row.address + padding, row.visible))
+        elif row.open:
             continue
-        if not row.get("done"):
-            keys += release(job, join, row["round"], row["sees"])
-        if row["open"]:
-            job.state.put("joins", key, {**row, "done": True, "sees": {}})
+        if not row.done:
+            keys += leave(job, join, row.round, row.visible)
+        if row.open:
+            job.state.joins.put(key, replace(row, done=True, visible={}))
             keys += _cancel_losers(job)
         else:
-            job.state.pop("joins", key)
+            job.state.joins.pop(key)
 
 
 def _cancel_losers(job: Job) -> list[str]:
-    steps = job.state.rows("steps").values()
-    losers = [step for step in steps if "parent" not in step and has_lost(job, step)]
+    steps = job.state.steps.values()
+    losers = [step for step in steps if isinstance(step.role, Branch) and has_lost(job, step.role)]
     return [
         key
         for branch in cancel_steps(job, losers)
-        for key in release(job, job.activity(branch), branch["address"], {})
+        for key in leave(job, job.activity(branch), branch.address, {})
     ]
 
 
-def has_lost(job: Job, branch: Step) -> bool:
+def has_lost(job: Job, branch: Located) -> bool:
     """Whether the branch leads only to `join: any` activities that have already run."""
     places, visited = [job.activity(branch).place], set()
     while places:
@@ -111,8 +107,25 @@ def has_lost(job: Job, branch: Step) -> bool:
         if not place.may_lose:
             return False
         for name in place.next_joins:
-            row = job.state.get("joins", name + _round_of(job, name, branch["address"]))
-            if not row.get("done") and name not in visited:
+            row = job.state.joins[name + _round_of(job, name, branch.address)]
+            if not row.done and name not in visited:
                 visited.add(name)
                 places.append(job.graph.activities[name].place)
     return True
+
+
+def count_again(job: Job) -> None:
+    """Work the counts out from the job's branches, which must all be ready ones."""
+    joins, activities = job.state.joins, job.graph.activities
+    rows, branches = dict(joins), [each for each in job.ready if isinstance(each, Branch)]
+    done = {key: row for key, row in rows.items() if row.done and row.activity in activities}
+    joins.fill({key: replace(row, open=0) for key, row in done.items()})
+    job.ready.clear()
+    for branch in branches:
+        add_branch(job, branch)
+    for key, row in rows.items():
+        if row.address is not None and not row.done:
+            arrive(job, Branch(row.activity, row.address, row.visible))
+        elif key in joins:
+            joins.put(key, replace(joins[key], visible=row.visible))
+    resolve(job, list(joins))

@@ -1,145 +1,141 @@
 """Applying a message to a job: handle it, then move every branch on until each must wait."""
 
-from collections.abc import Callable
-from itertools import islice
+from typing import assert_never
 
-from mesh.core.job import adoption, commands, results, undo_order, writelog
-from mesh.core.job.activities import begin
-from mesh.core.job.attempts import attempt, next_attempt
-from mesh.core.job.ending import carry_out, continue_ending, park, unpark
+from mesh.core.format import messages
+from mesh.core.format.codec import as_json
+from mesh.core.format.effects import StoreDeadLetter
+from mesh.core.format.job import Ending
+from mesh.core.format.steps import Branch, Continuation, EachStep, RetryDelay
+from mesh.core.job import commands, lifecycle, results, waits
+from mesh.core.job.activities.table import begin
+from mesh.core.job.admission import on_grant
+from mesh.core.job.ending import begin_ending, continue_ending
 from mesh.core.job.fanout import continue_each
-from mesh.core.job.job import WORK_PER_MESSAGE, WORK_PER_STEP, Job
-from mesh.core.job.recount import recount
-from mesh.core.job.redo import redo_next
-from mesh.core.job.rows import FINISHED
-from mesh.core.job.starting import create, granted
-from mesh.core.job.steps import sweep_cells
-from mesh.core.turn import Message, Turn
+from mesh.core.job.job import WORK_PER_STEP, Job, JobTurn
+from mesh.core.job.outputs import drop_unused_outputs
+from mesh.core.job.parking import ask_to_wake, on_wake, park, unpark
+from mesh.core.job.repair import adoption
+from mesh.core.job.starting import create
+from mesh.core.job.undo import order, write_log
+from mesh.core.job.undo.recompute import recompute
+from mesh.core.job.undo.redo import redo_next
 from mesh.limits import MAX_OPEN_BRANCHES
 
 
-def _on_wake(job: Job, message: Message) -> None:
-    if message["wake"] != job.head.get("wake"):
+def apply(turn: JobTurn, message: messages.JobMessage) -> None:
+    head = turn.state.head
+    if isinstance(message, messages.Answer):
+        if not head.exists or head.finished:
+            _answer_without_job(turn, message)
+            return
+        job: Job | None = _on_answer(Job(turn), message)
+    elif isinstance(message, messages.Start):
+        job = _on_start(turn, message)
+    else:
+        job = commands.on_command(turn, message)
+    if job is None or job.head.finished or not turn.state.changed:
         return
-    del job.head["wake"]
-    # Take no more than can run now, or a job with many branches would rewrite them all each time.
-    for key in list(islice(job.state.rows("parked"), WORK_PER_MESSAGE // WORK_PER_STEP)):
-        job.ready.append(job.state.pop("parked", key))
-    if job.state.rows("parked"):
-        _ask_to_wake(job)
-
-
-_WHILE_RUNNING: dict[str, Callable[[Job, Message], None]] = {
-    "response": results.on_reply,
-    "result": results.on_reply,
-    "timehook": results.on_timer,
-    "listed": results.on_listed,
-    "offer": results.on_offer,
-    "grant": granted,
-    "undo_wanted": undo_order.on_undo_wanted,
-    "undo_allowed": undo_order.on_undo_allowed,
-    "transition": _on_wake,
-}
-
-
-MESSAGE_TYPES = frozenset({"start", *_WHILE_RUNNING, *commands.COMMANDS})
-
-
-def apply(turn: Turn, message: Message) -> None:
-    head, type = turn.state.head, message["type"]
-    job: Job | None = None
-    if type == "start":
-        job = create(turn, message)
-        if job is not None and "abort" in message:
-            commands.obey_now(job, message["abort"])
-        elif job is not None:
-            adoption.stop_if_abandoned(job)
-    elif type in commands.COMMANDS:
-        job = commands.obey(turn, message)
-    elif head and head["status"] not in FINISHED:
+    advance(job)
+    if job.head.finished and (adopt := job.head.adoption) is not None:
         job = Job(turn)
-        _WHILE_RUNNING[type](job, message)
-    elif type == "offer" and f"{message['offer']}/{message['member']}" not in turn.state.rows(
-        "seen"
-    ):
-        offer = {name: message[name] for name in ("offer", "member")}
-        turn.send(message["mailbox"], "answer", **offer, taken=False, waits=False)
-    elif type == "undo_wanted":
-        undo_order.allow_all(turn, message)
-    elif type == "response" and not head:
-        reason = f"no job has the id {message['metadata']['jid'][:200]!r}"
-        reply = {name: message[name] for name in ("metadata", "status", "code", "data")}
-        turn.effect("dead", id=f"queue-{turn.carrier}", reason=reason, source="reply", data=reply)
-    if job is not None and job.head["status"] not in FINISHED and turn.state.changed:
-        drive(job)
-        if "adoption" in job.head and job.head["status"] in FINISHED:
-            job = Job(turn)
-            commands.obey_now(job, job.head.pop("adoption"))
-            drive(job)
+        job.head.adoption = None
+        commands.obey(job, adopt)
+        advance(job)
 
 
-def drive(job: Job) -> None:
+def _on_start(turn: JobTurn, start: messages.Start) -> Job | None:
+    job = create(turn, start)
+    if job is not None and start.abort is not None:
+        commands.obey(job, start.abort)
+    elif job is not None:
+        adoption.stop_if_abandoned(job)
+    return job
+
+
+def _on_answer(job: Job, message: messages.Answer) -> Job:
+    match message:
+        case messages.Reply():
+            results.on_reply(job, message)
+        case messages.ChildResult():
+            results.on_child_result(job, message)
+        case messages.Timer():
+            results.on_timer(job, message)
+        case messages.Offer():
+            results.on_offer(job, message)
+        case messages.WaitListed():
+            waits.on_listed(job, message)
+        case messages.Grant():
+            on_grant(job, message)
+        case messages.Wake():
+            on_wake(job, message)
+        case messages.UndoWanted():
+            order.on_undo_wanted(job, message)
+        case messages.UndoAllowed():
+            order.on_undo_allowed(job, message)
+        case _:
+            assert_never(message)
+    return job
+
+
+def _answer_without_job(turn: JobTurn, message: messages.Answer) -> None:
+    """The job has ended, or there is none. Only a sender that waits for an answer gets one."""
+    match message:
+        case messages.Offer() if results.taken_mark(message) not in turn.state.seen:
+            turn.send(messages.AnswerOffer(message.mailbox, message.offer, message.waiter))
+        case messages.UndoWanted():
+            order.allow_all(turn, message)
+        case messages.Reply() if not turn.state.head.exists:
+            reason = f"no job has the id {message.metadata.job_id[:200]!r}"
+            turn.effect(
+                StoreDeadLetter(f"queue-{turn.sequence}", reason, "reply", as_json(message))
+            )
+
+
+def advance(job: Job) -> None:
     head, state = job.head, job.state
-    if "redoing" in head and "ending" not in head:
+    if head.phase == "redoing":
         _continue_redoing(job)
-    while job.ready and job.verdict is None and not job.must_pause:
-        branch = job.ready.popleft()
+    while job.ready and job.verdict is None and not job.must_wait:
+        ready = job.ready.popleft()
         job.work += WORK_PER_STEP
-        if "resume" in branch:
-            _resume(job, branch["resume"])
+        if isinstance(ready, Branch):
+            begin(job, ready)
         else:
-            begin(job, branch)
-    if len(state.rows("steps")) + len(state.rows("parked")) > MAX_OPEN_BRANCHES:
-        message = f"the job has more than {MAX_OPEN_BRANCHES:,} open branches and items"
-        job.stop("failed", {"code": 422, "message": message})
-
-    if job.verdict is not None and "ending" not in head:
-        carry_out(job, job.verdict)
-    elif "ending" in head:
-        park(job, list(job.ready))
+            _continue_step(job, ready.step)
+    if len(state.steps) + len(state.parked) > MAX_OPEN_BRANCHES:
+        job.fail(422, f"the job has more than {MAX_OPEN_BRANCHES:,} open branches and items")
+    if job.verdict is not None:
+        begin_ending(job, job.verdict)
+    elif head.phase == "ending":
+        park(job)
         continue_ending(job)
     elif job.ready:
-        _give_way(job)
-    elif not state.rows("steps") and not state.rows("parked") and not head.get("redos"):
-        carry_out(job, {"status": "completed", "error": None})
-    sweep_cells(job)
-    writelog.prune(job)
+        park(job)
+        ask_to_wake(job)
+    elif not state.steps and not state.parked and not state.redos:
+        begin_ending(job, Ending("completed"))
+    drop_unused_outputs(job)
+    write_log.prune(job)
 
 
 def _continue_redoing(job: Job) -> None:
-    if job.head.get("queued"):
-        return
-    park(job, list(job.ready))
-    job.ready.clear()
-    # A redo that waits for its retry is resumed through the parked rows.
-    for key, branch in list(job.state.rows("parked").items()):
-        if "resume" in branch:
-            job.ready.append(job.state.pop("parked", key))
-    if job.verdict is None and not job.state.rows("steps") and not redo_next(job):
-        del job.head["redoing"]
+    """Branches stay parked meanwhile. Only a redo that waits for its next attempt goes on."""
+    park(job)
+    for number, parked in list(job.state.parked.items()):
+        if isinstance(parked, Continuation):
+            job.state.parked.pop(number)
+            job.ready.append(parked)
+    if job.verdict is None and not job.state.steps and not redo_next(job):
+        lifecycle.enter(job.head, "running")
         unpark(job)
-    if job.verdict is not None or "redoing" not in job.head:
-        recount(job)
+    if job.verdict is not None or job.head.phase == "running":
+        recompute(job)
 
 
-def _resume(job: Job, key: str) -> None:
-    step = job.state.get("steps", key)
-    if step is None:
-        return
-    if step["kind"] == "each":
+def _continue_step(job: Job, key: str) -> None:
+    step = job.state.steps.get(key)
+    if isinstance(step, EachStep):
         continue_each(job, key)
-    elif step["kind"] == "delay":
-        again = next_attempt(step)
-        if refused := attempt(job, again):
-            results.conclude(job, again, refused)
-
-
-def _give_way(job: Job) -> None:
-    park(job, list(job.ready))
-    _ask_to_wake(job)
-
-
-def _ask_to_wake(job: Job) -> None:
-    if job.head["status"] != "paused" and "wake" not in job.head:
-        job.head["wake"] = f"{job.head['gid']}-{job.state.count()}"
-        job.turn.send(job.turn.key, "transition", wake=job.head["wake"])
+    elif isinstance(step, RetryDelay):
+        results.try_again(job, step)

@@ -1,188 +1,244 @@
 """What comes back to a job: replies, children's results, timers and signals."""
 
-from mesh.core.job import hooks, timeouts
-from mesh.core.job.attempts import attempt, next_attempt, retry_later
+from typing import assert_never
+
+from mesh.core.format.base import replace
+from mesh.core.format.messages import AnswerOffer, ChildResult, Offer, Reply, Timer
+from mesh.core.format.steps import (
+    Attempt,
+    Branch,
+    ChildStep,
+    Continuation,
+    EachStep,
+    Item,
+    Redoing,
+    RequestStep,
+    RetryDelay,
+    TaskStep,
+    Undoing,
+    WaitStep,
+)
+from mesh.core.format.values import AttemptId
+from mesh.core.job import timeouts, waits
+from mesh.core.job.activities.table import on_time
+from mesh.core.job.attempts import next_attempt, retry_later
 from mesh.core.job.fanout import record_item
-from mesh.core.job.handover import take_over
 from mesh.core.job.job import Job
-from mesh.core.job.redo import record_redo
-from mesh.core.job.rows import Outcome, Step, failure, key_of, outcome_of
-from mesh.core.job.scope import pick
-from mesh.core.job.steps import abandon_attempt, attempt_id, expect_late_reply, put_step, stop_timer
-from mesh.core.job.transitions import settle
-from mesh.core.job.undo import note_failed_undos, push_undo, record_undo
-from mesh.core.mailbox import schema_problem
-from mesh.core.turn import Message
+from mesh.core.job.outcome import Outcome, failure, outcome_of
+from mesh.core.job.steps import abandon, as_abandoned, attempt_id, put_step, stop_timer
+from mesh.core.job.transitions import apply_result
+from mesh.core.job.undo.handover import take_over
+from mesh.core.job.undo.redo import record_redo
+from mesh.core.job.undo.stack import (
+    note_failed_undos,
+    point_undo_at,
+    push_late_undo,
+    push_undo,
+    record_undo,
+)
+from mesh.core.signals import schema_problem
 
 
-def on_reply(job: Job, reply: Message) -> None:
-    metadata = reply["metadata"]
-    key, retries = metadata["aid"] + metadata["dad"], metadata.get("try", 0)
-    outcome = outcome_of(reply["status"], reply["code"], reply["data"], reply.get("stack"))
-    if span := reply.get("span"):
-        outcome = outcome._replace(span=span[:16])
-    if "undos" in reply:
-        outcome = outcome._replace(undos=reply["undos"], more_undos="more_undos" in reply)
-    step: Step | None = job.state.get("steps", key)
-    if not (
-        step is not None
-        and metadata["gid"] == job.head["gid"]
-        and step["kind"] in ("task", "child")
-        and step["retries"] == retries
-    ):
-        _on_late_reply(job, attempt_id(metadata["gid"], key, retries), reply, outcome)
-    elif reply.get("gone"):
-        _start_anew(job, step)
-    elif outcome.status != "pending":
-        end_attempt(job, step, outcome)
-    elif metadata.get("state") == "overdue":
-        if "timeout_ms" in step:
-            _give_up(job, step, timeouts.overdue(step))
-    elif metadata.get("state"):
-        timeouts.on_state(job, step, reply)
-    elif job.turn.first_time(reply["id"]):
-        if "sees" in step and "redo" not in step:
-            _settle_progress(job, step, outcome)
-        else:
-            job.note_outcome(step, outcome)
+def on_reply(job: Job, reply: Reply) -> None:
+    metadata = reply.metadata
+    attempt, outcome = (
+        metadata.attempt,
+        outcome_of(reply.status, reply.code, reply.data, reply.stack),
+    )
+    if metadata.span:
+        outcome = outcome._replace(span=metadata.span[:16])
+    step = _open_attempt(job, attempt)
+    if reply.status != "pending" or metadata.state is None:
+        _on_result(job, attempt, step, outcome, reply.id)
+    elif step is None:
+        timeouts.on_late_notice(job, attempt, reply)
+    elif isinstance(step, TaskStep) and metadata.state != "overdue":
+        timeouts.on_notice(job, step, reply)
+    elif step.request.timeout_ms is not None:
+        _time_out(job, step, timeouts.overdue(step))
 
 
-def _start_anew(job: Job, step: Step) -> None:
-    """The child that the step wanted to adopt has expired or was deleted."""
-    earlier = job.state.get("children", key_of(step))
-    if earlier is not None and earlier["child"] == step["child"] and earlier.get("adopted"):
-        job.state.pop("children", key_of(step))
-        stop_timer(job, step)
-        again = next_attempt(step)
-        del again["began"]
-        if refused := attempt(job, again):
-            conclude(job, again, refused)
+def on_child_result(job: Job, result: ChildResult) -> None:
+    outcome = outcome_of(result.status, result.code, result.data)
+    outcome = outcome._replace(undos=result.undos, more_undos=result.more_undos)
+    step = _open_attempt(job, result.attempt)
+    if result.gone and isinstance(step, ChildStep):
+        _start_new_child(job, step)
+        return
+    abandoned = job.state.abandoned.get(result.attempt.key)
+    if step is None and result.failed_undos and abandoned and abandoned.undos_taken is None:
+        assert isinstance(abandoned.step, ChildStep)
+        child = abandoned.step.child.job_id
+        failed = [replace(each, job=each.job or child) for each in result.failed_undos]
+        note_failed_undos(job, failed, result.failed_undo_count)
+    _on_result(job, result.attempt, step, outcome, result.id)
 
 
-def _settle_progress(job: Job, step: Step, outcome: Outcome) -> None:
-    settle(job, step, outcome)
-    if not hooks.is_open(job, step):
-        # The report failed the activity, but its handler is still running.
-        abandon_attempt(job, step)
+def _open_attempt(job: Job, attempt: AttemptId) -> Attempt | None:
+    step = job.state.steps.get(attempt.step)
+    if not isinstance(step, Attempt) or attempt.generation_id != job.head.generation_id:
+        return None
+    return step if step.retries == attempt.retries else None
 
 
-def _on_late_reply(job: Job, identity: str, reply: Message, outcome: Outcome) -> None:
+def _on_result(
+    job: Job, attempt: AttemptId, step: Attempt | None, outcome: Outcome, report_id: str
+) -> None:
     if outcome.status == "pending":
-        timeouts.on_late_state(job, identity, reply)
+        if step is not None and job.turn.first_time(report_id):
+            _on_progress(job, step, outcome)
+    elif step is not None:
+        _end_attempt(job, step, outcome)
+    else:
+        _on_late_result(job, attempt, outcome)
+
+
+def _start_new_child(job: Job, step: ChildStep) -> None:
+    """The child that the step wanted to adopt has expired or was deleted."""
+    earlier = job.state.children.get(step.key)
+    if earlier is not None and earlier.child == step.child and earlier.adopted:
+        job.state.children.pop(step.key)
+        stop_timer(job, step)
+        try_again(job, step)
+
+
+def try_again(job: Job, step: RequestStep) -> None:
+    if refused := next_attempt(job, step):
+        conclude(job, replace(step, began=job.turn.now, timer=None), refused)
+
+
+def _on_progress(job: Job, step: Attempt, outcome: Outcome) -> None:
+    if not isinstance(step.role, Branch):
+        job.note_outcome(step, outcome)
         return
-    timeouts.note_answer(job, reply["metadata"])
-    if not (late := job.state.pop("late", identity)):
+    apply_result(job, step.role, outcome, step)
+    if step.key not in job.state.steps:
+        # The report failed the activity, but its handler is still running.
+        abandon(job, step)
+
+
+def _on_late_result(job: Job, attempt: AttemptId, outcome: Outcome) -> None:
+    timeouts.note_answer(job, attempt)
+    if (abandoned := job.state.abandoned.pop(attempt.key)) is None:
         return
+    step, taken = abandoned.step, abandoned.undos_taken
     if outcome.more_undos:
-        job.state.put("late", identity, {"undos_taken": len(outcome.undos)} | late)
-    if "undos_taken" in late:
+        count = len(outcome.undos) if taken is None else taken
+        job.state.abandoned.put(attempt.key, replace(abandoned, undos_taken=count))
+    if taken is not None:
         if not outcome.more_undos:
-            take_over(job, late, outcome.undos[late["undos_taken"] :])
+            take_over(job, step.role, outcome.undos[taken:])
         return
-    job.note_outcome(late, outcome, late=True)
-    if "failed_undos" in reply:
-        failed = [{"job": late["child"][0]} | each for each in reply["failed_undos"]]
-        note_failed_undos(job, failed, reply["failed_undo_count"])
-    if outcome.error is None and late["activity"] in job.graph.undoable:
-        job.state.pop("children", key_of(late))
-        take_over(job, late, outcome.undos)
-        push_undo(job, late, outcome.data, late=late)
+    job.note_outcome(step, outcome, late=True)
+    if outcome.error is None and step.role.activity in job.graph.undoable:
+        job.state.children.pop(step.key)
+        take_over(job, step.role, outcome.undos)
+        push_late_undo(job, abandoned, outcome.data)
 
 
-def end_attempt(job: Job, step: Step, outcome: Outcome) -> None:
-    activity = job.activity(step)
+def _end_attempt(job: Job, step: Attempt, outcome: Outcome) -> None:
     undo = None
-    if outcome.error is None and "undo" not in step:
-        job.state.pop("children", key_of(step))
+    if outcome.error is None and not isinstance(step.role, Undoing):
+        job.state.children.pop(step.key)
         if outcome.more_undos:
-            expect_late_reply(job, step, undos_taken=len(outcome.undos))
-        if activity.is_undoable:
-            undo = remember_success(job, step, outcome)
-        schema = activity.code_schemas.get(outcome.code, activity.output_schema)
-        if schema and not step.get("detached") and (problem := schema.problem(outcome.data)):
-            if "redo" in step:
-                # It will not take the old result's place, but has had its effect.
-                entry = job.state.get("redos", str(step["redo"]))
-                push_undo(job, entry | pick(step, "guid"), outcome.data, late=entry)
-            message = f"the output of {activity.id} does not fit its schema: {problem}"
-            outcome = failure(422, message)
-        else:
-            job.state.pop("undone_elsewhere", key_of(step))
+            waiting = replace(as_abandoned(job, step), undos_taken=len(outcome.undos))
+            job.state.abandoned.put(attempt_id(job, step).key, waiting)
+        undo = remember_success(job, step, outcome)
+        outcome = _checked(job, step, outcome)
     if outcome.error is None or not retry_later(job, step, outcome):
         conclude(job, step, outcome, undo)
 
 
-def remember_success(job: Job, step: Step, outcome: Outcome) -> str | None:
+def remember_success(job: Job, step: RequestStep, outcome: Outcome) -> int | None:
     """Put what would undo it on the stack. Gives the position of the step's own new entry."""
-    take_over(job, step, outcome.undos)
-    return None if "redo" in step else push_undo(job, step, outcome.data)
+    if not job.activity(step.role).is_undoable:
+        return None
+    take_over(job, step.role, outcome.undos)
+    if isinstance(step.role, (Undoing, Redoing)):
+        return None
+    return push_undo(job, step, step.role, outcome.data)
 
 
-def conclude(job: Job, step: Step, outcome: Outcome, undo: str | None = None) -> None:
-    """Give a step the result of its last attempt."""
-    if "undo" in step:
-        record_undo(job, step, outcome)
-    elif "redo" in step:
-        record_redo(job, step, outcome)
-    elif "parent" in step:
-        record_item(job, step, outcome)
-        job.ready.append({"resume": step["parent"]})
-    else:
-        cell = settle(job, step, outcome)
-        if job.verdict is None:
-            job.state.pop("children", key_of(step))
-            # With `persist`, the entry may have gone to the parent already.
-            if undo is not None and (entry := job.state.get("undos", undo)):
-                job.state.put("undos", undo, {**entry, "cell": cell})
+def _checked(job: Job, step: Attempt, outcome: Outcome) -> Outcome:
+    """The success, or the error that its output does not fit its schema."""
+    activity = job.activity(step.role)
+    schema = activity.code_schemas.get(outcome.code, activity.output_schema)
+    if not schema or step.request.detached or not (problem := schema.problem(outcome.data)):
+        job.state.undone_elsewhere.pop(step.key)
+        return outcome
+    if isinstance(step.role, Redoing):
+        # It will not take the old result's place, but has had its effect.
+        push_late_undo(job, as_abandoned(job, step), outcome.data)
+    return failure(422, f"the output of {activity.id} does not fit its schema: {problem}")
 
 
-def on_timer(job: Job, message: Message) -> None:
-    if "step" not in message:
-        if message["timer"] == job.head.get("timer"):
-            del job.head["timer"]
-            job.stop("failed", {"code": 408, "message": "the job ran past its timeout"})
+def conclude(job: Job, step: RequestStep, outcome: Outcome, undo: int | None = None) -> None:
+    """Give a step's role the result of its last attempt. `undo` is from `remember_success`."""
+    match role := step.role:
+        case Branch():
+            output = apply_result(job, role, outcome, step)
+            if job.verdict is None:
+                job.state.children.pop(step.key)
+                if undo is not None:
+                    point_undo_at(job, undo, output)
+        case Item():
+            record_item(job, role, outcome, step)
+            job.ready.append(Continuation(role.each))
+        case Undoing():
+            record_undo(job, step, outcome)
+        case Redoing():
+            record_redo(job, step, outcome)
+        case _:
+            assert_never(role)
+
+
+def on_timer(job: Job, message: Timer) -> None:
+    if message.step is None:
+        if message.timer == job.head.timer:
+            job.head.timer = None
+            job.fail(408, "the job ran past its timeout")
         return
-    step: Step | None = job.state.get("steps", message["step"])
-    if step is None or step.get("timer") != message["timer"]:
+    step = job.state.steps.get(message.step)
+    if step is None or isinstance(step, EachStep) or step.timer != message.timer:
         return
-    step = step.copy()
-    del step["timer"]
-    if step["kind"] == "hook":
-        hooks.on_alarm(job, step)
-    elif step["kind"] == "delay":
-        put_step(job, step)
-        job.ready.append({"resume": key_of(step)})
-    else:
-        _give_up(job, step, timeouts.timed_out(step))
+    match step := replace(step, timer=None):
+        case WaitStep():
+            if not waits.is_held_open(job, step):
+                on_time(job, step)
+        case RetryDelay():
+            put_step(job, step)
+            job.ready.append(Continuation(step.key))
+        case TaskStep() | ChildStep():
+            _time_out(job, step, timeouts.timed_out(step))
+        case _:
+            assert_never(step)
 
 
-def _give_up(job: Job, step: Step, outcome: Outcome) -> None:
-    if step["kind"] == "task":
+def _time_out(job: Job, step: Attempt, outcome: Outcome) -> None:
+    if isinstance(step, TaskStep):
         timeouts.withdraw(job, step)
-    abandon_attempt(job, step)
-    end_attempt(job, step, outcome)
+    abandon(job, step)
+    _end_attempt(job, step, outcome)
 
 
-def on_listed(job: Job, message: Message) -> None:
-    if step := hooks.waiting_step(job, message["member"]):
-        hooks.mark_listed(job, step, message["mailbox"])
+def taken_mark(offer: Offer) -> str:
+    """In `seen` once the signal is taken. A repeat of that offer must not be declined."""
+    return f"{offer.offer}/{offer.waiter}"
 
 
-def on_offer(job: Job, offer: Message) -> None:
-    """Take a signal or decline it. A repeat of one that was taken must not be declined."""
-    identity = f"{offer['offer']}/{offer['member']}"
-    step = hooks.waiting_step(job, offer["member"])
-    if identity in job.state.rows("seen"):
+def on_offer(job: Job, offer: Offer) -> None:
+    """Take a signal or decline it."""
+    if taken_mark(offer) in job.state.seen:
         return
-    if step is not None and hooks.is_too_late(step, offer["signal"]):
-        hooks.wake_by_timer(job, step)
-        step = None
-    answer = {"offer": offer["offer"], "member": offer["member"], "taken": False}
-    if step is not None and (problem := schema_problem(job.activity(step), offer["signal"])):
-        answer["problem"] = f"in job {job.head['id'][:200]}, {problem}"
+    answer, signal = AnswerOffer(offer.mailbox, offer.offer, offer.waiter), offer.signal
+    step = waits.waiting_step(job, offer.waiter)
+    if step is not None and waits.is_too_late(step, signal):
+        on_time(job, step)
+    elif step is not None and (problem := schema_problem(job.activity(step.role), signal)):
+        answer = replace(answer, waits=True, problem=f"in job {job.head.id[:200]}, {problem}")
     elif step is not None:
-        answer["taken"] = job.turn.first_time(identity)
-        if not hooks.is_spent(job, step, offer["signal"]):
-            hooks.wake_by_signal(job, step, offer)
-    waits = step is not None and hooks.is_open(job, step)
-    job.turn.send(offer["mailbox"], "answer", **answer, waits=waits)
+        job.turn.first_time(taken_mark(offer))
+        if not waits.has_had(job, step, signal):
+            waits.wake_by_signal(job, step, offer.mailbox, signal)
+        answer = replace(answer, taken=True, waits=step.key in job.state.steps)
+    job.turn.send(answer)

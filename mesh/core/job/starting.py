@@ -1,131 +1,78 @@
-"""From a start message to a running trigger."""
+"""From a start message to a job whose trigger is ready to run."""
 
 from contextlib import suppress
 
-from mesh.core.job import joins
-from mesh.core.job.admission import gives_way
+from mesh.core.format.events import JobStarted
+from mesh.core.format.job import JobHead
+from mesh.core.format.messages import Start
+from mesh.core.format.steps import Branch
+from mesh.core.job import joins, lifecycle
+from mesh.core.job.admission import ask_admission, trigger_scope
+from mesh.core.job.announcing import answer, result_for
 from mesh.core.job.data import merge_job_data
-from mesh.core.job.ending import park, unpark
-from mesh.core.job.events import answer_parent
-from mesh.core.job.handover import keep_standing
-from mesh.core.job.job import Job
-from mesh.core.job.scope import StepScope, compact_time, read_time, read_timeout
-from mesh.core.job.signalling import measure
-from mesh.core.turn import Message, Turn
+from mesh.core.job.job import Job, JobTurn
+from mesh.core.job.scope import compact_time
+from mesh.core.job.start_message import may_take_id
+from mesh.core.job.undo.handover import by_first_name
 from mesh.flow.values.base import ExpressionError
 
-_COPIED = ("parent", "depth", "trace", "lane", "schedule", "tick")
-_LIVES_KEPT = 8
-_OUTLIVES_A_JOB = ("seen", "outbox")
+_EARLIER_RUNS_KEPT = 8
 
 
-def create(turn: Turn, start: Message) -> Job | None:
-    """Make the job, unless this start is a repeat or lost its id to another."""
+def create(turn: JobTurn, start: Start) -> Job | None:
+    """Make the job, unless this start is a repeat or has lost its id to another."""
     state, old = turn.state, turn.state.head
-    if old:
-        if start.get("replaces") != old["life"]:
+    if old.exists:
+        # Whoever reserved the id may have a later clock, by which the old job had expired.
+        if start.replaces != old.run_id or not may_take_id(start, old, old.expires or turn.now):
             return None
-        if not gives_way(old, start, max(turn.now, old.get("expires", 0))):
-            return None
-        for table in [name for name in state.tables if name not in _OUTLIVES_A_JOB]:
-            state.clear(table)
-    graph = turn.flow(start["version"]).graphs[start["topic"]]
-    state.head = {
-        "id": start["id"],
-        "life": start["life"],
-        "gid": start["life"],
-        "topic": start["topic"],
-        "version": start["version"],
-        "status": "running",
-        "created": start["at"],
-        "origin": start.get("origin", turn.carrier),
-        "active": {},
-        "events": 0,
-        "effects": old.get("effects", 0),
-    }
-    state.head.update((name, start[name]) for name in _COPIED if name in start)
-    if old:
-        # A start that is sent again must know that it has run, even if its id has moved on.
-        state.head["earlier_lives"] = [*old.get("earlier_lives", ()), old["life"]][-_LIVES_KEPT:]
-    if "offloaded" in old:
-        state.head["offloaded"] = old["offloaded"]
-    if config := graph.config | start.get("config", {}):
-        state.head["config"] = config
-    state.put("start", "input", start["data"])
-    if "after" in start:
-        state.put("start", "after", start["after"])
-    if "standing" in start:
-        keep_standing(state, "inherited", start["standing"])
-
+        state.clear_tables(keep=())
+    graph = turn.flow(start.version).graphs[start.topic]
+    state.head = JobHead(
+        effects=old.effects,
+        archived=old.archived,
+        earlier_runs=(*old.earlier_runs, old.run_id)[-_EARLIER_RUNS_KEPT:] if old.exists else (),
+        id=start.job_id,
+        run_id=start.run_id,
+        generation_id=start.run_id,
+        topic=start.topic,
+        version=start.version,
+        config=graph.config | start.config,
+        trace=start.trace,
+        origin=turn.sequence if start.origin is None else start.origin,
+        parent=start.parent,
+        depth=start.depth,
+        schedule=start.schedule,
+        tick=start.tick,
+        created=start.at,
+        concurrency_key=start.concurrency_key,
+    )
+    lifecycle.enter(state.head, "queued")
+    state.start.put("input", start.data)
+    if start.after is not None:
+        state.start.put("after", start.after)
+    if start.inherited:
+        state.inherited.fill(by_first_name(start.inherited))
     job = Job(turn)
-    job.note("job_started", topic=graph.topic, version=start["version"], input=start["data"])
-    if "parent" in start and not start["parent"]["await"]:
-        stamp = compact_time(start["at"])
-        answer_parent(job, "success", 200, {"job_id": start["id"], "jc": stamp, "ju": stamp})
-    joins.add_branch(job, {"activity": graph.trigger, "address": ",0", "sees": {}})
+    job.note(JobStarted(turn.now, graph.topic, start.version, start.data))
+    if start.parent is not None and not start.parent.awaited:
+        stamp = compact_time(start.at)
+        data = {"job_id": start.job_id, "jc": stamp, "ju": stamp}
+        answer(job, result_for(start.parent, "success", 200, data))
+    add_trigger(job)
     ask_admission(job)
     return job
 
 
-def ask_admission(job: Job) -> None:
-    """Let the ready branches run, or park them until the job's concurrency key is granted."""
-    _read_expiry(job)
-    concurrency = job.graph.concurrency
-    if concurrency is None or "lane" not in job.head:
-        _admit(job)
-        return
-    job.head["queued"] = True
-    park(job, list(job.ready))
-    job.ready.clear()
-    job.turn.send(
-        job.head["lane"]["to"],
-        "acquire",
-        member=job.head["gid"],
-        job=job.turn.key,
-        limit=concurrency.limit,
-        ticket=job.turn.carrier,
-        rule=[job.graph.topic, concurrency.key_source],
-        lender=job.head.get("parent", {}).get("holds", {}).get(job.head["lane"]["to"]),
-    )
+def add_trigger(job: Job) -> None:
+    joins.add_branch(job, Branch(job.graph.trigger, ",0", {}))
 
 
-def granted(job: Job, message: Message) -> None:
-    if message["member"] == job.head["gid"] and job.head.pop("queued", None):
-        job.note("job_admitted")
-        unpark(job)
-        _admit(job)
-
-
-def _trigger_scope(job: Job) -> StepScope:
-    return StepScope(job, job.graph.activities[job.graph.trigger], {})
-
-
-def _read_expiry(job: Job) -> None:
-    """Before admission, since a job may end while it waits for its turn."""
-    if job.graph.expire is None:
-        return
-    try:
-        if (expire_ms := read_time(job.graph.expire, _trigger_scope(job))) is not None:
-            job.head["expire_ms"] = expire_ms
-    except ExpressionError as error:
-        job.stop("failed", {"code": 422, "message": str(error)})
-
-
-def _admit(job: Job) -> None:
-    limit = job.graph.timeout
-    try:
-        measure(job)
-        if limit is not None and (timeout := read_timeout(limit, _trigger_scope(job))):
-            job.head["timer"] = job.turn.set_timer(job.head["gid"], job.turn.now + timeout)
-    except ExpressionError as error:
-        job.stop("failed", {"code": 422, "message": str(error)})
-
-
-def preview(turn: Turn, start: Message) -> None:
+def preview(turn: JobTurn, start: Start) -> None:
     """The state that a start is about to give, as far as the trigger's job maps."""
     job = create(turn, start)
     assert job is not None
     trigger = job.graph.activities[job.graph.trigger]
-    if trigger.job is not None and not job.head.get("queued"):
+    if trigger.job is not None and job.head.phase != "queued":
         with suppress(ExpressionError):
-            merge_job_data(job, trigger.job.leaves(_trigger_scope(job), skip_missing=False))
+            merge_job_data(job, trigger.job.leaves(trigger_scope(job), skip_missing=False))

@@ -1,167 +1,153 @@
 """Opening and closing steps, and letting go of whatever a step waits for."""
 
+from typing import TypeVar
+
+from mesh.core.format.base import replace
+from mesh.core.format.effects import CancelTimer, StartJob
+from mesh.core.format.events import Cancelled
+from mesh.core.format.messages import EndWait, Interruption, StopChild
+from mesh.core.format.steps import (
+    Abandoned,
+    Attempt,
+    Branch,
+    ChildStep,
+    EachStep,
+    Item,
+    KeptItems,
+    Redoing,
+    RequestStep,
+    RetryDelay,
+    Step,
+    TaskStep,
+    Undoing,
+    WaitStep,
+)
+from mesh.core.format.values import AttemptId, ChildId
 from mesh.core.job.job import Job
-from mesh.core.job.rows import Step, key_of
-from mesh.core.job.scope import pick
+from mesh.core.job.scope import inputs_of
 from mesh.core.keys import job_key
 from mesh.core.turn import SHORT_WAIT_MS
-from mesh.jsondata import Json, Object
 
-_BRANCH_FIELDS = ("activity", "address", "sees", "fired", "again", "kept", "resume")
-_SEE_CELLS = ("steps", "parked", "joins", "undos", "late", "redos")
-_WRITES_PER_BRANCH = 32
-"""Rows of the write log are quick to look through, and a long loop may leave thousands."""
-_SWEEP_ALWAYS_BELOW = 32
 _ABOVE_EVERY_ORDER = 2**62
+
+TimedStep = TypeVar("TimedStep", TaskStep, ChildStep, RetryDelay, WaitStep)
 
 
 def put_step(job: Job, step: Step) -> None:
-    key = key_of(step)
-    if "parent" not in step and key not in job.state.rows("steps"):
-        _count_active(job, step["activity"], 1)
-    job.state.put("steps", key, step)
+    """Open a step, or store a change of an open one."""
+    key = step.key
+    if key not in job.state.steps:
+        _count_active(job, step, 1)
+    job.state.steps.put(key, step)
 
 
 def close_step(job: Job, step: Step) -> None:
-    if "again" in step:
-        # It has the key of its loop, which is still open if a pending result began this round.
-        return
     stop_timer(job, step)
-    for mailbox in step.get("mailboxes", ()):
-        job.turn.send(
-            mailbox, "leave", member=waiter_id(job, step), origin=job.head.get("origin", 0)
-        )
-    if job.state.pop("steps", key_of(step)) is not None and "parent" not in step:
-        _count_active(job, step["activity"], -1)
+    if isinstance(step, WaitStep):
+        for mailbox in step.mailboxes:
+            job.turn.send(EndWait(mailbox, waiter_id(job, step), job.head.origin))
+    if job.state.steps.pop(step.key) is not None:
+        _count_active(job, step, -1)
 
 
-def _count_active(job: Job, activity: str, change: int) -> None:
-    active = job.head["active"].copy()
-    if count := active.pop(activity, 0) + change:
-        active[activity] = count
-    job.head["active"] = active
+def _count_active(job: Job, step: Step, change: int) -> None:
+    if not isinstance(step.role, Item):
+        active, name = job.head.active.copy(), step.role.activity
+        if count := active.pop(name, 0) + change:
+            active[name] = count
+        job.head.active = active
 
 
-def waiter_id(job: Job, step: Step) -> str:
-    return f"{job.head['gid']}/{key_of(step)}"
+def waiter_id(job: Job, step: WaitStep) -> str:
+    return f"{job.head.generation_id}/{step.key}"
 
 
-def start_timer(job: Job, step: Step, at: int) -> None:
-    step["wakes"] = at
-    step["timer"] = job.turn.set_timer(job.head["gid"], at, step=key_of(step))
+def attempt_id(job: Job, step: RequestStep) -> AttemptId:
+    return AttemptId(job.head.generation_id, step.role.activity, step.role.address, step.retries)
+
+
+def with_timer(job: Job, step: TimedStep, at: int, *, by_server: bool = False) -> TimedStep:
+    timer = job.turn.set_timer(job.head.generation_id, at, step.key, by_server=by_server)
+    return replace(step, timer=timer, wakes=at)
 
 
 def stop_timer(job: Job, step: Step) -> None:
     # A timer that is about to fire is cheaper to ignore than to withdraw.
-    if "timer" in step and step["wakes"] - job.turn.now > SHORT_WAIT_MS:
-        job.turn.effect("cancel", timer=step["timer"])
+    if step.timer is not None and (step.wakes or 0) - job.turn.now > SHORT_WAIT_MS:
+        job.turn.effect(CancelTimer(step.timer))
 
 
-def branch_of(step: Step) -> Step:
-    """The branch without what its activity added on beginning."""
-    return {name: step[name] for name in _BRANCH_FIELDS if name in step}  # type: ignore[return-value,literal-required]
-
-
-def attempt_id(gid: str | None, key: str, retries: int) -> str:
-    return f"{gid}/{key}/{retries}"
-
-
-def abandon_attempt(job: Job, step: Step, *, descend: bool = True) -> None:
-    """Stop caring for the result of a running attempt, unless a success would need undoing.
-
-    A child that is stopped is remembered too, since it may have steps of its own to undo.
-    """
-    if step.get("kind") not in ("task", "child") or "undo" in step:
+def abandon(job: Job, step: Step, *, descend: bool = True) -> None:
+    """Stop waiting for a running attempt. It is remembered if its success would need undoing, or
+    if it is a child that is stopped, since that may have steps of its own to undo."""
+    if not isinstance(step, Attempt) or isinstance(step.role, Undoing):
         return
-    stops_child = "child" in step and descend and not step.get("detached")
-    if stops_child:
-        _interrupt_child(job, *step["child"])
-    if stops_child or job.activity(step).is_undoable:
-        expect_late_reply(job, step)
+    stops_child = isinstance(step, ChildStep) and descend and not step.request.detached
+    if isinstance(step, ChildStep) and stops_child:
+        _stop_child(job, step.child)
+    if stops_child or job.activity(step.role).is_undoable:
+        job.state.abandoned.put(attempt_id(job, step).key, as_abandoned(job, step))
 
 
-def expect_late_reply(job: Job, step: Step, **fields: Json) -> None:
-    identity = attempt_id(job.head["gid"], key_of(step), step["retries"])
-    late: Object = {**step, "gid": job.head["gid"], **fields}
-    if "parent" in step:
-        parent = late.pop("parent")
-        late["sees"] = job.state.get("steps", parent)["sees"]
-        late["item"] = job.state.get("items", parent)[step["index"]]
-    if "redo" in step:
-        late |= pick(job.state.get("redos", str(step["redo"])), "index", "item")
-    job.state.put("late", identity, late)
+def as_abandoned(job: Job, step: Attempt) -> Abandoned:
+    """The attempt, with all that its undo may read."""
+    role = step.role
+    assert not isinstance(role, Undoing)
+    if isinstance(role, Redoing):
+        entry = job.state.redos.top
+        assert entry is not None and entry.redo is not None
+        return Abandoned(step, job.head.generation_id, role.visible, entry.redo.item)
+    return Abandoned(step, job.head.generation_id, *inputs_of(job, role))
 
 
-def _interrupt_child(job: Job, child_id: str, life: str) -> None:
-    message = {
-        "type": "interrupt",
-        "to": job_key(child_id),
-        "id": f"{job.head['gid']}/parent",
-        "parent_gid": job.head["gid"],
-        "life": life,
-        "reason": f"its parent, job {job.head['id']}, no longer waits for it",
-        "undo": (job.verdict or {}).get("undo", True),
-        "down_to": _ABOVE_EVERY_ORDER,
-    }
-    # An interrupt that overtook the child's start would find no job, so it follows the start.
-    for effect in (*job.state.rows("outbox").values(), *job.turn.effects):
-        if effect["kind"] == "start" and effect["start"]["life"] == life:
-            job.turn.effect("start", start=effect["start"], refused=effect["refused"], then=message)
+def _stop_child(job: Job, child: ChildId) -> None:
+    head = job.head
+    how = Interruption(
+        reason=f"its parent, job {head.id}, no longer waits for it",
+        undo=job.verdict is None or job.verdict.undo,
+        undo_down_to=_ABOVE_EVERY_ORDER,
+    )
+    message = StopChild(
+        job_key(child.job_id),
+        f"{head.generation_id}/parent",
+        run_id=child.run_id,
+        parent_generation_id=head.generation_id,
+        how=how,
+    )
+    # If it overtook the child's start it would find no job, so it follows a start that is unsent.
+    for entry in (*job.state.outbox.values(), *job.turn.entries):
+        if isinstance(entry.effect, StartJob) and entry.effect.start.run_id == child.run_id:
+            job.turn.effect(replace(entry.effect, then=message))
             return
-    job.turn.effect("send", message=message)
+    job.turn.send(message)
 
 
-def cancel_steps(job: Job, steps: list[Step], *, descend: bool = True) -> list[Step]:
-    """Close open steps with their items. Gives the branches, from which they could begin again."""
-    keys = {key_of(step) for step in steps}
-    items = [item for item in job.state.rows("steps").values() if item.get("parent") in keys]
+def cancel_steps(job: Job, steps: list[Step], *, descend: bool = True) -> list[Branch]:
+    """Close open steps with their items. Gives the branches from which they could begin again."""
+    keys = {step.key for step in steps}
+    open_steps = job.state.steps.values()
+    items = [step for step in open_steps if isinstance(step.role, Item) and step.role.each in keys]
     for step in (*items, *steps):
-        abandon_attempt(job, step, descend=descend)
+        abandon(job, step, descend=descend)
         close_step(job, step)
-        job.note("cancelled", step, began=step["began"])
-    return [restartable(job, step) for step in steps]
+        job.note(Cancelled(*job.where(step), began=step.began))
+    return [restartable(job, step.role, step) for step in steps if isinstance(step.role, Branch)]
 
 
-def restartable(job: Job, step: Step) -> Step:
-    branch = branch_of(step)
-    if step.get("kind") == "each" and "kept" not in step:
-        branch["kept"] = take_items(job, key_of(step))
+def restartable(job: Job, branch: Branch, step: Step | None) -> Branch:
+    """The branch, with what its next run must know of the step that it had."""
+    if step is None or isinstance(step, WaitStep):
+        return branch
+    if isinstance(step, EachStep) and branch.kept is None:
+        branch = replace(branch, kept=take_items(job, step.key))
     # The same idempotency key guards against a second effect.
-    if "guid" in step:
-        branch["guid"] = step["guid"]
-    return branch
+    return replace(branch, guid=step.guid)
 
 
-def take_items(job: Job, key: str) -> Object:
-    """Remove an `each`'s rows. Gives its items, their results and the errors among them."""
-    items = job.state.pop("items", key)
-    rows = [job.state.pop("results", f"{key}#{index}") or {} for index in range(len(items))]
-    return {
-        "items": items,
-        "results": [row.get("data") for row in rows],
-        "errors": [row["error"] for row in rows if "error" in row],
-    }
-
-
-def sweep_cells(job: Job) -> None:
-    """Drop outputs that no branch can see. With many branches, only as often as pays for it."""
-    state = job.state
-    if len(state.rows("cells")) <= len(job.graph.activities) and not job.turn.is_heavy:
-        # No more than one pass through the graph may leave.
-        return
-    holders = [state.rows(table) for table in _SEE_CELLS]
-    size = sum(map(len, holders)) + len(state.rows("writes")) // _WRITES_PER_BRANCH
-    holders.append(state.rows("writes"))
-    if size >= _SWEEP_ALWAYS_BELOW:
-        if job.head["serial"] < job.head.get("swept", 0) + size:
-            return
-        job.head["swept"] = job.head["serial"]
-    seen: set[int] = set()
-    for rows in holders:
-        for row in rows.values():
-            if "sees" in row:
-                seen.update(row["sees"].values())
-            if "cell" in row:
-                seen.add(row["cell"])
-    for key in [key for key in state.rows("cells") if int(key) not in seen]:
-        state.pop("cells", key)
+def take_items(job: Job, key: str) -> KeptItems:
+    """Remove the rows of an `each`."""
+    items = job.state.items.pop(key)
+    assert items is not None
+    rows = [job.state.item_results.pop(f"{key}#{index}") for index in range(len(items))]
+    errors = [row.error for row in rows if row and row.error is not None]
+    return KeptItems(items, [row.data if row else None for row in rows], errors)

@@ -1,8 +1,8 @@
 """A task's `timeout`, which counts from its handler's start, and its `queue_timeout`.
 
 A Python worker times its handlers itself. The job's own timer is for workers that cannot: those in
-other languages, and those that hang or die. It goes by the server's clock alone, from pending
-replies that have a `state`:
+other languages, and those that hang or die. It goes by the server's clock alone, from *notices*:
+pending replies that have a `state`.
 
 queued     from a router: a task with a `queue_timeout` has entered the queue
 delivered  from a router: some worker has had the task for a moment, so presumably it runs
@@ -12,139 +12,140 @@ started    its handler starts, where that was in doubt or a `queue_timeout` need
 overdue    its handler has outlasted the timeout
 closed     from a router: the task was given up, and a Python worker that has not said `started` by
            now will not start it
-
-A step keeps the latest in `run`: the `state`, the queue sequence at which it was `heard`, the count
-of the `delivery` that it is about, the task's `sequence` in its stream, and `queued_at` until it
-starts or is returned.
 """
 
+from mesh.core.format.base import replace
+from mesh.core.format.effects import WithdrawTask
+from mesh.core.format.job import JobHead
+from mesh.core.format.messages import Reply
+from mesh.core.format.steps import Attempt, TaskStep, TaskWatch, Undoing
+from mesh.core.format.values import AttemptId
 from mesh.core.job.job import Job
-from mesh.core.job.rows import FINISHED, Outcome, Step, failure, key_of
-from mesh.core.job.scope import pick
-from mesh.core.job.steps import put_step, start_timer, stop_timer
+from mesh.core.job.outcome import Outcome, failure
+from mesh.core.job.steps import attempt_id, put_step, stop_timer, with_timer
+from mesh.core.job.tasks import priority_of, task_metadata
 from mesh.core.keys import digest
-from mesh.core.turn import Message
-from mesh.jsondata import Object
 
 GRACE_MS = 10_000
 """Added where the worker may time the handler itself. In this time the server hands on the tasks of
 a worker that has died, and a busy worker can say that it has not started."""
-_MAX_GIVEN_UP = 1000
+_MAX_TIMED_OUT = 1000
 
 
-def on_state(job: Job, step: Step, notice: Message) -> None:
-    state, facts, run = notice["metadata"]["state"], notice["data"], step.get("run", {})
-    was = run.get("state")
-    if state == "closed":
+def on_notice(job: Job, step: TaskStep, notice: Reply) -> None:
+    before, request = step.watch, step.request
+    if (watch := _updated(job, before, notice)) is None:
         return
-    if state == "queued":
-        news: Object = {"state": was or state} | ({} if was else {"queued_at": notice["stored_at"]})
-    elif state == "delivered":
-        if not _has_been_taken(run, facts):
-            return
-        news = {"state": "started"}
-    else:
-        is_old = job.turn.carrier < run.get("heard", 0) or (
-            state == "returned" and facts.get("delivery", 1) < run.get("delivery", 1)
-        )
-        if is_old or not job.turn.first_time(notice["id"]):
-            return
-        news = {"state": state, "heard": job.turn.carrier, **pick(facts, "delivery")}
-        if state != "waiting":
-            run = {name: run[name] for name in run if name != "queued_at"}
-    step = {**step, "run": run | news | pick(facts, "sequence")}
-    if state in ("started", "delivered"):
-        grace = 0 if facts.get("no_python") else GRACE_MS
-        limit = step["timeout_ms"] + grace if "timeout_ms" in step else 0
-        _set_timer(job, step, notice["stored_at"], limit)
-    elif news["state"] != "started" and (was == "started" or "timer" not in step):
-        since: int = run.get("queued_at") or notice["stored_at"]
-        _set_timer(job, step, since, step.get("queue_timeout_ms", 0))
+    step = replace(
+        step, watch=replace(watch, task_sequence=notice.data.get("sequence", watch.task_sequence))
+    )
+    if notice.metadata.state in ("started", "delivered"):
+        grace = 0 if notice.data.get("no_python") else GRACE_MS
+        step = _with_limit(job, step, notice.stored_at + grace, request.timeout_ms)
+    elif watch.state != "started" and (
+        step.timer is None or (before and before.state == "started")
+    ):
+        step = _with_limit(job, step, watch.queued_at or notice.stored_at, request.queue_timeout_ms)
     put_step(job, step)
 
 
-def _has_been_taken(run: Object, facts: Object) -> bool:
+def _updated(job: Job, watch: TaskWatch | None, notice: Reply) -> TaskWatch | None:
+    """None if the notice is a repeat, or older than what is known."""
+    state, known = notice.metadata.state, watch or TaskWatch("queued")
+    if state == "queued":
+        return watch or TaskWatch("queued", queued_at=notice.stored_at)
+    if state == "delivered":
+        return replace(known, state="started") if _has_been_taken(known, notice) else None
+    if state != "waiting" and state != "returned" and state != "started":
+        return None
+    delivery = notice.data.get("delivery", 0)
+    is_old = job.turn.sequence < known.heard or (
+        state == "returned" and (delivery or 1) < known.delivery
+    )
+    if is_old or not job.turn.first_time(notice.id):
+        return None
+    queued_at = known.queued_at if state == "waiting" else 0
+    return TaskWatch(
+        state, job.turn.sequence, delivery or known.delivery, known.task_sequence, queued_at
+    )
+
+
+def _has_been_taken(watch: TaskWatch, delivered: Reply) -> bool:
     """Whether a router's `delivered` is about a delivery that the job has not heard of.
 
-    It may say that whatever was handed back before the queue sequence `since` is with a worker
-    again, or that every unfinished task of the topic has been `redelivered`.
+    It may say that whatever was handed back before the sequence `since` is with a worker again, or
+    that every unfinished task of the topic has been `redelivered`.
     """
-    if run.get("state") in (None, "queued"):
-        return True
-    if run["state"] == "started":
-        return False
-    is_first = run.get("delivery") == 1
-    return bool(run["heard"] <= facts.get("since", 0) or (is_first and facts.get("redelivered")))
+    if watch.state in ("queued", "started"):
+        return watch.state == "queued"
+    facts = delivered.data
+    return bool(
+        watch.heard <= facts.get("since", 0) or (watch.delivery == 1 and facts.get("redelivered"))
+    )
 
 
-def _set_timer(job: Job, step: Step, since: int, after_ms: int) -> None:
+def _with_limit(job: Job, step: TaskStep, since: int, limit_ms: int | None) -> TaskStep:
     stop_timer(job, step)
-    step.pop("timer", None)
-    if after_ms:
-        start_timer(job, step, since + after_ms)
-        job.turn.effects[-1]["by_server"] = True
+    if limit_ms is None:
+        return replace(step, timer=None)
+    return with_timer(job, step, since + limit_ms, by_server=True)
 
 
-def timed_out(step: Step) -> Outcome:
+def timed_out(step: Attempt) -> Outcome:
     """The step's timer has run out."""
-    if "queue_timeout_ms" not in step or step["run"]["state"] == "started":
+    request, watch = step.request, step.watch if isinstance(step, TaskStep) else None
+    if request.queue_timeout_ms is None or watch is None or watch.state == "started":
         return overdue(step)
-    seconds = step["queue_timeout_ms"] / 1000
-    return failure(408, f"no worker of {step['topic']} started the task in {seconds:g} s")
+    seconds = request.queue_timeout_ms / 1000
+    return failure(408, f"no worker of {request.topic} started the task in {seconds:g} s")
 
 
-def overdue(step: Step) -> Outcome:
-    return failure(408, f"{step['topic']} gave no result in {step['timeout_ms'] / 1000:g} s")
+def overdue(step: Attempt) -> Outcome:
+    seconds = (step.request.timeout_ms or 0) / 1000
+    return failure(408, f"{step.request.topic} gave no result in {seconds:g} s")
 
 
-def withdraw(job: Job, step: Step) -> None:
+def withdraw(job: Job, step: TaskStep) -> None:
     """Keep a task that has timed out from starting, or from starting again after a crash.
 
     It leaves the queue where that is safe. Until it is answered, the head lists it for workers.
     """
-    mark = _mark(job.head["gid"], key_of(step), step["retries"])
-    job.head["given_up"] = [*job.head.get("given_up", ()), mark][-_MAX_GIVEN_UP:]
-    _remove_task(job, step, needs_answer=job.activity(step).is_undoable and "undo" not in step)
+    attempt = attempt_id(job, step)
+    job.head.timed_out = (*job.head.timed_out, _mark(attempt))[-_MAX_TIMED_OUT:]
+    needs_answer = job.activity(step.role).is_undoable and not isinstance(step.role, Undoing)
+    _remove_task(job, step, attempt, needs_answer=needs_answer)
 
 
-def _remove_task(job: Job, step: Step, *, needs_answer: bool) -> None:
-    if sequence := step.get("run", {}).get("sequence"):
-        metadata = {"jid": job.head["id"], "gid": job.head["gid"], "guid": step["guid"]}
-        metadata |= {"aid": step["activity"], "dad": step["address"], "try": step["retries"]}
-        fields = {"priority": job.activity(step).priority or job.graph.priority}
-        fields |= pick(step, "topic", "priority")
-        job.turn.effect(
-            "withdraw", sequence=sequence, metadata=metadata, needs_answer=needs_answer, **fields
-        )
+def _remove_task(job: Job, step: TaskStep, attempt: AttemptId, *, needs_answer: bool) -> None:
+    if step.watch is not None and (sequence := step.watch.task_sequence):
+        priority, metadata = priority_of(job.graph, step), task_metadata(job.head, step, attempt)
+        job.turn.effect(WithdrawTask(sequence, priority, metadata, needs_answer))
 
 
-def on_late_state(job: Job, identity: str, notice: Message) -> None:
+def on_late_notice(job: Job, attempt: AttemptId, notice: Reply) -> None:
     """The job need not wait for the answer to a task that was given up before it started."""
-    late, state = job.state.get("late", identity), notice["metadata"].get("state")
-    if late is None or late.get("run", {}).get("state") in (None, "started"):
+    abandoned, state = job.state.abandoned.get(attempt.key), notice.metadata.state
+    if abandoned is None or not isinstance(step := abandoned.step, TaskStep):
         return
-    if state == "started" or (
-        state == "delivered" and _has_been_taken(late["run"], notice["data"])
-    ):
-        job.state.put("late", identity, {**late, "run": late["run"] | {"state": "started"}})
+    if step.watch is None or step.watch.state == "started":
+        return
+    if state == "started" or (state == "delivered" and _has_been_taken(step.watch, notice)):
+        step = replace(step, watch=replace(step.watch, state="started"))
+        job.state.abandoned.put(attempt.key, replace(abandoned, step=step))
     elif state == "closed":
-        job.state.pop("late", identity)
-        _remove_task(job, late, needs_answer=False)
+        job.state.abandoned.pop(attempt.key)
+        _remove_task(job, step, attempt, needs_answer=False)
 
 
-def note_answer(job: Job, metadata: Object) -> None:
-    if "given_up" in job.head and (mark := _mark_of(metadata)) in job.head["given_up"]:
-        job.head["given_up"] = [each for each in job.head["given_up"] if each != mark]
+def note_answer(job: Job, attempt: AttemptId) -> None:
+    if job.head.timed_out and (mark := _mark(attempt)) in job.head.timed_out:
+        job.head.timed_out = tuple(each for each in job.head.timed_out if each != mark)
 
 
-def has_given_up(head: Object, metadata: Object) -> bool:
+def has_given_up(head: JobHead, attempt: AttemptId) -> bool:
     """Whether a timed task has timed out, or its job is over."""
-    return not head or head["status"] in FINISHED or _mark_of(metadata) in head.get("given_up", ())
+    return not head.exists or head.finished or _mark(attempt) in head.timed_out
 
 
-def _mark_of(metadata: Object) -> str:
-    return _mark(metadata["gid"], metadata["aid"] + metadata["dad"], metadata.get("try", 0))
-
-
-def _mark(gid: str, key: str, retries: int) -> str:
-    return digest(gid, key, retries)[:12]
+def _mark(attempt: AttemptId) -> str:
+    return digest(attempt.key)[:12]

@@ -1,37 +1,39 @@
 """What a step's span shows besides its ids: `telemetry` attributes, and a join's branches."""
 
-from mesh.core.job.job import Job
-from mesh.core.job.rows import Step
-from mesh.core.job.scope import StepScope, as_text
-from mesh.flow.model import Activity
-from mesh.flow.values.base import ExpressionError
+from mesh.core.format.steps import Branch, Item
+from mesh.core.format.tasks import SpanDetails
+from mesh.core.format.values import trace_id
+from mesh.core.job.reading import as_text
+from mesh.core.job.scope import StepScope
+from mesh.flow.values.base import ExpressionError, Maps
 from mesh.jsondata import Object
 
 _MAX_CHARACTERS = 1000
 _MAX_LINKS = 128
 
 
-def span_details(job: Job, step: Step, activity: Activity, scope: StepScope) -> Object:
-    details: Object = {}
-    if activity.telemetry is not None:
-        details["telemetry"] = _attributes(activity, scope)
-    if activity.place.is_join and "sees" in step and "again" not in step:
-        trace_id = job.head["trace"]["traceparent"][3:35]
-        cells = (
-            job.state.get("cells", str(number))
-            for name, number in step["sees"].items()
-            if name in activity.place.before
-            and any(each.to == activity.id for each in job.graph.activities[name].transitions)
-        )
-        links = [f"00-{trace_id}-{cell['span']}-01" for cell in cells if "span" in cell]
-        details["links"] = links[:_MAX_LINKS]
-    return details
+def span_details(scope: StepScope, role: Branch | Item) -> SpanDetails:
+    activity = scope.current
+    attributes = None if activity.telemetry is None else _attributes(activity.telemetry, scope)
+    is_join = activity.place.is_join and isinstance(role, Branch) and role.next_round is None
+    return SpanDetails(attributes, _links(scope) if is_join else None)
 
 
-def _attributes(activity: Activity, scope: StepScope) -> Object:
-    assert activity.telemetry is not None
+def _links(scope: StepScope) -> list[str]:
+    job, join = scope.job, scope.current
+    outputs = (
+        job.state.outputs[number]
+        for name, number in scope.visible.items()
+        if name in join.place.before
+        and any(each.to == join.id for each in job.graph.activities[name].transitions)
+    )
+    trace = trace_id(job.head.trace)
+    return [f"00-{trace}-{output.span}-01" for output in outputs if output.span][:_MAX_LINKS]
+
+
+def _attributes(maps: Maps, scope: StepScope) -> Object:
     try:
-        leaves = activity.telemetry.leaves(scope, skip_missing=True)
+        leaves = maps.leaves(scope, skip_missing=True)
     except ExpressionError as error:
         # Watching a job must not change how it ends.
         return {"mesh.telemetry.error": str(error.args[0]).partition(": ")[0]}

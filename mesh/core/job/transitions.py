@@ -1,104 +1,124 @@
 """What follows an activity's result: output maps, job maps, then conditions and new branches."""
 
+from mesh.core.format.base import replace
+from mesh.core.format.steps import (
+    Branch,
+    EachStep,
+    Output,
+    Step,
+    Visible,
+    WaitStep,
+)
 from mesh.core.job import joins
-from mesh.core.job.data import as_object, keep_for_revert, mark_derived, run_job_maps
-from mesh.core.job.events import announce_early
-from mesh.core.job.job import Job
-from mesh.core.job.rows import Outcome, Step, failure
-from mesh.core.job.scope import StepScope, read, read_object, require_fit, require_limits
-from mesh.core.job.sources import Sources
+from mesh.core.job.announcing import announce_early
+from mesh.core.job.data import as_object, keep_for_revert, log_derived, run_job_maps
+from mesh.core.job.job import Job, ResultDetails
+from mesh.core.job.outcome import Outcome, failure
+from mesh.core.job.reading import read, read_object, require_fit, require_limits
+from mesh.core.job.scope import StepScope
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.core.job.tracing import span_details
 from mesh.flow.compile.output_use import is_read_after
-from mesh.flow.model import Activity, Transition
+from mesh.flow.model import Transition
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
 
 
-def settle(job: Job, step: Step, outcome: Outcome, **cell: Json) -> int:
-    """Give a branch its activity's result. Returns the number of the cell that holds it."""
-    activity = job.activity(step)
-    pending = outcome.status == "pending"
-    cell["address"], cell["at"] = step["address"], job.turn.now
-    if activity.type != "trigger" or "again" in step:
-        cell["data"] = outcome.data
-    if "topic" in step:
-        cell["topic"] = step["topic"]
-    if "began" in step:
-        cell["began"] = step["began"]
-    if outcome.span is not None:
-        cell["span"] = outcome.span
-    scope = StepScope(job, activity, step["sees"], cell)
+def apply_result(
+    job: Job, branch: Branch, outcome: Outcome, step: Step | None = None, hook: Object | None = None
+) -> int:
+    """Give a branch its activity's result. Returns the number of the new output.
+
+    `step` is the one that the activity has opened, if it had to wait. It stays open if the result
+    is pending. `hook` is what flows read as the activity's `hook.data`.
+    """
+    activity, pending = job.activity(branch), outcome.status == "pending"
+    output = _new_output(job, branch, outcome, step, hook)
+    scope = StepScope(job, activity, branch.visible, output)
     number, replaced = 0, {}
     if outcome.error is None:
         try:
-            if activity.output is not None and "again" not in step:
-                outcome = _map_output(job, step, activity.output, outcome, scope)
-            number = job.state.count()
-            replaced = run_job_maps(job, step, scope, number, pending=pending)
+            if activity.output is not None and branch.next_round is None:
+                outcome = _map_output(scope, activity.output, outcome)
+            number = job.state.next_serial()
+            replaced = run_job_maps(scope, number, pending=pending)
         except ExpressionError as error:
             outcome, pending = failure(422, str(error)), False
-    number = number or job.state.count()
+    number = number or job.state.next_serial()
+    assert scope.own is not None
     if outcome.error is not None:
-        cell["error"] = outcome.error
-    _note(job, step, activity, outcome, scope)
-    job.state.put("cells", str(number), cell)
-    if not pending:
+        scope.own = replace(scope.own, error=outcome.error)
+    _note(scope, branch, step, outcome)
+    job.state.outputs.put(number, scope.own)
+    if step is not None and not pending:
         close_step(job, step)
-
     try:
         chosen = _choose(activity.transitions, outcome, scope)
         emits = activity.emit is not None and read(activity.emit, scope) is True
         persists = activity.persist is not None and read(activity.persist, scope) is True
     except ExpressionError as error:
-        close_step(job, step)
+        if step is not None and pending:
+            close_step(job, step)
         keep_for_revert(job, number, replaced)
-        job.fail_at(restartable(job, step), failure(422, str(error)))
+        job.fail_at(restartable(job, branch, step), failure(422, str(error)))
         return number
     if outcome.error is not None and not chosen:
-        job.fail_at(restartable(job, step), outcome)
+        job.fail_at(restartable(job, branch, step), outcome)
         return number
-
-    sees = {**step["sees"], activity.id: number}
+    visible = {**branch.visible, activity.id: number}
     if job.turn.is_heavy:
-        sees = {name: sees[name] for name in sees if is_read_after(job.graph, name, activity)}
-    _branch_out(job, step, activity, chosen, sees, pending)
+        visible = {
+            name: visible[name] for name in visible if is_read_after(job.graph, name, activity)
+        }
+    _branch_out(job, branch, chosen, visible, step if pending else None)
     if (emits or persists) and outcome.error is None:
         announce_early(job, final=persists and not pending)
     return number
 
 
-def _map_output(job: Job, step: Step, maps: Maps, outcome: Outcome, scope: StepScope) -> Outcome:
+def _new_output(
+    job: Job, branch: Branch, outcome: Outcome, step: Step | None, hook: Object | None
+) -> Output:
+    address, now = branch.address, job.turn.now
+    if branch.next_round is not None:
+        return replace(branch.next_round, at=now)
+    if step is None:
+        return Output(address, now, None if branch.activity == job.graph.trigger else outcome.data)
+    topic = None if isinstance(step, (WaitStep, EachStep)) else step.request.topic
+    return Output(address, now, outcome.data, topic, step.began, outcome.span, None, hook)
+
+
+def _map_output(scope: StepScope, maps: Maps, outcome: Outcome) -> Outcome:
     assert scope.own is not None
-    activity, pending = job.activity(step), outcome.status == "pending"
+    activity, pending = scope.current, outcome.status == "pending"
     given = (
         as_object(maps.leaves(scope, skip_missing=True)) if pending else read_object(maps, scope)
     )
-    sources = Sources(job, activity, step["sees"], scope.own)
-    mapped = mark_derived(sources, {"data": outcome.data | given}, pending=pending)
-    data = mapped["data"]
-    require_limits(job, data, f"the output of {activity.id}")
-    scope.own.update(mapped)
+    data, derived = log_derived(scope, outcome.data | given, pending=pending)
+    require_limits(scope.job, data, f"the output of {activity.id}")
+    scope.own = replace(scope.own, data=data, derived=derived)
     if not pending:
         require_fit(activity.output_schema, data, f"the output of {activity.id}")
     return outcome._replace(data=data)
 
 
-def _note(job: Job, step: Step, activity: Activity, outcome: Outcome, scope: StepScope) -> None:
-    fields: Object = {}
-    if activity.type == "trigger" and outcome.error is None:
+def _note(scope: StepScope, branch: Branch, step: Step | None, outcome: Outcome) -> None:
+    job, own = scope.job, scope.own
+    details: ResultDetails = {}
+    if branch.activity == job.graph.trigger and outcome.error is None:
         # The start data is in the first event already.
         outcome = outcome._replace(data={})
-    if scope.own is not None and "hook" in scope.own and "mailboxes" in step:
-        fields["payload"] = scope.own["hook"]
-    if "trace" in job.head:
-        details = span_details(job, step, activity, scope)
+    if isinstance(step, WaitStep) and step.mailboxes and own is not None and own.hook is not None:
+        details["payload"] = own.hook
+    if job.head.trace:
+        span = span_details(scope, branch)
+        traced = None if step is None or isinstance(step, (WaitStep, EachStep)) else step.traced
         if outcome.span is None:
-            fields |= details
-        elif details.get("telemetry", {}) != step.get("traced", {}).get("telemetry", {}):
+            details["telemetry"], details["links"] = span.telemetry, span.links
+        elif (span.telemetry or {}) != ((traced and traced.telemetry) or {}):
             # The worker's span could not have the attributes that read its reply.
-            fields["telemetry"] = details["telemetry"]
-    job.note_outcome(step, outcome, **fields)
+            details["telemetry"] = span.telemetry
+    job.note_outcome(step or branch, outcome, **details)
 
 
 def _choose(
@@ -133,38 +153,33 @@ def _same(one: Json, other: Json) -> bool:
 
 
 def _branch_out(
-    job: Job,
-    step: Step,
-    activity: Activity,
-    chosen: list[Transition],
-    sees: dict[str, int],
-    pending: bool,
+    job: Job, branch: Branch, chosen: list[Transition], visible: Visible, still_open: Step | None
 ) -> None:
-    firing = step.get("fired", 0)
+    activity, firing = job.activity(branch), branch.fired
     if activity.place.is_loop:
-        firing, step = _count_firing(job, step, sees)
-    address = f"{step['address'][:-1]}{firing},0"
+        firing, branch = _count_firing(job, branch, visible)
+    address = f"{branch.address[:-1]}{firing},0"
     touched = []
     for transition in chosen:
-        branch: Step = {"activity": transition.to, "address": address, "sees": sees}
+        following = Branch(transition.to, address, visible)
         if job.graph.activities[transition.to].place.is_join:
-            touched.append(joins.arrive(job, branch))
+            touched.append(joins.arrive(job, following))
         else:
-            joins.add_branch(job, branch)
-    if pending:
-        put_step(job, {**step, "fired": firing + 1})
+            joins.add_branch(job, following)
+    if still_open is not None:
+        put_step(job, replace(still_open, role=replace(branch, fired=firing + 1)))
     elif activity.place.next_joins:
-        touched += joins.release(job, activity, step["address"], sees)
+        touched += joins.leave(job, activity, branch.address, visible)
     if touched:
         joins.resolve(job, touched)
 
 
-def _count_firing(job: Job, step: Step, sees: dict[str, int]) -> tuple[int, Step]:
-    """A loop's firings share a counter, since two branches of one round may both cycle."""
-    name = "#" + step["activity"]
-    if name not in sees:
-        sees[name] = job.new_cell({"firings": 1})
-        return 0, {**step, "sees": {**step["sees"], name: sees[name]}}
-    firing = job.state.get("cells", str(sees[name]))["firings"]
-    job.state.put("cells", str(sees[name]), {"firings": firing + 1})
-    return firing, step
+def _count_firing(job: Job, loop: Branch, visible: Visible) -> tuple[int, Branch]:
+    """Gives how often the loop has fired before, and its branch with the counter in view."""
+    name, firings = "#" + loop.activity, job.state.firings
+    if name not in visible:
+        visible[name] = job.state.next_serial()
+        loop = replace(loop, visible={**loop.visible, name: visible[name]})
+    firing = firings.get(visible[name], 0)
+    firings.put(visible[name], firing + 1)
+    return firing, loop

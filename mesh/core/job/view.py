@@ -4,10 +4,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
+from typing import assert_never
 
-from mesh.core.job.rows import FINISHED, UNDO_SUFFIX, Step
-from mesh.core.job.scope import pick
-from mesh.core.state import State
+from mesh.core.format.job import FINISHED, StoredJob
+from mesh.core.format.steps import (
+    UNDO_SUFFIX,
+    Abandoned,
+    ChildStep,
+    EachStep,
+    Item,
+    RetryDelay,
+    Step,
+    TaskStep,
+    Undoing,
+    WaitStep,
+)
+from mesh.core.format.values import Error, trace_id
 from mesh.jsondata import Object
 
 WAITS_SHOWN = 100
@@ -73,108 +85,113 @@ def moment(at_ms: int) -> datetime:
     return datetime.fromtimestamp(at_ms / 1000, UTC)
 
 
-def error_of(head: Object) -> JobError | None:
-    error = head.get("error")
+def error_of(error: Error | None) -> JobError | None:
     if error is None:
         return None
-    return JobError(**pick(error, "code", "message", "activity", "stack", "data"))
+    return JobError(error.code, error.message, error.activity, error.stack, error.data)
 
 
-def task_topics(state: State) -> set[str]:
-    steps = (*state.rows("steps").values(), *state.rows("late").values())
-    return {step["topic"] for step in steps if step["kind"] == "task"}
+def task_topics(state: StoredJob) -> set[str]:
+    steps = (*state.steps.values(), *(each.step for each in state.abandoned.values()))
+    return {step.request.topic for step in steps if isinstance(step, TaskStep)}
 
 
 def view(
-    state: State, stalled: Mapping[str, str] | None = None, *, starting: bool = False
+    state: StoredJob, stalled: Mapping[str, str] | None = None, *, starting: bool = False
 ) -> JobState:
     """`stalled` says, of worker topics that cannot run, why not."""
     head = state.head
     waits = [Wait("router", "a router to start it")] if starting else []
-    if not starting and head["status"] not in FINISHED:
+    if not starting and not head.finished:
         waits = list(islice(_waits(state, stalled or {}), WAITS_SHOWN))
     return JobState(
-        id=head["id"],
-        status=head["status"],
-        data=dict(state.rows("data")),
-        error=error_of(head),
-        version=head["version"],
+        id=head.id,
+        status=head.status,
+        data=dict(state.data),
+        error=error_of(head.error),
+        version=head.version,
         waiting=[wait.text for wait in waits],
-        topic=head["topic"],
-        input=state.get("start", "input"),
-        created=moment(head["created"]),
-        updated=moment(head["updated"]),
-        expires=moment(head["expires"]) if "expires" in head else None,
+        topic=head.topic,
+        input=state.start["input"],
+        created=moment(head.created),
+        updated=moment(head.updated),
+        expires=None if head.expires is None else moment(head.expires),
         waits=waits,
-        parent=head.get("parent", {}).get("jid"),
-        trace_id=head["trace"]["traceparent"][3:35] if "trace" in head else None,
-        config=head.get("config", {}),
-        generation=head.get("generation", 0),
+        parent=head.parent.job_id if head.parent else None,
+        trace_id=trace_id(head.trace) if head.trace else None,
+        config=head.config,
+        generation=head.generation,
     )
 
 
-def _waits(state: State, stalled: Mapping[str, str]) -> Iterator[Wait]:
+def _waits(state: StoredJob, stalled: Mapping[str, str]) -> Iterator[Wait]:
     head = state.head
-    if head["status"] == "paused":
+    if head.paused:
         yield Wait("resume", "to be resumed")
-    if head.get("queued"):
-        yield Wait("concurrency", f"its turn under the concurrency key {head['lane']['key']}")
-    elif "wake" in head:
+    if head.phase == "queued" and head.concurrency_key is not None:
+        yield Wait("concurrency", f"its turn under the concurrency key {head.concurrency_key.text}")
+    elif head.wake is not None:
         yield Wait("router", "a router to go on with it")
-    steps = state.rows("steps")
-    for step in sorted(steps.values(), key=lambda step: ("parent" in step, step["began"])):
+    for step in sorted(
+        state.steps.values(), key=lambda step: (isinstance(step.role, Item), step.began)
+    ):
         yield from _step_waits(state, step, stalled)
-    if "asked" in head.get("ending", ()):
-        parent = head["parent"]["jid"]
+    if head.ending is None:
+        return
+    if head.ending.asked_parent and head.parent is not None:
+        parent = head.parent.job_id
         yield Wait("parent", f"its parent, job {parent}, to undo newer steps first", job_id=parent)
-    for late in state.rows("late").values() if "ending" in head else ():
-        topic = late["topic"]
-        if "child" in late:
-            where, child = (late["activity"], late["address"]), late["child"][0]
-            yield Wait("child", f"job {child} of {topic} to end", *where, topic, job_id=child)
-            continue
-        text = f"the answer of {topic}, to know whether {late['activity']} must be undone"
-        if topic in stalled:
-            text += f"; {topic} {stalled[topic]}"
-        yield Wait(
-            "late",
-            text,
-            late["activity"],
-            late["address"],
-            topic,
-            unserved=stalled.get(topic) == NO_WORKER,
-        )
+    for abandoned in state.abandoned.values():
+        yield _abandoned_wait(abandoned, stalled)
 
 
-def _step_waits(state: State, step: Step, stalled: Mapping[str, str]) -> Iterator[Wait]:
-    where = (step["activity"].removesuffix(UNDO_SUFFIX), step["address"])
-    kind, topic = step["kind"], step.get("topic", "")
-    until = moment(step["wakes"]) if "timer" in step else None
+def _abandoned_wait(abandoned: Abandoned, stalled: Mapping[str, str]) -> Wait:
+    step = abandoned.step
+    topic, where = step.request.topic, (step.role.activity, step.role.address)
+    if isinstance(step, ChildStep):
+        child = step.child.job_id
+        return Wait("child", f"job {child} of {topic} to end", *where, topic, job_id=child)
+    text = f"the answer of {topic}, to know whether {step.role.activity} must be undone"
+    if topic in stalled:
+        text += f"; {topic} {stalled[topic]}"
+    return Wait("late", text, *where, topic, unserved=stalled.get(topic) == NO_WORKER)
+
+
+def _step_waits(state: StoredJob, step: Step, stalled: Mapping[str, str]) -> Iterator[Wait]:
+    where = (step.role.activity.removesuffix(UNDO_SUFFIX), step.role.address)
+    until = moment(step.wakes) if step.timer and step.wakes else None
     at = f"{until:%Y-%m-%d %H:%M:%S} UTC" if until else ""
-    undoing = f", to undo {where[0]}" if "undo" in step else ""
-    if kind == "task" and topic in stalled:
-        text = f"{topic} {stalled[topic]}{undoing}"
-        yield Wait("task", text, *where, topic, until, unserved=stalled[topic] == NO_WORKER)
-    elif kind == "task":
-        yield Wait("task", f"a worker's result on {topic}{undoing}", *where, topic, until)
-    elif kind == "child":
-        child = step["child"][0]
-        yield Wait("child", f"job {child} of {topic}", *where, topic, until, child)
-    elif kind == "delay":
-        # A retry that is due while the job is paused has no timer any more.
-        retry = f"retry {step['retries']} of {step['error']['attempts'] - 1}"
-        text = f"{retry} at {at}" if at else retry
-        yield Wait("retry", f"{text} on {topic}{undoing}", *where, topic, until)
-    elif kind == "each":
-        count = len(state.get("items", step["activity"] + step["address"]))
-        done = step["started"] - step["running"]
-        yield Wait("items", f"the items of {where[0]}: {done:,} of {count:,} done", *where)
-    elif "mailboxes" not in step:
-        yield Wait("timer", f"a timer at {at}", *where, until=until)
-    for wait in step.get("mailboxes", {}).values():
-        if not wait.get("listed"):
-            yield Wait("router", f"a router to set up the wait of {where[0]}", *where)
-            continue
-        match = " and ".join(f"{name}={value}" for name, value in wait["match"].items())
-        text = f"signal {wait['topic']}" + (f" with {match}" if match else "")
-        yield Wait("signal", text + (f", until {at}" if at else ""), *where, wait["topic"], until)
+    undoing = f", to undo {where[0]}" if isinstance(step.role, Undoing) else ""
+    match step:
+        case TaskStep():
+            topic = step.request.topic
+            text = (
+                f"{topic} {stalled[topic]}" if topic in stalled else f"a worker's result on {topic}"
+            )
+            unserved = stalled.get(topic) == NO_WORKER
+            yield Wait("task", text + undoing, *where, topic, until, unserved=unserved)
+        case ChildStep():
+            topic, child = step.request.topic, step.child.job_id
+            yield Wait("child", f"job {child} of {topic}", *where, topic, until, child)
+        case RetryDelay():
+            # A retry that is due while the job is paused has no timer any more.
+            text = f"retry {step.retries} of {step.attempts - 1}" + (f" at {at}" if at else "")
+            topic = step.request.topic
+            yield Wait("retry", f"{text} on {topic}{undoing}", *where, topic, until)
+        case EachStep():
+            done, count = step.started - step.running, len(state.items[step.key])
+            yield Wait("items", f"the items of {where[0]}: {done:,} of {count:,} done", *where)
+        case WaitStep():
+            if not step.mailboxes:
+                yield Wait("timer", f"a timer at {at}", *where, until=until)
+            for wait in step.mailboxes.values():
+                if not wait.listed:
+                    yield Wait("router", f"a router to set up the wait of {where[0]}", *where)
+                    continue
+                match = " and ".join(f"{name}={value}" for name, value in wait.match.items())
+                text = f"signal {wait.topic}" + (f" with {match}" if match else "")
+                yield Wait(
+                    "signal", text + (f", until {at}" if at else ""), *where, wait.topic, until
+                )
+        case _:
+            assert_never(step)

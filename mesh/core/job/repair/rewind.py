@@ -1,0 +1,140 @@
+"""Rewinding: a past state, which a client has rebuilt, takes the place of the job's own."""
+
+import re
+from collections.abc import Iterator
+
+from mesh.core.format.base import replace
+from mesh.core.format.codec import as_message_json
+from mesh.core.format.effects import StoreDeadLetter
+from mesh.core.format.events import JobRewound
+from mesh.core.format.job import StoredJob
+from mesh.core.format.messages import Rewind, Snapshot
+from mesh.core.format.steps import Branch, Join, Output
+from mesh.core.format.undo import Redo, Rerun, UndoEntry, UndoMark
+from mesh.core.job.admission import ask_admission, give_up_place
+from mesh.core.job.job import Job, JobTurn
+from mesh.core.job.parking import park_everything, unpark
+from mesh.core.job.reading import require_limits
+from mesh.core.job.repair.compatibility import incompatibility
+from mesh.core.job.repair.retry import move_to, next_generation
+from mesh.core.job.undo.handover import prepare_redos
+from mesh.flow.model import Graph
+from mesh.flow.values.base import ExpressionError
+
+_ADDRESS = re.compile(r"(,\d{1,18})+")
+
+
+def is_installable(turn: JobTurn, command: Rewind) -> bool:
+    """Check a client's snapshot. One that the job could not run on becomes a dead letter."""
+    if problem := _problem(turn, command.snapshot):
+        reason = f"job {turn.state.head.id[:200]} was not rewound: {problem}"
+        turn.effect(StoreDeadLetter(command.id, reason, "step", as_message_json(command)))
+    return not problem
+
+
+def _problem(turn: JobTurn, snapshot: Snapshot) -> str | None:
+    head, past = turn.state.head, StoredJob()
+    then = turn.flow(snapshot.version)
+    if head.topic not in then.graphs:
+        return f"version {then.version} has no graph for {head.topic}"
+    if problem := next(_inconsistencies(snapshot, then.graphs[head.topic]), None):
+        return problem
+    try:
+        require_limits(Job(turn), snapshot.data, "its data")
+    except ExpressionError as error:
+        return str(error)
+    past.head.topic = head.topic
+    _restore(past, snapshot)
+    past.undos.fill(dict(enumerate(snapshot.undos, 1)))
+    return incompatibility(past, then, turn.flow(head.version))
+
+
+def _inconsistencies(snapshot: Snapshot, graph: Graph) -> Iterator[str]:
+    outputs, joins = snapshot.outputs, snapshot.joins.values()
+    places = [(each.activity, each.address) for each in (*snapshot.parked, *snapshot.undos)]
+    for name, address in places + [(join.activity, join.address or ",0") for join in joins]:
+        if name not in graph.activities or not _ADDRESS.fullmatch(address):
+            yield f"its graph has no activity {name[:200]!r} at {address[:200]!r}"
+    for join in joins:
+        if not graph.activities[join.activity].place.is_join:
+            yield f"{join.activity} is no join"
+    again: list[Redo | Rerun] = [entry.redo for entry in snapshot.undos if entry.redo]
+    again += [w.rerun for w in snapshot.writes.values() if not isinstance(w, UndoMark) and w.rerun]
+    readers: list[Branch | Join | Redo | Rerun] = [*snapshot.parked, *joins, *again]
+    for name, number in (pair for each in readers for pair in each.visible.items()):
+        if number not in (snapshot.firings if name.startswith("#") else outputs):
+            yield f"it lacks the output of {name[:200]!r}"
+    if any(each.output is not None and each.output not in outputs for each in again):
+        yield "it lacks the output of a step that can be undone"
+    if max([0, *outputs, *snapshot.firings, *snapshot.writes]) > snapshot.serial:
+        yield "its rows are numbered above its serial"
+
+
+def rewind(job: Job, command: Rewind) -> None:
+    head, state, snapshot = job.head, job.state, command.snapshot
+    is_handed_over = head.phase == "completed" and head.parent and head.parent.takes_undos
+    undos_then = [] if is_handed_over else snapshot.undos
+    if head.phase == "completed":
+        # It let go of its undos without running them.
+        state.undos.fill(dict(enumerate(undos_then, 1)))
+    elif not head.finished:
+        park_everything(job)
+        give_up_place(job)
+    next_generation(job)
+    outputs = dict(state.outputs)
+    _restore(state, snapshot)
+    head.data_bytes = require_limits(job, snapshot.data, "the job's data")
+    _keep_outputs_of_abandoned(state, outputs)
+    _reconcile_undos(state, undos_then)
+    state.new_guids.fill(dict.fromkeys(state.new_guids))
+    for table in (state.children, state.item_results, state.revert):
+        table.clear()
+    state.replays.fill(dict(enumerate(command.signals)))
+    now, signals = job.turn.now, len(command.signals)
+    job.note(JobRewound(now, head.version, head.generation, command.to_event, signals))
+    prepare_redos(job, rewound=True)
+    unpark(job)
+    # Also on the same version, so that the client's counts of joins are not relied on.
+    move_to(job, head.version)
+    ask_admission(job)
+
+
+def _restore(state: StoredJob, snapshot: Snapshot) -> None:
+    state.head.serial = max(state.head.serial, snapshot.serial, len(snapshot.parked))
+    state.head.tracking = snapshot.tracking
+    state.data.fill(snapshot.data)
+    state.parked.fill(dict(enumerate(snapshot.parked)))
+    state.outputs.fill(snapshot.outputs)
+    state.firings.fill(snapshot.firings)
+    state.joins.fill(snapshot.joins)
+    state.writes.fill(snapshot.writes)
+    state.tracked.fill(snapshot.tracked)
+
+
+def _keep_outputs_of_abandoned(state: StoredJob, outputs: dict[int, Output]) -> None:
+    """An abandoned attempt may still succeed, and its undo reads the outputs that it saw."""
+    used = {number for each in state.abandoned.values() for number in each.visible.values()}
+    moved = {number: state.next_serial() for number in sorted(used & outputs.keys())}
+    for old, new in moved.items():
+        state.outputs.put(new, outputs[old])
+    for key, each in list(state.abandoned.items()):
+        visible = {name: moved[number] for name, number in each.visible.items() if number in moved}
+        state.abandoned.put(key, replace(each, visible=visible))
+
+
+def _reconcile_undos(state: StoredJob, then: list[UndoEntry]) -> None:
+    """Every success that still stands can be undone later, on whichever timeline it happened.
+    One from before the target that has been undone since must be done again."""
+    before = {entry.key: entry for entry in then if not entry.late}
+    while state.redos:
+        if (entry := state.redos.pop_top()).stands:
+            state.undos.push(entry)
+    for position, entry in enumerate(state.undos.oldest_first(), 1):
+        # How to do it again belongs to the timeline, and how to undo it does not.
+        # A late success is never the one whose result the past state holds.
+        earlier = None if entry.late else before.pop(entry.key, None)
+        redo = earlier.redo if earlier else None
+        state.undos.put(position, replace(entry, redo=redo, stands=False))
+    for entry in reversed(before.values()):
+        if entry.redo is not None:
+            state.redos.push(entry)

@@ -1,0 +1,1 @@
+"""The small machines that serve jobs, and the table of all machines."""

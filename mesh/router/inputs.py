@@ -1,0 +1,60 @@
+"""What waits for a machine's next turn. Each input retains its in-flight message until then."""
+
+from dataclasses import dataclass
+
+from mesh.core.format.messages import Message
+from mesh.router.in_flight import InFlight
+
+
+@dataclass(slots=True, eq=False)
+class Queued:
+    """A message from the queue."""
+
+    source: InFlight
+    message: Message
+    size: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class OutboxOnly:
+    """In place of a message that is not applied. What it may have caused must still be sent."""
+
+    source: InFlight
+
+
+@dataclass(slots=True, eq=False)
+class LocalAnswer:
+    """A reply or a timer from memory, for an outbox entry that took the shortcut."""
+
+    source: InFlight
+    entry: int
+    message: Message
+    is_final: bool
+    was_applied: bool = False
+    """False too if another router has taken the entry over."""
+
+
+@dataclass(slots=True, eq=False)
+class LocalReturn:
+    """An outbox entry that was to take the shortcut, and must go through the server after all."""
+
+    source: InFlight
+    entry: int
+
+
+@dataclass(slots=True, eq=False)
+class EarlyAnswer:
+    """The reply to a task that ran early. It counts only if the first input of its group does."""
+
+    source: InFlight
+    message: Message
+
+
+Input = Queued | OutboxOnly | LocalAnswer | LocalReturn | EarlyAnswer
+
+Held = dict[int, InFlight]
+"""The messages of a group that this router holds, by sequence."""
+
+
+def held_in(group: list[Input]) -> Held:
+    return {item.source.sequence: item.source for item in group if item.source.is_held}

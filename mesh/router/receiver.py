@@ -1,0 +1,20 @@
+"""The interface through which a router hands tasks straight to workers."""
+
+from typing import Protocol
+
+from mesh.core.job.tasks import ReadyTask, TaskAnswers
+
+
+class TaskReceiver(Protocol):
+    """Workers that can take a task without the task stream. This process's pool is one."""
+
+    def reserve(self, topic: str) -> bool:
+        """Promise room to a task while it is being recorded. If true, `unreserve` must follow."""
+
+    def unreserve(self, topic: str) -> None: ...
+
+    def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
+        """It must end in a final reply, or by being handed back."""
+
+    def typical_seconds(self, topic: str) -> float | None:
+        """How long the topic's handler has lately taken, if it has run."""

@@ -1,0 +1,226 @@
+"""The shortcut: running a task or a short timer from memory, so that a step costs one write.
+
+The outbox entry is recorded as `local`. Its message stays in flight meanwhile, and the answer is
+applied under that same message. If the router dies, the message is delivered again. A router that
+holds a message, and finds a local entry of it that it is not running, first records the entry as
+no longer local, and then sends it in the usual way.
+
+The committer calls `accept` and `run_early` as it applies inputs, `plan` around the append, and
+`finish` and `send` after it.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from mesh.core.format.base import replace
+from mesh.core.format.effects import OutboxEntry, RunTask, SetTimer
+from mesh.core.format.job import StoredJob
+from mesh.core.format.messages import Message, Reply
+from mesh.core.format.state import State
+from mesh.core.job.tasks import task_for, task_step
+from mesh.core.turn import Turn
+from mesh.router.actors import Actor
+from mesh.router.early_runs import EarlyRuns
+from mesh.router.in_flight import InFlight, InFlightMessages
+from mesh.router.inputs import (
+    Held,
+    Input,
+    LocalAnswer,
+    LocalReturn,
+    OutboxOnly,
+    Queued,
+)
+from mesh.router.receiver import TaskReceiver
+from mesh.store.backend import Backend
+from mesh.supervisor import Background
+
+CHAIN_SECONDS = 1.0
+"""After this long under one message, a job goes back through the queue, so that long loops starve
+nobody."""
+_INSTANT_SECONDS = 0.001
+
+
+class _LocalRun:
+    """One local entry, from its start to its last answer. It retains its message that long."""
+
+    def __init__(
+        self, actor: Actor, number: int, source: InFlight, in_flight: InFlightMessages
+    ) -> None:
+        self._actor, self._number, self._source, self._in_flight = actor, number, source, in_flight
+        source.retain()
+        source.owed.add((actor.key, number))
+        actor.running_locally[number] = source
+        actor.local_answers_due += 1
+
+    def reply(self, reply: Message) -> None:
+        is_final = not isinstance(reply, Reply) or reply.status != "pending"
+        self._actor.put(LocalAnswer(self._source, self._number, reply, is_final))
+        if is_final:
+            self._in_flight.release(self._source)
+
+    def hand_back(self) -> None:
+        self._actor.put(LocalReturn(self._source, self._number))
+        self._in_flight.release(self._source)
+
+
+class Shortcut:
+    def __init__(
+        self,
+        backend: Backend,
+        in_flight: InFlightMessages,
+        workers: TaskReceiver | None,
+        background: Background,
+    ) -> None:
+        self._backend, self._in_flight = backend, in_flight
+        self._workers, self._background = workers, background
+        self._early = EarlyRuns(workers, backend.transport.now_ms) if workers else None
+        self._loop = asyncio.get_running_loop()
+        self.is_open = True
+
+    def accept(self, turn: Turn[State], item: Input, first: Input) -> Message | None:
+        """The message to apply for an input, if any. `first` is the first input of its group."""
+        message = None
+        if isinstance(item, LocalAnswer):
+            item.was_applied = _is_still_local(turn.state, item)
+            if item.was_applied:
+                message = item.message
+                if item.is_final:
+                    turn.state.outbox.pop(item.entry)
+        elif isinstance(item, LocalReturn):
+            if _is_still_local(turn.state, item):
+                _make_queued(turn.state, item.entry)
+        elif not isinstance(item, OutboxOnly) and not item.source.handed_back:
+            counts = isinstance(item, Queued) or (
+                isinstance(first, LocalAnswer) and first.was_applied
+            )
+            message = item.message if counts else None
+        turn.must_yield = isinstance(message, Reply) and self._should_yield(
+            turn.state, item, message
+        )
+        return message
+
+    def _should_yield(self, state: State, item: Input, reply: Reply) -> bool:
+        """Whether a job that is about to leave the shortcut should go on as one queued message.
+
+        Otherwise its next tasks would be queued. Tasks that take no time gain nothing from other
+        workers, and their replies would have every router contend for one journal.
+        """
+        if self._workers is None or item.source.received > self._loop.time() - CHAIN_SECONDS / 2:
+            return False
+        step = task_step(state, reply.metadata.attempt) if isinstance(state, StoredJob) else None
+        seconds = None if step is None else self._workers.typical_seconds(step.request.topic)
+        return seconds is not None and seconds < _INSTANT_SECONDS
+
+    async def run_early(self, actor: Actor, group: list[Input], turn: Turn[State]) -> bool:
+        """Under `durability: async`, add steps to the turn. False if it must be taken again."""
+        return not (self._early and self.is_open) or await self._early.run(actor, group, turn)
+
+    @contextmanager
+    def plan(self, actor: Actor, turn: Turn[State], held: Held) -> Iterator[None]:
+        """Decide which entries the record has as local. Workers keep room for them meanwhile."""
+        for number, entry in turn.state.outbox.items():
+            source = held.get(entry.sequence) if entry.local else None
+            if source is not None and actor.running_locally.get(number) is not source:
+                _make_queued(turn.state, number)
+        reserved: list[str] = []
+        for index, entry in enumerate(turn.entries if self.is_open else ()):
+            if (source := held.get(entry.sequence)) and self._takes(
+                actor, turn, entry, source, reserved
+            ):
+                turn.entries[index] = replace(entry, local=True)
+        try:
+            yield
+        finally:
+            while self._workers and reserved:
+                self._workers.unreserve(reserved.pop())
+
+    def _takes(
+        self,
+        actor: Actor,
+        turn: Turn[State],
+        entry: OutboxEntry,
+        source: InFlight,
+        reserved: list[str],
+    ) -> bool:
+        effect = entry.effect
+        if self._early and self._early.is_running(actor, effect):
+            return True
+        # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
+        if source.is_redelivered or source.received < self._loop.time() - CHAIN_SECONDS:
+            return False
+        if isinstance(effect, SetTimer):
+            return not effect.by_server and effect.at - turn.now <= self._backend.short_wait_ms
+        if isinstance(effect, RunTask) and self._workers and isinstance(turn.state, StoredJob):
+            step = (
+                task_step(turn.state, effect.attempt)
+                if effect.attempt.step in turn.state.steps
+                else None
+            )
+            if step is not None and self._workers.reserve(step.request.topic):
+                reserved.append(step.request.topic)
+                return True
+        return False
+
+    def finish(self, actor: Actor, group: list[Input]) -> None:
+        """The group is recorded, or handed back. Close the local entries that it has answered."""
+        for item in group:
+            if isinstance(item, LocalReturn) or (isinstance(item, LocalAnswer) and item.is_final):
+                actor.local_answers_due -= 1
+                item.source.owed.discard((actor.key, item.entry))
+                if actor.running_locally.get(item.entry) is item.source:
+                    del actor.running_locally[item.entry]
+            match item:
+                case LocalAnswer(message=Reply() as reply) if (
+                    not item.was_applied or item.source.handed_back
+                ):
+                    # Another router will see to the entry, but the handler's work need not be lost.
+                    self._background.spawn(self._forward(reply))
+        if self._early:
+            self._early.forget_unrecorded(actor)
+
+    async def _forward(self, reply: Reply) -> None:
+        await self._backend.retries.forever(
+            "send a reply", partial(self._backend.send_reply, reply)
+        )
+
+    def send(self, actor: Actor, number: int, entry: OutboxEntry, source: InFlight) -> None:
+        """Start a local entry, unless it is running."""
+        if actor.running_locally.get(number) is source:
+            return
+        run, effect, state = (
+            _LocalRun(actor, number, source, self._in_flight),
+            entry.effect,
+            actor.journal.state,
+        )
+        if isinstance(effect, SetTimer):
+            self._background.spawn(self._wait(effect, run))
+            return
+        assert (
+            isinstance(effect, RunTask)
+            and isinstance(state, StoredJob)
+            and self._early
+            and self._workers
+        )
+        if self._early.hand_over(actor, effect, run):
+            return
+        if task := task_for(state, self._backend.catalog.flows[state.head.version], effect.attempt):
+            self._workers.run(task, run)
+        else:
+            run.hand_back()
+
+    async def _wait(self, timer: SetTimer, run: _LocalRun) -> None:
+        await asyncio.sleep((timer.at - self._backend.transport.now_ms() + 1) / 1000)
+        run.reply(timer.message)
+
+
+def _is_still_local(state: State, item: LocalAnswer | LocalReturn) -> bool:
+    """If not, another router has taken the entry over, and its message may have left the queue."""
+    entry = state.outbox.get(item.entry)
+    is_local = entry is not None and entry.local and entry.sequence == item.source.sequence
+    return is_local and not item.source.handed_back
+
+
+def _make_queued(state: State, number: int) -> None:
+    state.outbox.put(number, replace(state.outbox[number], local=False, resumed=True))

@@ -1,0 +1,144 @@
+"""What is written to the server for each effect. Every write is safe to repeat."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import assert_never
+
+import orjson
+
+from mesh.core.format import effects
+from mesh.core.format.codec import encode, encode_message
+from mesh.core.format.job import EndNotice, JobHead, StoredJob
+from mesh.core.format.messages import ExpiredMachine, Timer
+from mesh.core.format.state import State
+from mesh.core.job.tasks import task_for
+from mesh.core.keys import digest
+from mesh.router.expiry import Expiry
+from mesh.store.archive import trim
+from mesh.store.backend import CODE, RESUMED, STATUS, Backend
+from mesh.store.dead_letters import store_dead_letter
+from mesh.store.reservations import queue_start
+from mesh.store.timed_tasks import notice, timed_headers, withdraw
+from mesh.transport import parts
+from mesh.transport.port import MESSAGE_ID
+
+Write = Callable[[], Awaitable[object]]
+
+
+class Writes:
+    def __init__(self, backend: Backend, expiry: Expiry) -> None:
+        self._backend, self._expiry = backend, expiry
+        self._transport, self._layout = backend.transport, backend.layout
+
+    def write_for(self, key: str, state: State, entry: effects.OutboxEntry) -> Write | None:
+        """None if nothing needs to be stored. The write no longer depends on the state."""
+        backend = self._backend
+        match effect := entry.effect:
+            case effects.RunTask():
+                return self._task(key, _job(state), effect, entry.resumed)
+            case effects.AnnounceEnd():
+                return self._announce_end(key, _job(state))
+            case effects.Expire():
+                return partial(
+                    self._expiry.plan, ExpiredMachine(key, effect.at, state.head.last_sequence)
+                )
+            case effects.Send():
+                return partial(backend.send, effect.message)
+            case effects.SetTimer():
+                return self._timer(state, effect)
+            case effects.CancelTimer():
+                return partial(
+                    self._transport.purge, self._layout.queue, self._layout.timer(effect.timer)
+                )
+            case effects.StartJob():
+                return self._start(effect)
+            case effects.PublishEvent():
+                return self._event(_job(state), effect)
+            case effects.SendSignal():
+                return partial(backend.send_signal, effect.signal)
+            case effects.WithdrawTask():
+                return partial(withdraw, backend, effect)
+            case effects.TrimJournal():
+                is_archived = isinstance(state.head, JobHead) and state.head.archived
+                return partial(trim, backend, key, effect.below, effect.archive, is_archived)
+            case effects.StoreDeadLetter():
+                return self._dead_letter(effect)
+            case _:
+                assert_never(effect)
+
+    def _task(
+        self, key: str, job: StoredJob, effect: effects.RunTask, resumed: bool
+    ) -> Write | None:
+        attempt = effect.attempt
+        task = task_for(job, self._backend.catalog.flows[job.head.version], attempt)
+        if task is None:
+            return None
+        metadata = task.envelope.metadata
+        headers = {MESSAGE_ID: digest(attempt.generation_id, attempt.step, attempt.retries)}
+        headers |= task.trace | timed_headers(metadata) | ({RESUMED: "1"} if resumed else {})
+        subject, owner = self._layout.task(task.priority, metadata.topic), self._layout.values(key)
+        send = partial(parts.send, self._transport, subject, encode(task.envelope), owner, headers)
+        if metadata.queue_timeout_ms is None:
+            return send
+
+        async def send_and_tell() -> None:
+            await self._backend.send_reply(notice(metadata, "queued", "", sequence=await send()))
+
+        return send_and_tell
+
+    def _timer(self, state: State, effect: effects.SetTimer) -> Write | None:
+        message = effect.message
+        if isinstance(message, Timer) and message.step is not None:
+            step = _job(state).steps.get(message.step)
+            if step is None or step.timer != effect.timer:
+                return None
+        subject, raw = self._layout.timer(effect.timer), encode_message(message)
+        return partial(self._transport.schedule, subject, effect.at, self._layout.step, raw)
+
+    def _start(self, effect: effects.StartJob) -> Write:
+        backend, start = self._backend, effect.start
+        if start.job_id == start.run_id and effect.then is None:
+            return partial(queue_start, backend, start)
+
+        async def write() -> None:
+            is_queued = await queue_start(backend, start)
+            if effect.then is not None:
+                await backend.send(effect.then)
+            if not is_queued and effect.refused is not None:
+                await backend.send(effect.refused)
+            elif not is_queued:
+                reason, source = f"Duplicate job: {start.job_id}", f"start.{start.topic}"
+                await self._dead_letter(
+                    effects.StoreDeadLetter(start.run_id, reason, source, start.data)
+                )()
+
+        return write
+
+    def _event(self, job: StoredJob, effect: effects.PublishEvent) -> Write:
+        layout, raw = self._layout, orjson.dumps({"metadata": effect.metadata, "data": effect.data})
+        headers = {MESSAGE_ID: effect.metadata["guid"], **job.head.trace}
+        subject, owner = layout.event(effect.topic), (layout.events, layout.event_parts)
+        return partial(parts.send, self._transport, subject, raw, owner, headers)
+
+    def _announce_end(self, key: str, job: StoredJob) -> Write | None:
+        if job.head.finished:
+            raw = encode(EndNotice.of(job))
+            # An empty notice tells the waiter to read the journal.
+            self._transport.notify(
+                self._layout.done(key), raw if len(raw) < parts.PART_BYTES else b""
+            )
+        return None
+
+    def _dead_letter(self, letter: effects.StoreDeadLetter) -> Write:
+        subject, raw = f"{self._layout.root}.{letter.source}", orjson.dumps(letter.data)
+        headers: dict[str, str] = {}
+        if (letter.status, letter.code) != ("success", 200):
+            headers = {STATUS: letter.status, CODE: str(letter.code)}
+        return partial(
+            store_dead_letter, self._backend, letter.id, subject, raw, headers, letter.reason
+        )
+
+
+def _job(state: State) -> StoredJob:
+    assert isinstance(state, StoredJob), "only a job has this effect"
+    return state
