@@ -55,5 +55,5 @@ class RetryFilters(Filters):
     ] = None
 
 
-NO_FILTERS = Filters()
-NO_RETRY_FILTERS = RetryFilters()
+UNSET = Filters()
+UNSET_FOR_RETRY = RetryFilters()

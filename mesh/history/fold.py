@@ -71,6 +71,7 @@ class Fold:
     def _add_step_event(self, name: str, event: HistoryEvent, details: Details) -> None:
         runs, address = self._open.setdefault(name, {}), event.address or ""
         attempt = runs.get(address)
+        # A made-up row, with a negative number, has not been counted as a run yet.
         is_new_run = attempt is None or attempt.number < 0
         if event.type != "cancelled":
             if attempt is not None and event.type == "started":
@@ -87,23 +88,28 @@ class Fold:
                 self._failed_undo = self._failed_undo or failed
         if event.type in RESULTS and details.retry_at is None:
             runs.pop(address, None)
+        self._update_activity(name, event, details, attempt, is_new_run)
 
+    def _update_activity(
+        self, name: str, event: HistoryEvent, details: Details, row: Attempt | None, is_new: bool
+    ) -> None:
         # After a retry on another version, the history may name activities that are gone.
         if (activity := self.activities.get(activity_of(name))) is None:
             return
         if name != activity.id:
             activity.undo = activity.undo or ActivityProgress(name, "worker", [])
             activity = activity.undo
-        if attempt is not None and attempt.parent is not None:
+        if row is not None and row.parent is not None:
             activity.add_item(event, details)
-        elif not (is_new_run and event.type == "cancelled"):
-            if is_new_run:
+        elif not (is_new and event.type == "cancelled"):
+            if is_new:
                 activity.begin_run(event.began or event.at)
                 if not details.is_redo:
                     self._run_starts[name] = event.number
-            is_open = any(each.parent is None and each.number > 0 for each in runs.values())
+            runs = self._open[name].values()
+            is_open = any(each.parent is None and each.number > 0 for each in runs)
             activity.add(event, details, self._open_state(name) if is_open else None)
-            if attempt is not None and attempt.is_each and event.type == "succeeded":
+            if row is not None and row.is_each and event.type == "succeeded":
                 activity.items = items_of(event.output or {}) or activity.items
         elif activity.state == "pending":
             # The start of the cancelled run was pruned.

@@ -16,11 +16,11 @@ from mesh.cli.failure import before_abort
 from mesh.cli.options import Common
 from mesh.cli.process.event_loop import read_standard_input
 from mesh.cli.process.exiting import Outcome, run_process
-from mesh.cli.process.workers import EDITING_DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers
+from mesh.cli.process.workers import DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers
 from mesh.cli.render.output import print_text
 from mesh.client.services import serving_all
 
-_STOP_SECONDS = EDITING_DRAIN_SECONDS + 10
+_STOP_SECONDS = DRAIN_SECONDS + 10
 
 
 class Child:
@@ -69,7 +69,7 @@ def _serve() -> Outcome:
     async def serve() -> None:
         async with (
             connected(Common(app=name)) as app,
-            serving_all(app, workers, drain_timeout=EDITING_DRAIN_SECONDS) as services,
+            serving_all(app, workers, drain_timeout=DRAIN_SECONDS) as services,
         ):
             await services.until_ready(LIFESPAN_SECONDS)
             print_text("ready")

@@ -9,7 +9,7 @@ from rich.text import Text
 from mesh import JobPage, JobSummary, Stats
 from mesh.cli.actions.connecting import connected
 from mesh.cli.failure import WRONG_CALL, Failure
-from mesh.cli.filters import NO_FILTERS, Filters
+from mesh.cli.filters import UNSET, Filters
 from mesh.cli.options import COMMON, Common
 from mesh.cli.render.graph import STATUS_STYLES
 from mesh.cli.render.output import brief, counted, print_done, print_result, say, styled, table
@@ -27,7 +27,7 @@ async def jobs(
     stats: Flag = False,
     key: str | None = None,
     rebuild: Flag = False,
-    filters: Filters = NO_FILTERS,
+    filters: Filters = UNSET,
     common: Common = COMMON,
 ) -> None:
     """Search for jobs, newest first.

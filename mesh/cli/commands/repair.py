@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from mesh.cli.actions.changing import Change, change_jobs
-from mesh.cli.filters import NO_FILTERS, NO_RETRY_FILTERS, Filters, RetryFilters
+from mesh.cli.filters import UNSET, UNSET_FOR_RETRY, Filters, RetryFilters
 from mesh.cli.options import COMMON, Common, Data, read_object
 from mesh.client.job import Job
 from mesh.client.snapshot import JobSnapshot
@@ -32,12 +32,7 @@ def _is_being_deleted(before: JobSnapshot, after: JobSnapshot) -> bool:
 
 
 async def pause(
-    job_id: Target = None,
-    /,
-    *,
-    yes: Yes = False,
-    filters: Filters = NO_FILTERS,
-    common: Common = COMMON,
+    job_id: Target = None, /, *, yes: Yes = False, filters: Filters = UNSET, common: Common = COMMON
 ) -> None:
     """Keep jobs from beginning anything new."""
     change = Change("pause", "paused", Job.pause, lambda _, after: after.status != "running")
@@ -45,12 +40,7 @@ async def pause(
 
 
 async def resume(
-    job_id: Target = None,
-    /,
-    *,
-    yes: Yes = False,
-    filters: Filters = NO_FILTERS,
-    common: Common = COMMON,
+    job_id: Target = None, /, *, yes: Yes = False, filters: Filters = UNSET, common: Common = COMMON
 ) -> None:
     """Let paused jobs go on."""
     change = Change("resume", "resumed", Job.resume, lambda _, after: after.status != "paused")
@@ -68,7 +58,7 @@ async def interrupt(
     undo: Annotated[bool, Parameter(negative="--no-undo")] = True,
     expire: str | None = None,
     yes: Yes = False,
-    filters: Filters = NO_FILTERS,
+    filters: Filters = UNSET,
     common: Common = COMMON,
 ) -> None:
     """Stop jobs, and undo their steps.
@@ -95,7 +85,7 @@ async def retry(
     *,
     version: str | None = None,
     yes: Yes = False,
-    filters: RetryFilters = NO_RETRY_FILTERS,
+    filters: RetryFilters = UNSET_FOR_RETRY,
     common: Common = COMMON,
 ) -> None:
     """Let failed or interrupted jobs go on from where they stopped.
@@ -114,7 +104,7 @@ async def rewind(
     to: str = "start",
     signals: Annotated[bool, Parameter(negative="--no-signals")] = True,
     yes: Yes = False,
-    filters: Filters = NO_FILTERS,
+    filters: Filters = UNSET,
     common: Common = COMMON,
 ) -> None:
     """Run jobs again from an earlier point.
@@ -130,12 +120,7 @@ async def rewind(
 
 
 async def delete(
-    job_id: Target = None,
-    /,
-    *,
-    yes: Yes = False,
-    filters: Filters = NO_FILTERS,
-    common: Common = COMMON,
+    job_id: Target = None, /, *, yes: Yes = False, filters: Filters = UNSET, common: Common = COMMON
 ) -> None:
     """Remove jobs, and free their ids. A running job is interrupted and undone first."""
     change = Change("delete", "deleted", Job.delete, _is_being_deleted)
@@ -154,4 +139,4 @@ async def configure(job_id: str, /, *, config: Data, common: Common = COMMON) ->
         return settings.items() <= after.config.items()
 
     change = Change("configure", "configured", lambda job: job.configure(settings), has_them)
-    await change_jobs(change, job_id, NO_FILTERS, False, common)
+    await change_jobs(change, job_id, UNSET, False, common)

@@ -13,13 +13,13 @@ from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import COMMON, Activate, Common, Config, Data, WorkerSources, read_object
 from mesh.cli.process.exiting import Outcome
 from mesh.cli.process.workers import (
-    EDITING_DRAIN_SECONDS,
+    DRAIN_SECONDS,
     LIFESPAN_SECONDS,
     load_workers,
     topics_of,
 )
 from mesh.cli.render.live import viewing
-from mesh.cli.render.output import listed, print_data, say, show_command
+from mesh.cli.render.output import command_line, listed, print_data, say
 from mesh.client.app import App
 from mesh.client.job import Job
 from mesh.client.services import serving_all
@@ -65,7 +65,7 @@ def run(
                     "Add --activate to replace it.",
                     "yellow",
                 )
-            async with serving_all(app, served, drain_timeout=EDITING_DRAIN_SECONDS) as services:
+            async with serving_all(app, served, drain_timeout=DRAIN_SECONDS) as services:
                 await services.until_ready(LIFESPAN_SECONDS)
                 try:
                     job = await app.publish(graph.topic, start, id, settings, version=version)
@@ -100,7 +100,7 @@ async def _explain_duplicate(job: Job) -> Failure:
     status = (await job.state()).status
     return Failure(
         f"job {job.id} exists already ({status}), so nothing was started. "
-        f"Give this one another id with --id, or see `{show_command(job.id)}`"
+        f"Give this one another id with --id, or see `{command_line('show', job.id)}`"
     )
 
 
@@ -133,10 +133,10 @@ async def _interrupt(job: Job, follower: Follower, reason: str) -> str:
     state = await job.state()
     if state.finished:
         verb = "was interrupted" if state.status == "interrupted" else f"has {state.status}"
-        return f"The job {verb}; see `{show_command(job.id)}`"
+        return f"The job {verb}; see `{command_line('show', job.id)}`"
     return (
         "The job begins no more steps, and ends once workers are there to finish its undo; "
-        f"see `{show_command(job.id)}`"
+        f"see `{command_line('show', job.id)}`"
     )
 
 

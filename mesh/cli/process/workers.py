@@ -18,7 +18,7 @@ from mesh.cli.render.output import reserve_standard_output
 from mesh.errors import MeshError, Position, Problem
 from mesh.names import closest
 
-EDITING_DRAIN_SECONDS = 5.0
+DRAIN_SECONDS = 5.0
 """`run` and `dev` give handlers less time to finish than `serve` does."""
 LIFESPAN_SECONDS = 3.0
 """How long `run` and `dev` wait for the workers' lifespan to start."""

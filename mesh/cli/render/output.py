@@ -71,10 +71,6 @@ def command_line(command: str, argument: str) -> str:
     return f"mesh {command} {'-- ' * argument.startswith('-')}{shlex.quote(argument)}"
 
 
-def show_command(job_id: str) -> str:
-    return command_line("show", job_id)
-
-
 def say(message: str, style: str = "") -> None:
     messages().print(Text(printable(message, keep="\n"), style), soft_wrap=True)
 

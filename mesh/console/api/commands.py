@@ -3,14 +3,8 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from mesh.console.api.inputs import (
-    MAX_OPTIONS_BYTES,
-    Options,
-    TheJob,
-    body_of,
-    read_object,
-    read_options,
-)
+from mesh.console.api import inputs
+from mesh.console.api.inputs import Options, TheJob, body_of, read_options
 
 router = APIRouter(
     prefix="/apps/{app}/jobs/{job}", tags=["Commands"], default_response_class=Response
@@ -64,7 +58,7 @@ async def rewind_job(request: Request, job: TheJob) -> None:
 @router.post("/configure", status_code=204, openapi_extra=body_of())
 async def configure_job(request: Request, job: TheJob) -> None:
     """The body holds the settings to change."""
-    await job.configure(await read_object(request, MAX_OPTIONS_BYTES))
+    await job.configure(await inputs.read_object(request, inputs.MAX_OPTIONS_BYTES))
 
 
 @router.delete("", status_code=204)

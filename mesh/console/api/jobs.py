@@ -11,16 +11,8 @@ from mesh.client.admin import Admin
 from mesh.client.app import App
 from mesh.client.job import Job
 from mesh.console.answers import Answer
-from mesh.console.api.inputs import (
-    Options,
-    TheApp,
-    TheConsole,
-    TheJob,
-    body_of,
-    read_object,
-    segment_of,
-    text_of,
-)
+from mesh.console.api import inputs
+from mesh.console.api.inputs import Options, TheApp, TheConsole, TheJob, body_of, text_of
 from mesh.console.state import Console
 from mesh.errors import InvalidOption, Timeout
 from mesh.jsondata import Object, decode_object
@@ -108,7 +100,7 @@ class Signal(Options):
 
 
 def _url(app: App, job: Job) -> str:
-    return f"/api/apps/{app.name}/jobs/{segment_of(job.id)}"
+    return f"/api/apps/{app.name}/jobs/{inputs.segment_of(job.id)}"
 
 
 async def _result(console: Console, app: App, job: Job, timeout: float) -> Answer:
@@ -140,7 +132,7 @@ async def start_job(
 ) -> Answer:
     """The body is the start data. 409 if the id is taken; with `timeout`, 424 if the job fails."""
     config = None if start.config is None else decode_object(start.config.encode(), "config")
-    job = await app.publish(text_of(topic), await read_object(request), start.id, config)
+    job = await app.publish(text_of(topic), await inputs.read_object(request), start.id, config)
     if start.timeout is None:
         return Answer(Started(job.id, _url(app, job)), 201)
     return await _result(console, app, job, start.timeout)
@@ -149,7 +141,7 @@ async def start_job(
 @router.post("/id/{topic}", response_model=ComputedId, openapi_extra=body_of())
 async def compute_id(request: Request, app: TheApp, topic: str) -> Answer:
     """The id that the graph's `stats.id` gives the start data in the body. Nothing is started."""
-    data = await read_object(request)
+    data = await inputs.read_object(request)
     return Answer(ComputedId(await Admin(app).computed_id(text_of(topic), data)))
 
 
@@ -158,7 +150,7 @@ async def send_signal(
     request: Request, app: TheApp, topic: str, signal: Annotated[Signal, Query()]
 ) -> Response:
     """The body is the payload. It wakes the hooks that match it, now or when they come to wait."""
-    await app.signal(text_of(topic), await read_object(request), **signal.model_dump())
+    await app.signal(text_of(topic), await inputs.read_object(request), **signal.model_dump())
     return Response(status_code=204)
 
 
