@@ -7,7 +7,7 @@ from pathlib import Path
 from mesh.envelope import StreamData
 from mesh.flow.editor_schema import flow_schema
 from mesh.jsondata import Object
-from tools import functions_page
+from tools import functions_page, lifecycle_page
 
 ROOT = Path(__file__).parent.parent
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
@@ -21,6 +21,7 @@ GENERATED: dict[str, Callable[[str], str]] = {
     "schemas/flow.schema.json": lambda _: _json(flow_schema()),
     "schemas/stream-data.schema.json": lambda _: _json(_DIALECT | StreamData.model_json_schema()),
     "docs/functions.md": lambda _: functions_page.render(),
+    "docs/architecture.md": lifecycle_page.render,
 }
 """For each file, a function from its present text to the text that it should have. So a function
 may replace just one block of a page that is otherwise written by hand."""

@@ -31,12 +31,11 @@ class Actor:
     inbox: list[Input] = field(default_factory=list)
     is_busy: bool = False
     """Whether it has a task. That task lives while there are inputs, or local answers to come."""
-    local_answers_due: int = 0
     cached_bytes: int = 0
     started: dict[int, InFlight] = field(default_factory=dict)
     """The outbox entries that this router has sent or is sending, and for which delivery."""
-    running_locally: dict[int, InFlight] = field(default_factory=dict)
-    """The same, for those that take the shortcut."""
+    local_runs: set[tuple[int, InFlight]] = field(default_factory=set)
+    """The same, for those that take the shortcut and have yet to be answered."""
     stored: dict[int, int] = field(default_factory=dict)
     """The outbox entries that are known to be stored, each with its message's sequence."""
     _arrival: asyncio.Future[None] | None = None

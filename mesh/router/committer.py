@@ -68,14 +68,13 @@ class Committer:
             self._background.spawn(self._work(actor))
 
     async def _work(self, actor: Actor) -> None:
-        while actor.inbox or actor.local_answers_due:
+        while actor.inbox or actor.local_runs:
             if not actor.inbox:
                 await actor.arrival()
             group = actor.take_group()
+            commit = partial(self._commit, actor, group)
             try:
-                await self._backend.retries.forever(
-                    "write a journal", partial(self._commit, actor, group)
-                )
+                await self._backend.retries.forever("write a journal", commit)
             except Exception as error:
                 self._postpone(actor, group, error)
             # 5. Acknowledge: a message goes once its outbox entries have released it too.

@@ -127,7 +127,7 @@ def _may_run_early(actor: Actor, group: list[Input], state: StoredJob, now: int)
     first = group[0]
     return (
         state.head.config.get("durability") == "async"
-        and len(group) == actor.local_answers_due == 1
+        and len(group) == len(actor.local_runs) == 1
         and isinstance(first, LocalAnswer)
         and first.is_final
         and first.was_applied

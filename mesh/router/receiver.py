@@ -18,3 +18,18 @@ class TaskReceiver(Protocol):
 
     def typical_seconds(self, topic: str) -> float | None:
         """How long the topic's handler has lately taken, if it has run."""
+
+
+class NoWorkers:
+    """For a router in a process that has none."""
+
+    def reserve(self, topic: str) -> bool:
+        return False
+
+    def unreserve(self, topic: str) -> None: ...
+
+    def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
+        answers.hand_back()
+
+    def typical_seconds(self, topic: str) -> float | None:
+        return None

@@ -14,7 +14,7 @@ from mesh.router.expiry import Expiry
 from mesh.router.in_flight import InFlightMessages
 from mesh.router.intake import Intake
 from mesh.router.outbox import Outbox
-from mesh.router.receiver import TaskReceiver
+from mesh.router.receiver import NoWorkers, TaskReceiver
 from mesh.router.shortcut import Shortcut
 from mesh.router.task_watcher import TaskWatcher
 from mesh.router.watermark import Watermark
@@ -38,7 +38,7 @@ class Router:
         self.in_flight = in_flight = InFlightMessages(backend, background.spawn)
         self._expiry = expiry = Expiry(backend, watermark, background.spawn)
         outbox = Outbox(backend, in_flight, Writes(backend, expiry), background)
-        self._shortcut = shortcut = Shortcut(backend, in_flight, workers, background)
+        self._shortcut = shortcut = Shortcut(backend, in_flight, workers or NoWorkers(), background)
         self.committer = Committer(backend, in_flight, outbox, shortcut, watermark, background)
         self._intake = Intake(backend, in_flight, self.committer, expiry, background)
         self._puller: Puller | None = None

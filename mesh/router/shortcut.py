@@ -15,23 +15,17 @@ from contextlib import contextmanager
 from functools import partial
 
 from mesh.core.format.base import replace
-from mesh.core.format.effects import OutboxEntry, RunTask, SetTimer
-from mesh.core.format.job import StoredJob
+from mesh.core.format.effects import Effect, OutboxEntry, RunTask, SetTimer
+from mesh.core.format.job import as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
+from mesh.core.format.steps import TaskStep
 from mesh.core.job.tasks import task_for, task_step
 from mesh.core.turn import Turn
 from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
-from mesh.router.inputs import (
-    Held,
-    Input,
-    LocalAnswer,
-    LocalReturn,
-    OutboxOnly,
-    Queued,
-)
+from mesh.router.inputs import EarlyAnswer, Held, Input, LocalAnswer, LocalReturn, Queued
 from mesh.router.receiver import TaskReceiver
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
@@ -51,8 +45,7 @@ class _LocalRun:
         self._actor, self._number, self._source, self._in_flight = actor, number, source, in_flight
         source.retain()
         source.owed.add((actor.key, number))
-        actor.running_locally[number] = source
-        actor.local_answers_due += 1
+        actor.local_runs.add((number, source))
 
     def reply(self, reply: Message) -> None:
         is_final = not isinstance(reply, Reply) or reply.status != "pending"
@@ -70,149 +63,122 @@ class Shortcut:
         self,
         backend: Backend,
         in_flight: InFlightMessages,
-        workers: TaskReceiver | None,
+        workers: TaskReceiver,
         background: Background,
     ) -> None:
         self._backend, self._in_flight = backend, in_flight
         self._workers, self._background = workers, background
-        self._early = EarlyRuns(workers, backend.transport.now_ms) if workers else None
+        self._early = EarlyRuns(workers, backend.transport.now_ms)
         self._loop = asyncio.get_running_loop()
         self.is_open = True
 
     def accept(self, turn: Turn[State], item: Input, first: Input) -> Message | None:
         """The message to apply for an input, if any. `first` is the first input of its group."""
-        message = None
-        if isinstance(item, LocalAnswer):
-            item.was_applied = _is_still_local(turn.state, item)
-            if item.was_applied:
-                message = item.message
-                if item.is_final:
-                    turn.state.outbox.pop(item.entry)
-        elif isinstance(item, LocalReturn):
-            if _is_still_local(turn.state, item):
-                _make_queued(turn.state, item.entry)
-        elif not isinstance(item, OutboxOnly) and not item.source.handed_back:
-            counts = isinstance(item, Queued) or (
-                isinstance(first, LocalAnswer) and first.was_applied
-            )
-            message = item.message if counts else None
-        turn.must_yield = isinstance(message, Reply) and self._should_yield(
-            turn.state, item, message
-        )
+        message = _message_of(turn.state, item, first)
+        turn.must_yield = isinstance(message, Reply) and self._must_yield(turn, item, message)
         return message
 
-    def _should_yield(self, state: State, item: Input, reply: Reply) -> bool:
+    def _must_yield(self, turn: Turn[State], item: Input, reply: Reply) -> bool:
         """Whether a job that is about to leave the shortcut should go on as one queued message.
 
         Otherwise its next tasks would be queued. Tasks that take no time gain nothing from other
         workers, and their replies would have every router contend for one journal.
         """
-        if self._workers is None or item.source.received > self._loop.time() - CHAIN_SECONDS / 2:
+        if item.source.received > self._loop.time() - CHAIN_SECONDS / 2:
             return False
-        step = task_step(state, reply.metadata.attempt) if isinstance(state, StoredJob) else None
+        step = task_step(as_job(turn.state), reply.metadata.attempt)
         seconds = None if step is None else self._workers.typical_seconds(step.request.topic)
         return seconds is not None and seconds < _INSTANT_SECONDS
 
     async def run_early(self, actor: Actor, group: list[Input], turn: Turn[State]) -> bool:
         """Under `durability: async`, add steps to the turn. False if it must be taken again."""
-        return not (self._early and self.is_open) or await self._early.run(actor, group, turn)
+        return not self.is_open or await self._early.run(actor, group, turn)
 
     @contextmanager
     def plan(self, actor: Actor, turn: Turn[State], held: Held) -> Iterator[None]:
         """Decide which entries the record has as local. Workers keep room for them meanwhile."""
         for number, entry in turn.state.outbox.items():
             source = held.get(entry.sequence) if entry.local else None
-            if source is not None and actor.running_locally.get(number) is not source:
+            if source is not None and (number, source) not in actor.local_runs:
                 _make_queued(turn.state, number)
         reserved: list[str] = []
         for index, entry in enumerate(turn.entries if self.is_open else ()):
-            if (source := held.get(entry.sequence)) and self._takes(
-                actor, turn, entry, source, reserved
-            ):
+            if (source := held.get(entry.sequence)) is None:
+                continue
+            effect = entry.effect
+            if self._early.is_running(actor, effect) or self._takes(turn, effect, source, reserved):
                 turn.entries[index] = replace(entry, local=True)
         try:
             yield
         finally:
-            while self._workers and reserved:
-                self._workers.unreserve(reserved.pop())
+            for topic in reserved:
+                self._workers.unreserve(topic)
 
     def _takes(
-        self,
-        actor: Actor,
-        turn: Turn[State],
-        entry: OutboxEntry,
-        source: InFlight,
-        reserved: list[str],
+        self, turn: Turn[State], effect: Effect, source: InFlight, reserved: list[str]
     ) -> bool:
-        effect = entry.effect
-        if self._early and self._early.is_running(actor, effect):
-            return True
         # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
         if source.is_redelivered or source.received < self._loop.time() - CHAIN_SECONDS:
             return False
         if isinstance(effect, SetTimer):
             return not effect.by_server and effect.at - turn.now <= self._backend.short_wait_ms
-        if isinstance(effect, RunTask) and self._workers and isinstance(turn.state, StoredJob):
-            step = (
-                task_step(turn.state, effect.attempt)
-                if effect.attempt.step in turn.state.steps
-                else None
-            )
-            if step is not None and self._workers.reserve(step.request.topic):
-                reserved.append(step.request.topic)
-                return True
-        return False
+        if not isinstance(effect, RunTask):
+            return False
+        step = as_job(turn.state).steps.get(effect.attempt.step)
+        if not isinstance(step, TaskStep) or not self._workers.reserve(step.request.topic):
+            return False
+        reserved.append(step.request.topic)
+        return True
 
     def finish(self, actor: Actor, group: list[Input]) -> None:
         """The group is recorded, or handed back. Close the local entries that it has answered."""
         for item in group:
             if isinstance(item, LocalReturn) or (isinstance(item, LocalAnswer) and item.is_final):
-                actor.local_answers_due -= 1
+                actor.local_runs.discard((item.entry, item.source))
                 item.source.owed.discard((actor.key, item.entry))
-                if actor.running_locally.get(item.entry) is item.source:
-                    del actor.running_locally[item.entry]
-            match item:
-                case LocalAnswer(message=Reply() as reply) if (
-                    not item.was_applied or item.source.handed_back
-                ):
-                    # Another router will see to the entry, but the handler's work need not be lost.
-                    self._background.spawn(self._forward(reply))
-        if self._early:
-            self._early.forget_unrecorded(actor)
+            if isinstance(item, LocalAnswer) and (item.source.handed_back or not item.was_applied):
+                self._background.spawn(self._forward(item.message))
+        self._early.forget_unrecorded(actor)
 
-    async def _forward(self, reply: Reply) -> None:
-        await self._backend.retries.forever(
-            "send a reply", partial(self._backend.send_reply, reply)
-        )
+    async def _forward(self, answer: Message) -> None:
+        """Another router will see to the entry, but a handler's work need not be lost."""
+        if isinstance(answer, Reply):
+            send = partial(self._backend.send_reply, answer)
+            await self._backend.retries.forever("send a reply", send)
 
     def send(self, actor: Actor, number: int, entry: OutboxEntry, source: InFlight) -> None:
         """Start a local entry, unless it is running."""
-        if actor.running_locally.get(number) is source:
+        if (number, source) in actor.local_runs:
             return
-        run, effect, state = (
-            _LocalRun(actor, number, source, self._in_flight),
-            entry.effect,
-            actor.journal.state,
-        )
+        run, effect = _LocalRun(actor, number, source, self._in_flight), entry.effect
         if isinstance(effect, SetTimer):
             self._background.spawn(self._wait(effect, run))
-            return
-        assert (
-            isinstance(effect, RunTask)
-            and isinstance(state, StoredJob)
-            and self._early
-            and self._workers
-        )
-        if self._early.hand_over(actor, effect, run):
-            return
-        if task := task_for(state, self._backend.catalog.flows[state.head.version], effect.attempt):
-            self._workers.run(task, run)
-        else:
-            run.hand_back()
+        elif isinstance(effect, RunTask) and not self._early.hand_over(actor, effect, run):
+            job = as_job(actor.journal.state)
+            if task := task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt):
+                self._workers.run(task, run)
+            else:
+                run.hand_back()
 
     async def _wait(self, timer: SetTimer, run: _LocalRun) -> None:
         await asyncio.sleep((timer.at - self._backend.transport.now_ms() + 1) / 1000)
         run.reply(timer.message)
+
+
+def _message_of(state: State, item: Input, first: Input) -> Message | None:
+    match item:
+        case LocalAnswer():
+            item.was_applied = _is_still_local(state, item)
+            if item.was_applied and item.is_final:
+                state.outbox.pop(item.entry)
+            return item.message if item.was_applied else None
+        case Queued() if not item.source.handed_back:
+            return item.message
+        case EarlyAnswer() if isinstance(first, LocalAnswer) and first.was_applied:
+            return item.message
+        case LocalReturn() if _is_still_local(state, item):
+            _make_queued(state, item.entry)
+    return None
 
 
 def _is_still_local(state: State, item: LocalAnswer | LocalReturn) -> bool:

@@ -8,7 +8,7 @@ import orjson
 
 from mesh.core.format import effects
 from mesh.core.format.codec import encode, encode_message
-from mesh.core.format.job import EndNotice, JobHead, StoredJob
+from mesh.core.format.job import EndNotice, JobHead, StoredJob, as_job
 from mesh.core.format.messages import ExpiredMachine, Timer
 from mesh.core.format.state import State
 from mesh.core.job.tasks import task_for
@@ -35,9 +35,9 @@ class Writes:
         backend = self._backend
         match effect := entry.effect:
             case effects.RunTask():
-                return self._task(key, _job(state), effect, entry.resumed)
+                return self._task(key, as_job(state), effect, entry.resumed)
             case effects.AnnounceEnd():
-                return self._announce_end(key, _job(state))
+                return self._announce_end(key, as_job(state))
             case effects.Expire():
                 return partial(
                     self._expiry.plan, ExpiredMachine(key, effect.at, state.head.last_sequence)
@@ -53,7 +53,7 @@ class Writes:
             case effects.StartJob():
                 return self._start(effect)
             case effects.PublishEvent():
-                return self._event(_job(state), effect)
+                return self._event(as_job(state), effect)
             case effects.SendSignal():
                 return partial(backend.send_signal, effect.signal)
             case effects.WithdrawTask():
@@ -89,7 +89,7 @@ class Writes:
     def _timer(self, state: State, effect: effects.SetTimer) -> Write | None:
         message = effect.message
         if isinstance(message, Timer) and message.step is not None:
-            step = _job(state).steps.get(message.step)
+            step = as_job(state).steps.get(message.step)
             if step is None or step.timer != effect.timer:
                 return None
         subject, raw = self._layout.timer(effect.timer), encode_message(message)
@@ -137,8 +137,3 @@ class Writes:
         return partial(
             store_dead_letter, self._backend, letter.id, subject, raw, headers, letter.reason
         )
-
-
-def _job(state: State) -> StoredJob:
-    assert isinstance(state, StoredJob), "only a job has this effect"
-    return state

@@ -208,6 +208,12 @@ class StoredJob(State):
     revert: Table[Literal["failed step"], Revert]
 
 
+def as_job(state: State) -> StoredJob:
+    """For code that all machines share, where an effect or a message shows that this is a job."""
+    assert isinstance(state, StoredJob)
+    return state
+
+
 class EndNotice(Row):
     """Tells the clients that wait for a job how it has ended. It is not stored."""
 

@@ -2,14 +2,8 @@
 
 from typing import assert_never
 
+from mesh.core.format import messages
 from mesh.core.format.machines import StoredLimits, Watcher
-from mesh.core.format.messages import (
-    LimitsActivated,
-    LimitsMessage,
-    NewLimit,
-    UnwatchLimit,
-    WatchLimit,
-)
 from mesh.core.format.values import ConcurrencyRule
 from mesh.core.keys import machine_key
 from mesh.core.turn import Turn
@@ -18,19 +12,19 @@ from mesh.limits import MAX_CONCURRENCY
 LIMITS_KEY = machine_key("limits")
 
 
-def apply(turn: Turn[StoredLimits], message: LimitsMessage) -> None:
+def apply(turn: Turn[StoredLimits], message: messages.LimitsMessage) -> None:
     head, watchers = turn.state.head, turn.state.watchers
     match message:
-        case LimitsActivated():
+        case messages.LimitsActivated():
             if message.revision > head.revision:
                 head.revision, head.version = message.revision, message.version
                 for watch, watcher in list(watchers.items()):
                     _tell(turn, watch, watcher.semaphore, watcher.rule)
-        case WatchLimit():
+        case messages.WatchLimit():
             if turn.first_time(message.watch):
                 head.version = head.version or turn.active_version
                 _tell(turn, message.watch, message.semaphore, message.rule)
-        case UnwatchLimit():
+        case messages.UnwatchLimit():
             # Marking the id stops a `WatchLimit` that this message has overtaken.
             turn.first_time(message.watch)
             watchers.pop(message.watch)
@@ -44,7 +38,7 @@ def _tell(turn: Turn[StoredLimits], watch: str, semaphore: str, rule: Concurrenc
     watcher = Watcher(semaphore, rule, _active_limit(turn, rule))
     if watcher != turn.state.watchers.get(watch):
         turn.state.watchers.put(watch, watcher)
-        turn.send(NewLimit(semaphore, watch, watcher.limit, turn.state.head.revision))
+        turn.send(messages.NewLimit(semaphore, watch, watcher.limit, turn.state.head.revision))
 
 
 def _active_limit(turn: Turn[StoredLimits], rule: ConcurrencyRule) -> int | None:

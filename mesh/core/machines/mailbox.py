@@ -12,21 +12,10 @@ from typing import assert_never
 
 from msgspec.structs import astuple
 
+from mesh.core.format import messages
 from mesh.core.format.base import replace
 from mesh.core.format.effects import CancelTimer, StoreDeadLetter
 from mesh.core.format.machines import OpenOffer, StoredMailbox
-from mesh.core.format.messages import (
-    AnswerOffer,
-    BeginWait,
-    CopyTaken,
-    Deliver,
-    EndWait,
-    MailboxMessage,
-    Offer,
-    Timer,
-    Waiter,
-    WaitListed,
-)
 from mesh.core.format.values import ReceivedSignal
 from mesh.core.machines import leftovers
 from mesh.core.signals import SIGNAL_LIFETIME_MS, lifetime_ms
@@ -40,19 +29,19 @@ _LEFT_OVER = (
 )
 
 
-def apply(turn: MailboxTurn, message: MailboxMessage) -> None:
+def apply(turn: MailboxTurn, message: messages.MailboxMessage) -> None:
     match message:
-        case Deliver():
+        case messages.Deliver():
             _on_signal(turn, message)
-        case BeginWait():
+        case messages.BeginWait():
             _on_begin_wait(turn, message)
-        case EndWait():
+        case messages.EndWait():
             _on_end_wait(turn, message)
-        case AnswerOffer():
+        case messages.AnswerOffer():
             _on_answer(turn, message)
-        case CopyTaken():
+        case messages.CopyTaken():
             _on_copy_taken(turn, message.sequence)
-        case Timer():
+        case messages.Timer():
             _on_timer(turn, message)
         case _:
             assert_never(message)
@@ -67,7 +56,7 @@ def apply(turn: MailboxTurn, message: MailboxMessage) -> None:
     turn.expire(needed_until if is_idle else None)
 
 
-def _on_signal(turn: MailboxTurn, message: Deliver) -> None:
+def _on_signal(turn: MailboxTurn, message: messages.Deliver) -> None:
     state, head, signal = turn.state, turn.state.head, message.signal
     # Routers apply a topic's signals in queue order, so one number recognises every redelivery.
     if turn.sequence <= head.received:
@@ -118,15 +107,15 @@ def _remember_id(turn: MailboxTurn, identity: str, sent: int) -> bool:
     return True
 
 
-def _on_begin_wait(turn: MailboxTurn, message: BeginWait) -> None:
+def _on_begin_wait(turn: MailboxTurn, message: messages.BeginWait) -> None:
     state, waiter = turn.state, message.waiter
     if turn.first_time(message.id):
         leftovers.note_wait(state, waiter.origin, waiter.began, turn.now)
         state.waiters.put(message.id, replace(waiter, after=state.head.received))
-        turn.send(WaitListed(waiter.job, message.id, turn.key))
+        turn.send(messages.WaitListed(waiter.job, message.id, turn.key))
 
 
-def _on_end_wait(turn: MailboxTurn, message: EndWait) -> None:
+def _on_end_wait(turn: MailboxTurn, message: messages.EndWait) -> None:
     # Marking the id stops a `BeginWait` that this message has overtaken.
     if turn.first_time(message.id):
         leftovers.note_wait(turn.state, message.origin, turn.now, turn.now)
@@ -139,7 +128,7 @@ def _remove_waiter(turn: MailboxTurn, identity: str) -> None:
         turn.state.waiters.pop(identity)
 
 
-def _on_answer(turn: MailboxTurn, answer: AnswerOffer) -> None:
+def _on_answer(turn: MailboxTurn, answer: messages.AnswerOffer) -> None:
     state, offer = turn.state, turn.state.head.offer
     if offer is None or offer.id != answer.offer or state.offered.pop(answer.waiter) is None:
         return
@@ -159,10 +148,10 @@ def _on_answer(turn: MailboxTurn, answer: AnswerOffer) -> None:
 def _remove_taken(turn: MailboxTurn, position: int) -> None:
     if (signal := turn.state.signals.pop(position)) and not signal.spent:
         for mailbox in signal.other_mailboxes:
-            turn.send(CopyTaken(mailbox, signal.sequence))
+            turn.send(messages.CopyTaken(mailbox, signal.sequence))
 
 
-def _on_timer(turn: MailboxTurn, message: Timer) -> None:
+def _on_timer(turn: MailboxTurn, message: messages.Timer) -> None:
     head, signals = turn.state.head, turn.state.signals
     if message.timer != head.timer:
         return
@@ -213,7 +202,7 @@ def _offer_next(turn: MailboxTurn) -> None:
             head.front = position
 
 
-def _wants(waiter: Waiter, signal: ReceivedSignal) -> bool:
+def _wants(waiter: messages.Waiter, signal: ReceivedSignal) -> bool:
     # Expiry is judged by when the wait began, so that an outage of the routers costs no signal.
     if signal.expires < waiter.began or (signal.spent and signal.sequence <= waiter.after):
         return False
@@ -230,7 +219,7 @@ def _offer_to_all(turn: MailboxTurn, position: int, signal: ReceivedSignal) -> b
         if _wants(waiter, signal) and not leftovers.is_leftover(state, waiter, signal):
             state.head.offer = offer
             state.offered.put(identity, True)
-            turn.send(Offer(waiter.job, offer.id, identity, turn.key, signal))
+            turn.send(messages.Offer(waiter.job, offer.id, identity, turn.key, signal))
     return state.head.offer is not None
 
 

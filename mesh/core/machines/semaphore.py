@@ -7,17 +7,9 @@ neither could ever go on. Such borrowers also take free places first: an admitte
 from collections.abc import Mapping
 from typing import assert_never
 
+from mesh.core.format import messages
 from mesh.core.format.base import replace
 from mesh.core.format.machines import LimitWatch, StoredSemaphore, Ticket
-from mesh.core.format.messages import (
-    Acquire,
-    Grant,
-    NewLimit,
-    Release,
-    SemaphoreMessage,
-    UnwatchLimit,
-    WatchLimit,
-)
 from mesh.core.format.values import ConcurrencyRule
 from mesh.core.keys import run_id_of
 from mesh.core.machines.limits import LIMITS_KEY
@@ -26,17 +18,17 @@ from mesh.core.turn import Turn
 SemaphoreTurn = Turn[StoredSemaphore]
 
 
-def apply(turn: SemaphoreTurn, message: SemaphoreMessage) -> None:
+def apply(turn: SemaphoreTurn, message: messages.SemaphoreMessage) -> None:
     state, watch = turn.state, turn.state.head.watch
     match message:
-        case Acquire():
+        case messages.Acquire():
             if turn.first_time(message.generation_id):
                 _acquire(turn, message)
-        case Release():
+        case messages.Release():
             # Marking the id stops an `Acquire` that this message has overtaken.
             turn.first_time(message.generation_id)
             _release(turn, message.generation_id)
-        case NewLimit():
+        case messages.NewLimit():
             if (
                 watch is not None
                 and message.watch == watch.id
@@ -47,11 +39,11 @@ def apply(turn: SemaphoreTurn, message: SemaphoreMessage) -> None:
             assert_never(message)
     if state.changed:
         _fill_places(turn)
-        _watch_limit(turn, None if isinstance(message, NewLimit) else message.rule)
+        _watch_limit(turn, None if isinstance(message, messages.NewLimit) else message.rule)
         turn.expire(None if state.holders else turn.now)
 
 
-def _acquire(turn: SemaphoreTurn, message: Acquire) -> None:
+def _acquire(turn: SemaphoreTurn, message: messages.Acquire) -> None:
     state = turn.state
     state.head.limit = message.limit
     state.waiting.put(message.generation_id, message.job)
@@ -117,7 +109,7 @@ def _grant(turn: SemaphoreTurn, job: str) -> None:
     state.borrowers.pop(job)
     if (key := state.waiting.pop(job)) is not None:
         state.holders.put(job, key)
-        turn.send(Grant(key, job))
+        turn.send(messages.Grant(key, job))
         # A job that is retried may find its descendants waiting.
         _lend(turn, run_id_of(job))
 
@@ -126,9 +118,9 @@ def _watch_limit(turn: SemaphoreTurn, rule: ConcurrencyRule | None) -> None:
     """From when a job has to wait until the key is idle, follow the active version's limit."""
     head, state = turn.state.head, turn.state
     if head.watch is not None and (not state.holders or rule not in (None, head.watch.rule)):
-        turn.send(UnwatchLimit(LIMITS_KEY, head.watch.id))
+        turn.send(messages.UnwatchLimit(LIMITS_KEY, head.watch.id))
         head.watch = None
         _fill_places(turn)
     if head.watch is None and rule is not None and state.waiting:
         head.watch = LimitWatch(f"{turn.key}-{turn.sequence}-{state.next_serial()}", rule)
-        turn.send(WatchLimit(LIMITS_KEY, head.watch.id, turn.key, rule))
+        turn.send(messages.WatchLimit(LIMITS_KEY, head.watch.id, turn.key, rule))
