@@ -11,7 +11,7 @@ from mesh.core.format.messages import Command, Rewind
 from mesh.core.format.values import Replay
 from mesh.core.job.job import JobTurn
 from mesh.core.job.repair.compatibility import incompatibility
-from mesh.core.job.repair.past import initial_state, play_again, snapshot_of
+from mesh.core.job.repair.past import initial_state, past_state_of, play_again
 from mesh.core.journal import Journal
 from mesh.core.keys import job_key
 from mesh.core.turn import FlowNeeded, Turn
@@ -62,7 +62,7 @@ class Rewinding:
             generation=head.generation,
             signalled=head.signalled,
             to_event=number,
-            snapshot=snapshot_of(self._turn(state), to if isinstance(to, str) else None, redone),
+            past=past_state_of(self._turn(state), to if isinstance(to, str) else None, redone),
             signals=self._signals_since(number, state.replays.values()) if signals else [],
         )
 

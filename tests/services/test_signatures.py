@@ -1,11 +1,7 @@
 """Public calls show their options to an editor and a type checker."""
 
 import inspect
-import re
-import subprocess
-import sys
 from dataclasses import fields
-from pathlib import Path
 from typing import Unpack, get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
@@ -18,8 +14,7 @@ from mesh.pytest_plugin import MeshApp
 from mesh.transport.settings import Settings
 from mesh.worker.options import ServeOptions
 from tests.support.flows import chain, flow
-
-ROOT = Path(__file__).parents[2]
+from tests.support.typecheck import assert_marked_errors
 
 
 def public_calls():
@@ -124,10 +119,4 @@ def blocking() -> None:
 
 
 def test_mypy_reports_exactly_the_wrong_calls_of_a_users_program(tmp_path):
-    (program := tmp_path / "program.py").write_text(PROGRAM)
-    # In the project's folder, mypy has the cache of its run over the package.
-    command = [sys.executable, "-m", "mypy", str(program)]
-    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    lines = enumerate(PROGRAM.splitlines(), 1)
-    expected = [(str(number), line.partition("# ")[2]) for number, line in lines if "# " in line]
-    assert re.findall(r"(?m):(\d+): error: .*\[(\S+)\]$", report) == expected, report
+    assert_marked_errors(PROGRAM, tmp_path)

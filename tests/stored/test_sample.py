@@ -121,3 +121,11 @@ async def test_a_newer_format_is_refused_untouched(loaded, subject):
             with pytest.raises(NewerFormat, match=rf"has format {FORMAT + 1}.*upgrade mesh"):
                 await call()
         assert await contents() == before
+
+
+async def test_a_newer_format_in_the_history_archive_is_refused(loaded):
+    lines = [line for line in sample(1) if "target" not in line]
+    next(line for line in lines if "zlib" in line)["zlib"][0][0]["format"] = FORMAT + 1
+    async with loaded(lines) as transport, mesh.App(transport, APP) as app:
+        with pytest.raises(NewerFormat, match=rf"has format {FORMAT + 1}.*upgrade mesh"):
+            await app.job("offloaded").history()

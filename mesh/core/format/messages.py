@@ -92,7 +92,7 @@ Tracking = Literal["some keys", "all keys", "all keys, new ones dependent"]
 """Which keys of job data the write log follows; see `mesh.core.job.undo.write_log`."""
 
 
-class Snapshot(Row):
+class PastState(Row):
     """A job's past state, with every branch parked. The fields are those of `StoredJob`."""
 
     version: str
@@ -113,7 +113,7 @@ class Rewind(_Command, tag="rewind", kw_only=True):
     signalled: int
     """With `generation`: the job's counts as the sender saw them."""
     to_event: int
-    snapshot: Snapshot
+    past: PastState
     signals: list[Replay] = []
 
 

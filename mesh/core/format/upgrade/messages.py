@@ -63,14 +63,12 @@ def to_machine(old: Object) -> Object:
             new = renamed(without(new, "timer"), waited_ms="waited")
             return converted(new, start=to_machine, refused=to_machine) | {"type": "replace_child"}
         case "retry" | "rewind":
-            new = without(new, "expects") | old["expects"]
-            return converted(
-                new, snapshot=_snapshot, signals=lambda all: [*map(values.replay, all)]
-            )
+            new = renamed(without(new, "expects"), past="snapshot") | old["expects"]
+            return converted(new, past=_past_state, signals=lambda all: [*map(values.replay, all)])
     return new
 
 
-def _snapshot(old: Object) -> Object:
+def _past_state(old: Object) -> Object:
     def in_order(table: str) -> list[Object]:
         return [old["tables"][table][key] for key in sorted(old["tables"][table], key=int)]
 

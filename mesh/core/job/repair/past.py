@@ -8,7 +8,7 @@ past is evaluated again, and what it would send is thrown away.
 from mesh.core.format import address, events
 from mesh.core.format.base import replace
 from mesh.core.format.job import JobHead
-from mesh.core.format.messages import Snapshot
+from mesh.core.format.messages import PastState
 from mesh.core.format.steps import Branch, EachStep, RequestStep, WaitStep
 from mesh.core.job.activities.table import begin, on_time
 from mesh.core.job.data import revert
@@ -104,7 +104,9 @@ def _play_result(job: Job, step: RequestStep, event: _Result) -> None:
     recompute(job)
 
 
-def snapshot_of(turn: JobTurn, afresh: str | None, redone: dict[str, events.Succeeded]) -> Snapshot:
+def past_state_of(
+    turn: JobTurn, afresh: str | None, redone: dict[str, events.Succeeded]
+) -> PastState:
     """`afresh` is an activity that keeps none of its items' results. `redone` has the results of
     the steps that were undone and done again since."""
     state, head = turn.state, turn.state.head
@@ -115,7 +117,7 @@ def snapshot_of(turn: JobTurn, afresh: str | None, redone: dict[str, events.Succ
         for _, branch in sorted(state.parked.items())
         if isinstance(branch, Branch)
     ]
-    return Snapshot(
+    return PastState(
         head.version,
         head.serial,
         head.tracking,

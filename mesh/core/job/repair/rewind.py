@@ -8,7 +8,7 @@ from mesh.core.format.codec import as_message_json
 from mesh.core.format.effects import StoreDeadLetter
 from mesh.core.format.events import JobRewound
 from mesh.core.format.job import StoredJob
-from mesh.core.format.messages import Rewind, Snapshot
+from mesh.core.format.messages import PastState, Rewind
 from mesh.core.format.steps import Branch, Join, Output
 from mesh.core.format.undo import Redo, Rerun, UndoEntry, UndoMark
 from mesh.core.job.admission import ask_admission, give_up_place
@@ -25,55 +25,55 @@ _ADDRESS = re.compile(r"(,\d{1,18})+")
 
 
 def is_installable(turn: JobTurn, command: Rewind) -> bool:
-    """Check a client's snapshot. One that the job could not run on becomes a dead letter."""
-    if problem := _problem(turn, command.snapshot):
+    """Check a client's past state. One that the job could not run on becomes a dead letter."""
+    if problem := _problem(turn, command.past):
         reason = f"job {turn.state.head.id[:200]} was not rewound: {problem}"
         turn.effect(StoreDeadLetter(command.id, reason, "step", as_message_json(command)))
     return not problem
 
 
-def _problem(turn: JobTurn, snapshot: Snapshot) -> str | None:
-    head, past = turn.state.head, StoredJob()
-    then = turn.flow(snapshot.version)
+def _problem(turn: JobTurn, past: PastState) -> str | None:
+    head, restored = turn.state.head, StoredJob()
+    then = turn.flow(past.version)
     if head.topic not in then.graphs:
         return f"version {then.version} has no graph for {head.topic}"
-    if problem := next(_inconsistencies(snapshot, then.graphs[head.topic]), None):
+    if problem := next(_inconsistencies(past, then.graphs[head.topic]), None):
         return problem
     try:
-        require_limits(Job(turn), snapshot.data, "its data")
+        require_limits(Job(turn), past.data, "its data")
     except ExpressionError as error:
         return str(error)
-    past.head.topic = head.topic
-    _restore(past, snapshot)
-    past.undos.fill(dict(enumerate(snapshot.undos, 1)))
-    return incompatibility(past, then, turn.flow(head.version))
+    restored.head.topic = head.topic
+    _restore(restored, past)
+    restored.undos.fill(dict(enumerate(past.undos, 1)))
+    return incompatibility(restored, then, turn.flow(head.version))
 
 
-def _inconsistencies(snapshot: Snapshot, graph: Graph) -> Iterator[str]:
-    outputs, joins = snapshot.outputs, snapshot.joins.values()
-    places = [(each.activity, each.address) for each in (*snapshot.parked, *snapshot.undos)]
+def _inconsistencies(past: PastState, graph: Graph) -> Iterator[str]:
+    outputs, joins = past.outputs, past.joins.values()
+    places = [(each.activity, each.address) for each in (*past.parked, *past.undos)]
     for name, address in places + [(join.activity, join.address or ",0") for join in joins]:
         if name not in graph.activities or not _ADDRESS.fullmatch(address):
             yield f"its graph has no activity {name[:200]!r} at {address[:200]!r}"
     for join in joins:
-        if not graph.activities[join.activity].place.is_join:
+        if not join.done and not graph.activities[join.activity].place.is_join:
             yield f"{join.activity} is no join"
-    again: list[Redo | Rerun] = [entry.redo for entry in snapshot.undos if entry.redo]
-    again += [w.rerun for w in snapshot.writes.values() if not isinstance(w, UndoMark) and w.rerun]
-    readers: list[Branch | Join | Redo | Rerun] = [*snapshot.parked, *joins, *again]
+    again: list[Redo | Rerun] = [entry.redo for entry in past.undos if entry.redo]
+    again += [w.rerun for w in past.writes.values() if not isinstance(w, UndoMark) and w.rerun]
+    readers: list[Branch | Join | Redo | Rerun] = [*past.parked, *joins, *again]
     for name, number in (pair for each in readers for pair in each.visible.items()):
-        if number not in (snapshot.firings if name.startswith("#") else outputs):
+        if number not in (past.firings if name.startswith("#") else outputs):
             yield f"it lacks the output of {name[:200]!r}"
     if any(each.output is not None and each.output not in outputs for each in again):
         yield "it lacks the output of a step that can be undone"
-    if max([0, *outputs, *snapshot.firings, *snapshot.writes]) > snapshot.serial:
+    if max([0, *outputs, *past.firings, *past.writes]) > past.serial:
         yield "its rows are numbered above its serial"
 
 
 def rewind(job: Job, command: Rewind) -> None:
-    head, state, snapshot = job.head, job.state, command.snapshot
+    head, state, past = job.head, job.state, command.past
     is_handed_over = head.phase == "completed" and head.parent and head.parent.takes_undos
-    undos_then = [] if is_handed_over else snapshot.undos
+    undos_then = [] if is_handed_over else past.undos
     if head.phase == "completed":
         # It let go of its undos without running them.
         state.undos.fill(dict(enumerate(undos_then, 1)))
@@ -82,8 +82,8 @@ def rewind(job: Job, command: Rewind) -> None:
         give_up_place(job)
     next_generation(job)
     outputs = dict(state.outputs)
-    _restore(state, snapshot)
-    head.data_bytes = require_limits(job, snapshot.data, "the job's data")
+    _restore(state, past)
+    head.data_bytes = require_limits(job, past.data, "the job's data")
     _keep_outputs_of_abandoned(state, outputs)
     _reconcile_undos(state, undos_then)
     state.new_guids.fill(dict.fromkeys(state.new_guids))
@@ -99,16 +99,16 @@ def rewind(job: Job, command: Rewind) -> None:
     ask_admission(job)
 
 
-def _restore(state: StoredJob, snapshot: Snapshot) -> None:
-    state.head.serial = max(state.head.serial, snapshot.serial, len(snapshot.parked))
-    state.head.tracking = snapshot.tracking
-    state.data.fill(snapshot.data)
-    state.parked.fill(dict(enumerate(snapshot.parked)))
-    state.outputs.fill(snapshot.outputs)
-    state.firings.fill(snapshot.firings)
-    state.joins.fill(snapshot.joins)
-    state.writes.fill(snapshot.writes)
-    state.tracked.fill(snapshot.tracked)
+def _restore(state: StoredJob, past: PastState) -> None:
+    state.head.serial = max(state.head.serial, past.serial, len(past.parked))
+    state.head.tracking = past.tracking
+    state.data.fill(past.data)
+    state.parked.fill(dict(enumerate(past.parked)))
+    state.outputs.fill(past.outputs)
+    state.firings.fill(past.firings)
+    state.joins.fill(past.joins)
+    state.writes.fill(past.writes)
+    state.tracked.fill(past.tracked)
 
 
 def _keep_outputs_of_abandoned(state: StoredJob, outputs: dict[int, Output]) -> None:
