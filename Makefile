@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PEERS := .venv/peers
 ORDER := yaml-flows/order
 
-.PHONY: demo test simulate faults bench bench-growth setup
+.PHONY: demo test coverage simulate faults bench bench-growth setup
 
 demo: setup
 	@$(BIN)/mesh run $(ORDER)/flow.yaml --workers $(ORDER)/workers.py --data @$(ORDER)/order.json
@@ -15,6 +15,12 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 3
+
+# Measuring slows the tests down, and the report is of use even if one of them then fails.
+coverage: setup
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -n 3 $(OPTIONS); status=$$?; \
+		$(BIN)/coverage combine -q && $(BIN)/coverage report && exit $$status
 
 simulate: setup
 	$(BIN)/python -m tests.simulation --seeds 0-9999 --jobs 2

@@ -4,7 +4,7 @@ import pytest
 
 from mesh.core.job import machine
 from mesh.flow.load import load_flow
-from tests.language.bare import BareJob
+from tests.core.bare import BareJob
 from tests.language.stage import failure_of, graph, virtually
 from tests.support.flows import flow, until
 

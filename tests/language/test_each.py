@@ -5,7 +5,7 @@ import pytest
 import mesh
 from mesh.core.job import fanout
 from mesh.flow.load import load_flow
-from tests.language.bare import BareJob
+from tests.core.bare import BareJob
 from tests.language.stage import failure_of, graph, parse, virtually
 from tests.support.flows import flow
 

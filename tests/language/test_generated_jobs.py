@@ -7,7 +7,7 @@ import pytest
 from mesh.core.format.messages import Interrupt, Interruption
 from mesh.core.format.steps import TaskStep, Undoing
 from mesh.flow.load import load_flow
-from tests.language.bare import BareJob
+from tests.core.bare import BareJob
 from tests.language.model import Model, Shape
 from tests.support.flows import flow
 
@@ -30,6 +30,7 @@ def play(shape, compiled, random):
     error_rate, interrupt_rate = random.choice([0, 0.05, 0.3]), random.choice([0, 0, 0.1])
     answered, succeeded, undone = [], [], []
     while True:
+        job.now += 1
         job.go_on()
         assert sorted(open_tasks(job), key=str) == sorted(model.tasks(), key=str)
         if job.status != "running":
@@ -64,7 +65,8 @@ def play(shape, compiled, random):
     if model.failed:
         assert not undoable & {task.metadata.topic for task in job.tasks}
     else:
-        assert {name for name, rows in job.state.tables.items() if rows} <= {"start", "seen"}
+        kept = {name for name, rows in job.state.tables.items() if rows}
+        assert kept <= {"start", "seen", "outbox"}
 
 
 def check(seed):

@@ -7,7 +7,7 @@ import pytest
 import mesh
 from mesh.flow.checks.fields import ACTIVITY_METADATA, JOB_METADATA
 from mesh.flow.load import load_flow
-from tests.language.bare import BareJob
+from tests.core.bare import BareJob
 from tests.language.stage import fails, failure_of, graph, parse, takes, virtually
 from tests.support.flows import flow
 

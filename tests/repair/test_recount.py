@@ -8,7 +8,7 @@ import pytest
 
 import mesh
 from mesh.flow.load import load_flow
-from tests.language.bare import BareJob
+from tests.core.bare import BareJob
 from tests.language.conftest import live  # noqa: F401
 from tests.language.stage import failure_of, graph, on_stage, virtually
 from tests.support.flows import flow
