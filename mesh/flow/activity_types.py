@@ -1,8 +1,8 @@
 """The activity types, each with its keys and its traits.
 
 The grammar, the compiler, the checks, the editor schema and the drawings all read this table. To
-add a type, add its name to `ActivityType` and its row to `_row`. mypy then points out the table in
-`mesh.core` that says how each type begins.
+add a type, add its name to `ActivityType` and its case to `_traits`. mypy then points out the table
+in `mesh.core` that says how each type begins.
 """
 
 from collections.abc import Mapping
@@ -20,23 +20,24 @@ Outline = Literal["stadium", "box", "double box", "rounded", "circle", "flag", "
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Traits:
-    """One row of the table. Most new types need only `description`, `options` and `waits`."""
+    """One type's traits. Most new types need only the first four fields."""
 
     description: str
+    output: tuple[str, ...] | Literal["payload", "reply", "child data", "start data"]
+    """The fields that it puts in its output beside those of `output.maps`, or else where its output
+    comes from. `payload` is a signal's or a timer's, plus `output.maps`."""
     options: Mapping[str, Key] = field(default_factory=dict)
     """Its keys that hold plain values, such as `{"for": Key(DURATION, "...", required=True)}`. Each
     that a flow gives is compiled into `Activity.options`, and its references are checked."""
-    keys: Mapping[str, Key] = field(default_factory=dict)
-    """Its keys that the compiler turns into fields of `Activity`, such as `retry`."""
     waits: bool = False
     """It can wait for a time or an event, and is then shown as waiting rather than running."""
+    keys: Mapping[str, Key] = field(default_factory=dict)
+    """Its keys that the compiler turns into fields of `Activity`, such as `retry`."""
     passes_through: bool = False
     """Unless given `sleep`, `until` or a signal, it takes no time and does nothing outside the job.
     A cycle through only such activities gets a warning."""
     maps: tuple[Literal["input", "output", "job"], ...] = ("output", "job")
     """The blocks whose `maps` it uses. The others get a warning."""
-    output: Literal["maps", "payload", "reply", "child data", "start data"] = "maps"
-    """Where its output comes from. `payload` is a signal's or a timer's, plus `output.maps`."""
     topic_of: Literal["worker", "graph", "signal"] | None = None
     """What its `topic` names."""
     leads_to: Literal["transitions", "ancestor", "end"] = "transitions"
@@ -102,8 +103,8 @@ _ERROR_OPTIONS = {
 }
 
 
-def _row(name: ActivityType) -> Traits:
-    """A `match` and not a dict, so that mypy reports a type that has no row."""
+def _traits(name: ActivityType) -> Traits:
+    """A `match` and not a dict, so that mypy reports a type that has no traits."""
     match name:
         case "trigger":
             stats = Key(blocks.STATS, "The job's id, and how jobs are counted and indexed.")
@@ -145,6 +146,7 @@ def _row(name: ActivityType) -> Traits:
             ancestor = Key(kinds.ACTIVITY_ID, "The earlier activity to go back to.", required=True)
             return Traits(
                 description="Goes back to an earlier activity.",
+                output=(),
                 keys={"ancestor": ancestor},
                 passes_through=True,
                 maps=("input",),
@@ -154,6 +156,7 @@ def _row(name: ActivityType) -> Traits:
         case "signal":
             return Traits(
                 description="Sends a signal and goes on.",
+                output=(),
                 keys=_SIGNAL_KEYS,
                 topic_of="signal",
                 outline="flag",
@@ -161,6 +164,7 @@ def _row(name: ActivityType) -> Traits:
         case "interrupt":
             return Traits(
                 description="Stops this job or another.",
+                output=(),
                 options={
                     "target": Key(TEXT, "The id of the job to stop. Default: this job."),
                     "throw": Key(FLAG, "With false, record no error."),
@@ -177,6 +181,7 @@ def _row(name: ActivityType) -> Traits:
         case "fail":
             return Traits(
                 description="Ends the job as failed.",
+                output=(),
                 options=_ERROR_OPTIONS,
                 maps=("job",),
                 leads_to="end",
@@ -186,6 +191,6 @@ def _row(name: ActivityType) -> Traits:
             assert_never(name)
 
 
-TRAITS: Mapping[ActivityType, Traits] = {name: _row(name) for name in get_args(ActivityType)}
+TRAITS: Mapping[ActivityType, Traits] = {name: _traits(name) for name in get_args(ActivityType)}
 TYPE_BY_NAME = {written: name for name in TRAITS for written in (name, *TRAITS[name].aliases)}
 """Each name that a flow may write as a `type`, aliases included."""

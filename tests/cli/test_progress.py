@@ -181,7 +181,7 @@ def test_a_fold_keeps_nothing_of_finished_runs():
 def test_a_new_activity_type_is_drawn_from_its_traits(monkeypatch, waits, state, mark):
     loaded = load_flow(flow("shop", chain("t", {"type": "hook"})))
     graph = loaded.graphs["t"]
-    monkeypatch.setitem(TRAITS, "gate", Traits(description="A new type.", waits=waits))
+    monkeypatch.setitem(TRAITS, "gate", Traits(description="A new type.", output=(), waits=waits))
     graph.activities["a0"] = replace(graph.activities["a0"], type="gate")
     fold = Fold(graph, [event(1, "started", "a0", ",0,0")], keep_attempts=True)
     assert fold.activities["a0"].state == fold.attempts.get(1).state == state

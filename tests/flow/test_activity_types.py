@@ -18,7 +18,7 @@ from mesh.flow.grammar import blocks, kinds
 from mesh.flow.grammar.shapes import Key
 
 table.TYPE_BY_NAME["idle"] = "idle"
-table.TRAITS["idle"] = table.Traits(description="Waits.", waits=True, options={
+table.TRAITS["idle"] = table.Traits(description="Waits.", output=("woke",), waits=True, options={
     "for": Key(blocks.DURATION, "How long.", required=True),
     "unless": Key(kinds.CONDITION, "When not to."),
     "retry": Key(blocks.MAP, "Named like a worker's key."),
@@ -43,6 +43,10 @@ def test_a_new_row_is_compiled_checked_and_drawn():
         """{type: idle, for: 5s, unless: "{t.output.data.x}\\n", retry: {a: '{{ input.y }}'}}"""
     )
     expected = {
+        flow_text(
+            "a: {type: idle, for: 1, job: {maps: {x: '{{ output.woke }}', y: '{{ output.wok }}'}}}",
+            "t: [{to: a}]",
+        ): ["the output of 'a' has no field 'wok'"],
         one_step("{type: idle}"): ["an idle needs 'for'"],
         one_step("{type: idle, for: soon}"): ["'for' must be a duration, not 'soon'"],
         one_step("{type: idle, for: '{{ job.data.x }}'}"): ["the job's data has no field 'x'"],

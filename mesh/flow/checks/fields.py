@@ -176,7 +176,7 @@ class GraphFields:
         mapped = from_maps(source, "output")
         if origin == "payload":
             return self.payload(activity).widened([mapped])
-        return Fields([mapped])
+        return Fields([mapped, _exactly(*origin)] if origin else [mapped])
 
     def _child_output(self, activity: Activity) -> Fields:
         awaited = activity.awaited

@@ -28,33 +28,29 @@ def _succeed(job: Job, branch: Branch, activity: Activity) -> None:
     apply_result(job, branch, success({}))
 
 
-def _succeed_on_time(job: Job, step: WaitStep) -> None:
-    apply_result(job, step.role, success({}), step)
-
-
 class Behaviour(NamedTuple):
     begin: Callable[[Job, Branch, Activity], None]
-    on_time: Callable[[Job, WaitStep], None] = _succeed_on_time
-    """Called when the time that `begin` gave to `open_wait` has come."""
+    on_time: Callable[[Job, WaitStep], None] | None
+    """Called when the time that `begin` gave to `open_wait` has come. None if it never waits."""
 
 
 @cache
 def behaviour_of(type: ActivityType) -> Behaviour:
     match type:
         case "trigger":
-            return Behaviour(_succeed)
+            return Behaviour(_succeed, None)
         case "worker" | "await":
-            return Behaviour(request.begin)
+            return Behaviour(request.begin, None)
         case "hook":
             return Behaviour(hook.begin, hook.on_time)
         case "cycle":
-            return Behaviour(cycle.begin)
+            return Behaviour(cycle.begin, None)
         case "signal":
-            return Behaviour(signal.begin)
+            return Behaviour(signal.begin, None)
         case "interrupt":
-            return Behaviour(stopping.begin_interrupt)
+            return Behaviour(stopping.begin_interrupt, None)
         case "fail":
-            return Behaviour(stopping.begin_fail)
+            return Behaviour(stopping.begin_fail, None)
         case _:
             assert_never(type)
 
@@ -74,7 +70,9 @@ def begin(job: Job, branch: Branch) -> None:
 
 
 def on_time(job: Job, step: WaitStep) -> None:
-    behaviour_of(job.activity(step.role).type).on_time(job, step)
+    wake = behaviour_of(job.activity(step.role).type).on_time
+    assert wake is not None, "the activity waited, and its type has no `on_time`"
+    wake(job, step)
 
 
 def _skip(job: Job, branch: Branch, activity: Activity) -> bool:
