@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from mesh.names import TaskState
+
 Status = Literal["success", "error", "pending"]
-TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue", "closed"]
 
 
 class _Wire(BaseModel):
@@ -22,7 +23,7 @@ class Metadata(_Wire):
     dad: str | None = Field(None, description="Dimensional address, such as `,0,1,0`.")
     topic: str | None = Field(None, description="The worker's topic.")
     wfn: str | None = Field(None, description="The topic of the job's graph.")
-    try_: int = Field(0, alias="try", ge=0, description="Retries so far.")
+    try_: int = Field(0, alias="try", ge=0, lt=2**63, description="Retries so far.")
     trc: str | None = Field(None, description="Trace id, in hex.")
     spn: str | None = Field(None, description="Span id, in hex.")
     await_: bool = Field(True, alias="await", description="False in the tasks of a detached child.")
@@ -41,6 +42,8 @@ class Metadata(_Wire):
     span: str | None = Field(None, description="In a reply: the id of the attempt's span.")
     after: int | None = Field(
         None,
+        lt=2**63,
+        gt=-(2**63),
         description="In a reply: the stream sequence of this attempt's previous pending reply, "
         "which is then applied first.",
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
 
 from mesh.limits import MAX_TOPIC_BYTES
 
@@ -12,6 +13,7 @@ TOPIC_RULE = (
     f"of at most {MAX_TOPIC_BYTES} bytes"
 )
 PRIORITIES = ("high", "normal", "low")
+TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue", "closed"]
 
 _APP = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _TOPIC = re.compile(r"[\w-]+(\.[\w-]+)*")

@@ -85,7 +85,7 @@ def read_reply(stored: Stored, raw: bytes) -> Reply:
         reply = StreamData.model_validate(decode_object(raw, "the reply", allowance=ENVELOPE_BYTES))
     except ValidationError as error:
         raise InvalidData(f"the reply is not a StreamData: {describe(error)}") from None
-    if reply.metadata.state and not all(isinstance(each, int) for each in reply.data.values()):
+    if reply.metadata.state and not all(type(each) is int for each in reply.data.values()):
         raise InvalidData("the data of a reply with a state may hold only whole numbers")
     return Reply(
         metadata=_task_of(reply.metadata),

@@ -10,7 +10,8 @@ from mesh.core.format.base import replace
 from mesh.core.format.codec import encode
 from mesh.core.format.effects import WithdrawTask
 from mesh.core.format.messages import Reply
-from mesh.core.format.tasks import TaskMetadata, TaskState
+from mesh.core.format.tasks import TaskMetadata
+from mesh.names import TaskState
 from mesh.store.backend import Backend
 from mesh.transport.port import Delivery, Headers, NoListener, Stored
 

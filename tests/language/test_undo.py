@@ -127,3 +127,18 @@ async def test_a_finished_child_is_undone_by_its_await(stage):
     with pytest.raises(mesh.JobFailed):
         await stage.run()
     assert stage.called("undo") == [{"booking": 7}]
+
+
+@virtually
+async def test_a_job_is_rewound_while_it_does_its_undone_steps_again(stage):
+    step = "{topic: book, undo: {topic: cancel, input: {maps: {n: '{{ job.data.n }}'}}}}"
+    activities = f"start: {{job: {{maps: {{n: 0}}}}}}\na: {step}\nb: {step}"
+    await stage.deploy(graph(activities, "start > a > b > pay"), book=takes(1), pay=fails(402))
+    job = await stage.start()
+    await failure_of(job)
+    stage.handlers.pop("pay")
+    await job.retry()
+    await until(lambda: len(stage.called("book")) == 4)
+    await job.rewind()
+    assert await job.result(timeout=60) == {"n": 0}
+    assert await stage.dead_letters() == []

@@ -52,6 +52,11 @@ def unusable(layout):
     yield "reply", b'{"metadata":{"guid":"g","aid":"a"},"data":{}}', {}, "lacks the jid"
     yield "reply", reply(huge), {}, "past 64 bits"
     yield "reply", reply(nested(200)), {}, "nests deeper"
+    notice = {"metadata": METADATA | {"state": "started"}, "data": {"delivery": True}}
+    yield "reply", orjson.dumps(notice), {}, "only whole numbers"
+    for name in ("try", "after"):
+        body = orjson.dumps({"metadata": METADATA | {name: "9" * 25}, "data": {}})
+        yield "reply", body, {}, f"metadata.{name}"
     yield "task.normal.echo", b'{"data":{}}', {}, "not a StreamData"
     yield "step", b"{}", {}, "mesh's own"
     yield "step", internal(type="dance"), {}, "Invalid value 'dance'"

@@ -87,3 +87,15 @@ async def test_a_flow_that_names_an_unknown_attribute_store_is_warned_of(caplog)
     graph = chain("t", config={"attribute_stores": ["sales"]})
     async with mesh.testing.serve(flow("shop", graph)):
         assert "jobs name the attribute store 'sales', which is not configured" in caplog.messages
+
+
+async def test_a_subclass_of_str_is_text(app):
+    class Safe(str):
+        pass
+
+    await app.deploy(flow(app, chain("t", {"type": "hook", "sleep": "1h"})))
+    async with app.serve():
+        await app.publish(Safe("t"), id=Safe("A"))
+        await app.job(Safe("A")).interrupt(reason=Safe("enough"))
+        state = await app.job("A").state()
+    assert (state.status, state.error.message) == ("interrupted", "enough")

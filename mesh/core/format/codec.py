@@ -21,7 +21,8 @@ FORMAT = 2
 Value = TypeVar("Value")
 HeadType = TypeVar("HeadType", bound=Head)
 
-encode = json.Encoder().encode
+encode = json.Encoder(enc_hook=str.__str__).encode
+"""The hook is for callers' subclasses of `str`, and raises `TypeError` for anything else."""
 
 _CURRENT = b'{"format":%d,' % FORMAT
 

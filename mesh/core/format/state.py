@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Final, Generic, TypeVar, get_args, get_origin
 
-from msgspec import Raw, json
+from msgspec import DecodeError, Raw, json
 
 from mesh.core.format.base import Head, replace
 from mesh.core.format.effects import OutboxEntry
+from mesh.errors import InvalidData
 
 Key = TypeVar("Key", bound=str | int)
 Value = TypeVar("Value")
@@ -175,7 +176,10 @@ class State:
         self, head: Head, rows: Mapping[str, Raw], removed: Mapping[str, Iterable[Key]]
     ) -> None:
         """Take in a record's changes, outside any transaction."""
-        decoded = {name: self._declared[name].decoder.decode(raw) for name, raw in rows.items()}
+        try:
+            decoded = {name: self._declared[name].decoder.decode(raw) for name, raw in rows.items()}
+        except (DecodeError, KeyError) as error:
+            raise InvalidData(f"a table of a journal record cannot be read: {error}") from None
         for name, keys in removed.items():
             for key in keys:
                 _pop(getattr(self, name), key, None)

@@ -11,11 +11,10 @@ from msgspec import field
 from mesh.core.format.base import Row
 from mesh.core.format.values import AttemptId, ResultStatus, TraceHeaders
 from mesh.jsondata import Json, Object
+from mesh.names import TaskState
 
 ENVELOPE_BYTES = 64 * 1024
 """What a task or a reply may weigh besides its data."""
-
-TaskState = Literal["queued", "delivered", "waiting", "returned", "started", "overdue", "closed"]
 
 
 class SpanDetails(Row):

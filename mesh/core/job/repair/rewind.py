@@ -134,7 +134,8 @@ def _reconcile_undos(state: StoredJob, then: list[UndoEntry]) -> None:
         # A late success is never the one whose result the past state holds.
         earlier = None if entry.late else before.pop(entry.key, None)
         redo = earlier.redo if earlier else None
-        state.undos.put(position, replace(entry, redo=redo, stands=False))
+        redone = entry.redone if redo else None
+        state.undos.put(position, replace(entry, redo=redo, redone=redone, stands=False))
     for entry in reversed(before.values()):
         if entry.redo is not None:
             state.redos.push(entry)
