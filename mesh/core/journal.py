@@ -67,10 +67,10 @@ class Journal(Generic[StateType_co]):
             or before.expires is not None
             or head.expires is not None
         ):
-            tables = {name: Raw(encode(rows)) for name, rows in state.tables.items() if rows}
+            tables = Raw(encode({name: rows for name, rows in state.tables.items() if rows}))
             return Record(FORMAT, self.sequence, 0, first, head, tables, {}, events)
         written, removed = state.changes()
-        tables = {name: Raw(encode(rows)) for name, rows in written.items()}
+        tables = Raw(encode(written))
         return Record(FORMAT, self.sequence, self.base, first, head, tables, removed, events)
 
     def written(self, stored: StoredRecord[Head]) -> None:

@@ -11,14 +11,16 @@ import logging
 import random
 from functools import partial
 
+from mesh.core.format.base import Head
 from mesh.core.format.codec import encode
 from mesh.core.format.effects import OutboxEntry
 from mesh.core.format.messages import Start
+from mesh.core.format.record import Record
 from mesh.core.format.state import State
 from mesh.core.journal import StoredRecord
 from mesh.core.turn import FlowNeeded, Turn
 from mesh.core.upkeep import finish_turn
-from mesh.errors import InvalidData, NewerFormat, UnknownVersion
+from mesh.errors import InvalidData, NewerFormat, ServerError, UnknownVersion
 from mesh.router.actors import Actor, Actors
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
 from mesh.router.inputs import Input, Queued, held_in
@@ -72,11 +74,10 @@ class Committer:
             if not actor.inbox:
                 await actor.arrival()
             group = actor.take_group()
-            commit = partial(self._commit, actor, group)
             try:
-                await self._backend.retries.forever("write a journal", commit)
+                await self._commit(actor, group)
             except Exception as error:
-                self._postpone(actor, group, error)
+                await self._commit_again(actor, group, error)
             # 5. Acknowledge: a message goes once its outbox entries have released it too.
             for item in group:
                 self._in_flight.release(item.source)
@@ -85,10 +86,13 @@ class Committer:
     async def _commit(self, actor: Actor, group: list[Input]) -> None:
         conflicts = 0
         while True:
+            # It stays true unless this turn succeeds.
+            must_read, actor.must_read = actor.must_read, True
             try:
-                was_read = await self._load(actor, group)  # 1
-                turn = await self._apply(actor, group, was_read)  # 2
-                unrecorded = await self._append(actor, group, turn, was_read)  # 3
+                if must_read:
+                    await self._load(actor, group)  # 1
+                turn = await self._apply(actor, group, must_read)  # 2
+                unrecorded = await self._append(actor, group, turn, must_read)  # 3
                 break
             except _TakeAgain:
                 pass
@@ -98,14 +102,20 @@ class Committer:
         actor.must_read = False
         self._send_outbox(actor, group, unrecorded)  # 4
 
-    async def _load(self, actor: Actor, group: list[Input]) -> bool:
-        """Gives whether the state was read from the leader, as it is after any failed turn."""
-        was_read, actor.must_read = actor.must_read, True
-        if was_read:
-            actor.journal.state.roll_back()
-            await asyncio.gather(*map(self._in_flight.check, self._unchecked(group)))
-            actor.journal = await catch_up(self._backend, actor.key, actor.journal)
-        return was_read
+    async def _commit_again(self, actor: Actor, group: list[Input], error: Exception) -> None:
+        try:
+            if not isinstance(error, ServerError):
+                raise error
+            commit = partial(self._commit, actor, group)
+            await self._backend.retries.again("write a journal", commit, error)
+        except Exception as lasting:
+            self._postpone(actor, group, lasting)
+
+    async def _load(self, actor: Actor, group: list[Input]) -> None:
+        actor.journal.state.roll_back()
+        if unchecked := self._unchecked(group):
+            await asyncio.gather(*map(self._in_flight.check, unchecked))
+        actor.journal = await catch_up(self._backend, actor.key, actor.journal)
 
     async def _apply(self, actor: Actor, group: list[Input], was_read: bool) -> Turn[State]:
         catalog, journal = self._backend.catalog, actor.journal
@@ -128,7 +138,8 @@ class Committer:
             logger.exception("a message for %s could not be applied", actor.key)
             await set_aside(self._backend, group, [index], f"{type(error).__name__}: {error}")
             raise _TakeAgain from None
-        if not was_read and not await self._shortcut.run_early(actor, group, turn):
+        early = None if was_read else self._shortcut.run_early(actor, group, turn)
+        if early is not None and not await early:
             raise _TakeAgain
         return turn
 
@@ -139,36 +150,38 @@ class Committer:
         if self._unchecked(group):
             # The message is old, or the process was frozen, perhaps until after a purge.
             raise _TakeAgain
-        with self._shortcut.plan(actor, turn, held_in(group)):
+        journal, reserved = actor.journal, self._shortcut.plan(actor, turn, held_in(group))
+        try:
             if not turn.state.changed:
                 if not was_read:
                     raise _TakeAgain
                 return turn.entries
-            try:
-                await self._write(actor, group, turn)
-            except (InvalidData, UnicodeEncodeError) as error:
-                cause = f"its state cannot be stored: {error}"
-                await set_aside(self._backend, group, range(len(group)), cause)
-                raise _TakeAgain from None
+            raw = encode(record := self._draft(actor, group, turn))
+            sequence = await parts.send(
+                self._transport, actor.subject, raw, actor.parts, None, journal.sequence
+            )
+        except (InvalidData, UnicodeEncodeError) as error:
+            cause = f"its state cannot be stored: {error}"
+            await set_aside(self._backend, group, range(len(group)), cause)
+            raise _TakeAgain from None
+        finally:
+            self._shortcut.unreserve(reserved)
+        journal.written(StoredRecord(record, sequence, len(raw)))
+        if actor.stored:
+            actor.forget_pruned_entries()
+        self.records += 1
         if turn.events:
             report(self._backend.layout.app, turn)
         return []
 
-    async def _write(self, actor: Actor, group: list[Input], turn: Turn[State]) -> None:
+    def _draft(self, actor: Actor, group: list[Input], turn: Turn[State]) -> Record[Head]:
         journal, head, watermark = actor.journal, turn.state.head, self._watermark
         for item in group:
             head.last_sequence = max(head.last_sequence, item.source.sequence)
         finish_turn(
             turn, journal, actor.stored, watermark.oldest_unacknowledged, watermark.sequence
         )
-        raw = encode(record := journal.draft(turn.events))
-        sequence = await parts.send(
-            self._transport, actor.subject, raw, actor.parts, None, journal.sequence
-        )
-        journal.written(StoredRecord(record, sequence, len(raw)))
-        if actor.stored:
-            actor.forget_pruned_entries()
-        self.records += 1
+        return journal.draft(turn.events)
 
     def _send_outbox(self, actor: Actor, group: list[Input], unrecorded: list[OutboxEntry]) -> None:
         """Set off all that the group's messages still owe, whichever router recorded it."""

@@ -54,12 +54,14 @@ class _EarlyRun:
 class EarlyRuns:
     def __init__(self, workers: TaskReceiver, now_ms: Callable[[], int]) -> None:
         self._workers, self._now_ms = workers, now_ms
-        self._unfinished: dict[Actor, _EarlyRun] = {}
+        self.unfinished: dict[Actor, _EarlyRun] = {}
 
-    async def run(self, actor: Actor, group: list[Input], turn: Turn[State]) -> bool:
+    async def run(
+        self, actor: Actor, group: list[Input], turn: Turn[State], state: StoredJob
+    ) -> bool:
         """Only on a state that this router has just written: a cached one proves nothing."""
-        state, loop = turn.state, asyncio.get_running_loop()
-        if not isinstance(state, StoredJob) or not _may_run_early(actor, group, state, turn.now):
+        loop = asyncio.get_running_loop()
+        if not _may_run_early(actor, group, state, turn.now):
             return True
         deadline, source = loop.time() + _RUN_SECONDS, group[0].source
         while len(turn.entries) == 1 and not actor.inbox and loop.time() < deadline:
@@ -68,14 +70,14 @@ class EarlyRuns:
                 task := self._fast_task(turn, state, effect)
             ):
                 break
-            run = self._unfinished[actor] = _EarlyRun(effect)
+            run = self.unfinished[actor] = _EarlyRun(effect)
             self._workers.run(task, run)
             timer = loop.call_later(_RUN_SECONDS, run.answered.set)
             await run.answered.wait()
             timer.cancel()
             if len(run.replies) != 1 or run.replies[0].status == "pending":
                 break
-            del self._unfinished[actor]
+            del self.unfinished[actor]
             source.retain()
             group.append(EarlyAnswer(source, run.replies[0]))
             turn.entries.clear()
@@ -105,29 +107,22 @@ class EarlyRuns:
         return task if seconds is not None and seconds < FAST_SECONDS else None
 
     def is_running(self, actor: Actor, effect: Effect) -> bool:
-        return actor in self._unfinished and self._unfinished[actor].effect == effect
-
-    def hand_over(self, actor: Actor, effect: RunTask, target: TaskAnswers) -> bool:
-        """If this task is running early, its answers go to `target` from now on."""
-        if is_running := self.is_running(actor, effect):
-            self._unfinished.pop(actor).attach(target)
-        return is_running
+        return actor in self.unfinished and self.unfinished[actor].effect == effect
 
     def forget_unrecorded(self, actor: Actor) -> None:
         """After a commit: a run that did not get into the record has nobody to answer to."""
-        if (run := self._unfinished.get(actor)) is not None:
+        if (run := self.unfinished.get(actor)) is not None:
             entries = actor.journal.state.outbox.values()
             if actor.must_read or not any(
                 each.local and each.effect == run.effect for each in entries
             ):
-                del self._unfinished[actor]
+                del self.unfinished[actor]
 
 
 def _may_run_early(actor: Actor, group: list[Input], state: StoredJob, now: int) -> bool:
     first = group[0]
     return (
-        state.head.config.get("durability") == "async"
-        and len(group) == len(actor.local_runs) == 1
+        len(group) == len(actor.local_runs) == 1
         and isinstance(first, LocalAnswer)
         and first.is_final
         and first.was_applied

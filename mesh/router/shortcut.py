@@ -5,18 +5,17 @@ applied under that same message. If the router dies, the message is delivered ag
 holds a message, and finds a local entry of it that it is not running, first records the entry as
 no longer local, and then sends it in the usual way.
 
-The committer calls `accept` and `run_early` as it applies inputs, `plan` around the append, and
-`finish` and `send` after it.
+The committer calls `accept` and `run_early` as it applies inputs, `plan` before the append, and
+`unreserve`, `finish` and `send` after it.
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable
 from functools import partial
 
 from mesh.core.format.base import replace
 from mesh.core.format.effects import Effect, OutboxEntry, RunTask, SetTimer
-from mesh.core.format.job import as_job
+from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
 from mesh.core.format.steps import TaskStep
@@ -90,13 +89,17 @@ class Shortcut:
         seconds = None if step is None else self._workers.typical_seconds(step.request.topic)
         return seconds is not None and seconds < _INSTANT_SECONDS
 
-    async def run_early(self, actor: Actor, group: list[Input], turn: Turn[State]) -> bool:
+    def run_early(
+        self, actor: Actor, group: list[Input], turn: Turn[State]
+    ) -> Awaitable[bool] | None:
         """Under `durability: async`, add steps to the turn. False if it must be taken again."""
-        return not self.is_open or await self._early.run(actor, group, turn)
+        state = turn.state
+        if isinstance(state, StoredJob) and state.head.config.get("durability") == "async":
+            return self._early.run(actor, group, turn, state) if self.is_open else None
+        return None
 
-    @contextmanager
-    def plan(self, actor: Actor, turn: Turn[State], held: Held) -> Iterator[None]:
-        """Decide which entries the record has as local. Workers keep room for them meanwhile."""
+    def plan(self, actor: Actor, turn: Turn[State], held: Held) -> list[str]:
+        """Decide which entries the record has as local. Gives the room to `unreserve` after it."""
         for number, entry in turn.state.outbox.items():
             source = held.get(entry.sequence) if entry.local else None
             if source is not None and (number, source) not in actor.local_runs:
@@ -106,17 +109,19 @@ class Shortcut:
             if (source := held.get(entry.sequence)) is None:
                 continue
             effect = entry.effect
-            if self._early.is_running(actor, effect) or self._takes(turn, effect, source, reserved):
-                turn.entries[index] = replace(entry, local=True)
-        try:
-            yield
-        finally:
-            for topic in reserved:
-                self._workers.unreserve(topic)
+            if self._takes(actor, turn, effect, source, reserved):
+                turn.entries[index] = OutboxEntry(entry.sequence, effect, True)
+        return reserved
+
+    def unreserve(self, reserved: list[str]) -> None:
+        for topic in reserved:
+            self._workers.unreserve(topic)
 
     def _takes(
-        self, turn: Turn[State], effect: Effect, source: InFlight, reserved: list[str]
+        self, actor: Actor, turn: Turn[State], effect: Effect, source: InFlight, reserved: list[str]
     ) -> bool:
+        if self._early.unfinished and self._early.is_running(actor, effect):
+            return True
         # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
         if source.is_redelivered or source.received < self._loop.time() - CHAIN_SECONDS:
             return False
@@ -138,7 +143,8 @@ class Shortcut:
                 item.source.owed.discard((actor.key, item.entry))
             if isinstance(item, LocalAnswer) and (item.source.handed_back or not item.was_applied):
                 self._background.spawn(self._forward(item.message))
-        self._early.forget_unrecorded(actor)
+        if self._early.unfinished:
+            self._early.forget_unrecorded(actor)
 
     async def _forward(self, answer: Message) -> None:
         """Another router will see to the entry, but a handler's work need not be lost."""
@@ -153,7 +159,9 @@ class Shortcut:
         run, effect = _LocalRun(actor, number, source, self._in_flight), entry.effect
         if isinstance(effect, SetTimer):
             self._background.spawn(self._wait(effect, run))
-        elif isinstance(effect, RunTask) and not self._early.hand_over(actor, effect, run):
+        elif self._early.unfinished and self._early.is_running(actor, effect):
+            self._early.unfinished.pop(actor).attach(run)
+        elif isinstance(effect, RunTask):
             job = as_job(actor.journal.state)
             if task := task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt):
                 self._workers.run(task, run)

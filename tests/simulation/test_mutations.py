@@ -1,5 +1,7 @@
 """A simulator that passes proves little, unless it fails when a safeguard is taken away."""
 
+from msgspec import json
+
 from mesh.core.format.base import replace
 from mesh.core.format.catalog import WatermarkProgress
 from mesh.core.job import machine, steps
@@ -26,8 +28,7 @@ def test_without_the_outbox(monkeypatch):
     encode = committer.encode
 
     def encode_without_outbox(record):
-        tables = {name: rows for name, rows in record.tables.items() if name != "outbox"}
-        return encode(replace(record, tables=tables))
+        return encode(replace(record, tables=json.decode(record.tables) | {"outbox": {}}))
 
     monkeypatch.setattr(committer, "encode", encode_without_outbox)
     assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")

@@ -25,7 +25,7 @@ class Record(Row, Generic[HeadType_co]):
     first: int
     """The first record of this run of the job; 0 in that record."""
     head: HeadType_co
-    tables: dict[str, Raw] = {}
+    tables: Raw = Raw(b"{}")
     """Table -> its rows, as JSON that `State.load` reads."""
     removed: dict[str, list[str | int]] = {}
     events: list[Event] = []

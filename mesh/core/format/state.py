@@ -19,6 +19,7 @@ Key = TypeVar("Key", bound=str | int)
 Value = TypeVar("Value")
 
 _ABSENT: Final = object()
+_TABLES = json.Decoder(dict[str, Raw])
 _Replaced = dict[tuple[str, str | int], object]
 """(table, key) -> the row that was there at the last commit, or `_ABSENT`."""
 
@@ -33,18 +34,18 @@ class Table(_Rows[Key, Value], Generic[Key, Value]):
     """Read it as a dict. Its order means nothing."""
 
     __slots__ = ("_name", "_replaced")
-
-    def __init__(self, name: str, replaced: _Replaced) -> None:
-        self._name, self._replaced = name, replaced
+    _name: str
+    _replaced: _Replaced
 
     def put(self, key: Key, row: Value) -> None:
         self._replaced.setdefault((self._name, key), self.get(key, _ABSENT))
         _set(self, key, row)
 
     def pop(self, key: Key) -> Value | None:
-        row = self.get(key)
-        if key in self:
-            self._replaced.setdefault((self._name, key), _pop(self, key))
+        if key not in self:
+            return None
+        row = self[key]
+        self._replaced.setdefault((self._name, key), _pop(self, key))
         return row
 
     def clear(self) -> None:
@@ -99,7 +100,8 @@ class _Declared:
 
     def __get__(self, state: "State", owner: type) -> object:
         assert self._class is not None
-        table = state.tables[self._name] = self._class(self._name, state._replaced)
+        table = state.tables[self._name] = self._class()
+        table._name, table._replaced = self._name, state._replaced
         setattr(state, self._name, table)
         return table
 
@@ -127,7 +129,7 @@ class State:
 
     def __init__(self) -> None:
         self.head = self.head_class()
-        self.committed_head = self.head_class()
+        self.committed_head = replace(self.head)
         self.tables: dict[str, Table[str | int, object]] = {}
         """Those that have been used."""
         self._replaced: _Replaced = {}
@@ -172,12 +174,11 @@ class State:
         self.head = self.committed_head
         self.commit()
 
-    def load(
-        self, head: Head, rows: Mapping[str, Raw], removed: Mapping[str, Iterable[Key]]
-    ) -> None:
+    def load(self, head: Head, tables: Raw, removed: Mapping[str, Iterable[Key]]) -> None:
         """Take in a record's changes, outside any transaction."""
         try:
-            decoded = {name: self._declared[name].decoder.decode(raw) for name, raw in rows.items()}
+            rows = _TABLES.decode(tables).items()
+            decoded = {name: self._declared[name].decoder.decode(raw) for name, raw in rows}
         except (DecodeError, KeyError) as error:
             raise InvalidData(f"a table of a journal record cannot be read: {error}") from None
         for name, keys in removed.items():

@@ -60,7 +60,7 @@ class Job:
 
     def activity(self, at: Located) -> Activity:
         activities, name = self.graph.activities, at.activity
-        return activities[name if name in activities else name.removesuffix(UNDO_SUFFIX)]
+        return activities.get(name) or activities[name.removesuffix(UNDO_SUFFIX)]
 
     @property
     def must_wait(self) -> bool:
