@@ -26,7 +26,9 @@ from mesh.core.format.messages import (
     Grant,
     LeaveIndex,
     Offer,
+    Pause,
     Release,
+    Resume,
     TickEnded,
     Timer,
     Waiter,
@@ -180,6 +182,14 @@ def test_each_pending_reply_fires_once_and_none_after_the_result():
     assert job.ignores(first)
     assert job.reply(job.tasks[0]) == [task("b", ",0,2,0")]
     assert job.ignores(late)
+
+
+def test_a_report_that_fails_the_job_has_its_handlers_success_undone():
+    job = run("a: {undo: {topic: cancel}}", "start > a > b | on: 202, when: '{{ 1 / output.n }}'")
+    assert job.reply(job.tasks[0], {"n": 0}, 202) == []
+    assert job.reply(job.tasks[0]) == [task("a:undo", ANY)]
+    job.reply(job.tasks[1])
+    assert (job.head.error.code, job.head.error.activity) == (422, "a")
 
 
 def test_a_reply_for_no_job_is_a_dead_letter():
@@ -340,3 +350,55 @@ def test_after_an_outage_a_signal_that_was_sent_in_time_wins_although_the_timer_
     [grace] = job.fire(job.timeout)
     effects = job.fire(grace) if sent is None else job.send(job.offer(at=NOW + sent))
     assert one(RunTask, effects) == task(following, SECOND_STEP)
+
+
+def test_a_pending_signal_runs_the_output_maps_that_it_has_values_for():
+    activities = """
+    wait:
+      type: hook
+      signal: {topic: paid, match: {order: '{{ input.order }}'}}
+      output: {maps: {a: '{{ wait.hook.data.a }}', b: '{{ wait.hook.data.b }}'}}
+    note: {input: {maps: '{{ wait.output.data }}'}}
+    """
+    job = run(activities, "start > wait > note | on: 202", data={"order": 7})
+    signal = ReceivedSignal("paid", {"a": 1}, "pending", 202, NOW, sequence=9, expires=NOW + DAY)
+    job.send(Offer("run", "offer", one(BeginWait, job.effects).id, MAILBOX, signal))
+    assert job.tasks[0].data == {"a": 1}
+
+
+# Lists
+
+EACH = "a: {each: '{{ [1, 2] }}', concurrency: 1, job: {maps: '{{ output }}'}}"
+
+
+def test_a_paused_job_starts_no_further_item():
+    job = run(EACH, "start > a")
+    assert job.effects == [task("a", ",0,0,0")]
+    job.send(Pause("run", "pause"))
+    assert job.reply(job.tasks.pop()) == []
+    assert job.send(Resume("run", "resume")) == [task("a", ",0,0,1")]
+
+
+def test_an_items_progress_is_only_noted():
+    job = run(EACH, "start > a")
+    assert (job.reply(job.tasks[0], {"half": True}, 202), job.state.data) == ([], {})
+    progress = events.Progress(NOW, "a", ",0,0,0", code=202, began=NOW, output={"half": True})
+    assert job.events == [progress]
+
+
+def test_a_list_that_loses_a_race_during_a_pause_starts_no_further_item():
+    job = run(f"{EACH}\nend: {{join: any}}", "start > a > end", "start > b > end")
+    item, other = job.tasks
+    job.send(Pause("run", "pause"))
+    job.reply(item)
+    job.reply(other)
+    assert job.send(Resume("run", "resume")) == [task("end", SECOND_STEP)]
+
+
+def test_a_list_that_has_done_its_share_of_work_starts_its_other_items_when_it_is_woken():
+    job = run(
+        "a: {each: '{{ input.list }}', concurrency: 1200}", "start > a", data={"list": [0] * 1200}
+    )
+    assert 0 < len(job.tasks) < 1200
+    job.go_on()
+    assert [each.metadata.address for each in job.tasks] == [f",0,0,{n}" for n in range(1200)]

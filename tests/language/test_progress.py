@@ -3,7 +3,10 @@
 import pytest
 
 import mesh
+from mesh.flow.load import load_flow
+from mesh.history.fold import Fold
 from tests.language.stage import failure_of, graph, virtually
+from tests.support.flows import flow
 
 REPORT = {"stage": "authorised", "steps": [1, 2], "note": None}
 
@@ -84,3 +87,19 @@ async def test_a_pending_signal_runs_all_job_maps(stage):
     await stage.app.signal("news", status="pending", code=202)
     await stage.app.signal("news")
     assert await job.result(5) == {"count": 2}
+
+
+@virtually
+async def test_an_activity_whose_report_failed_the_job_is_not_shown_as_running(stage):
+    async def report(data, task):
+        await task.progress({"n": 0})
+
+    main = graph("", "start > work > note | on: 202, when: '{{ 1 / output.n }}'")
+    await stage.deploy(main, work=report)
+    job = await stage.start()
+    await failure_of(job)
+    fold = Fold(load_flow(flow(stage.app, main)).graphs["go"], await job.history())
+    assert (fold.activities["work"].state, fold.activities["note"].state) == (
+        "cancelled",
+        "unreached",
+    )

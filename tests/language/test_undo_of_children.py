@@ -202,6 +202,21 @@ async def test_a_rewind_keeps_the_undos_of_a_child_before_its_target(stage, agen
 
 
 @virtually
+async def test_a_rewind_to_before_a_retry_keeps_only_the_undos_of_the_new_child(stage, agency):
+    await stage.deploy(trip(), hotel(), **agency.handlers)
+    job = await stage.start()
+    await failure_of(job)
+    first_pay = next(each.number for each in await job.history() if each.activity == "pay")
+    await job.retry()
+    await job.result(60)
+    agency.declines = 1
+    agency.log.clear()
+    await job.rewind(to=first_pay)
+    await failure_of(job)
+    assert sorted(agency.log) == ["-flight", "-room", "-spa"]
+
+
+@virtually
 async def test_a_child_hands_over_what_it_has_done_when_it_persists(stage, agency):
     child = hotel("wait")
     child["activities"]["room"]["persist"] = True

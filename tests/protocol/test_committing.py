@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from mesh.core.format.messages import PastState, Rewind
+from mesh.core.format.steps import Branch
 from tests.protocol.stage import FREEZE, RECORD, staged
 from tests.simulation.wire import Fate
 
@@ -219,3 +221,22 @@ async def test_a_large_message_keeps_its_parts_while_it_may_come_again(stage):
     await asyncio.sleep(1)
     assert not stage.evidence.dead
     assert not stage.stored(".value")
+
+
+@staged
+async def test_a_task_that_its_own_record_has_replaced_does_not_run(stage):
+    first = stage.serve("router")
+    job = await stage.start("nap", seconds=600)
+    await stage.quiet()
+    first.stop()
+    await first.task
+    past = PastState("1", 0, parked=[Branch("work", ",0,0,0", {})])
+    for generation in range(3):
+        counts = {"generation": generation, "signalled": 0, "to_event": 1}
+        await stage.app.backend.send(Rewind(job.id, f"rewind-{generation}", past=past, **counts))
+    stage.serve("both")
+    await job.result(60)
+    await stage.quiet()
+    last_two = [each for each in stage.records(job) if each["head"].get("generation", 0) > 1]
+    assert last_two[0]["head"]["generation"] == 3, "the last two rewinds were to share a record"
+    assert not [call for call in stage.evidence.calls if call.metadata["gid"].endswith("-g2")]

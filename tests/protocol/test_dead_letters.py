@@ -6,6 +6,7 @@ import pytest
 
 import mesh
 from mesh.core.format.codec import FORMAT
+from mesh.store.dead_letters import store_dead_letter
 from tests.protocol.stage import staged
 from tests.support.flows import chain, flow, until, until_waiting, worker
 
@@ -198,3 +199,53 @@ async def test_a_journal_of_a_newer_format_waits_untouched(stage):
     stage.server.stream_for(stored.subject).messages[upgrade].data = readable
     stage.logged(re.escape(stored.subject))[-1].data = readable
     assert (await job.result(60))["attempt"] == 1
+
+
+@staged
+async def test_a_report_for_no_job_is_left_to_the_router_that_holds_it(stage):
+    release = stage.withhold("pending", on="reply")
+    report = {"metadata": METADATA, "status": "pending", "code": 202, "data": {}}
+    first = stage.server.append(stage.layout.reply, orjson.dumps(report), None, None)
+    result = {"metadata": METADATA | {"after": first}, "data": {}}
+    stage.server.append(stage.layout.reply, orjson.dumps(result), None, None)
+    stage.serve("router")
+    await stage.until(lambda: len(stage.server.waiting()) == 1)
+    assert len(stage.evidence.dead) == 1
+    release()
+    await stage.quiet()
+    assert len(stage.evidence.dead) == 2
+
+
+async def test_an_unusable_message_that_reserves_an_id_is_no_job_and_frees_the_id(app):
+    await app.deploy(flow(app, chain("go")))
+    await app.backend.transport.append(app.backend.layout.reservation("A"), b"{")
+    with pytest.raises(mesh.UnknownJob):
+        await app.job("A").state()
+    async with app.serve():
+        assert await app.request("go", id="A", timeout=30) == {}
+
+
+async def test_an_after_start_whose_id_is_taken_is_a_dead_letter(app):
+    follower = chain("follow", HOOK, after={"topic": "done"})
+    follower["activities"]["start"]["stats"] = {"id": "only"}
+    await app.deploy(flow(app, chain("go", publishes="done"), follower))
+    async with app.serve():
+        for _ in range(2):
+            await app.request("go", timeout=30)
+        (letter,) = await until(app.dead_letters.list)
+    assert (letter.subject, letter.reason) == (
+        f"mesh.{app.name}.start.follow",
+        "Duplicate job: only",
+    )
+
+
+async def test_an_app_that_does_not_exist_has_no_letters(app):
+    assert (await app.dead_letters.count(), await app.dead_letters.list()) == (0, [])
+
+
+@staged
+async def test_a_letter_is_not_resent_to_a_subject_outside_its_app(stage):
+    await store_dead_letter(stage.app.backend, "odd", "mesh.other.step", b"{}", {}, "a test")
+    (letter,) = await stage.app.dead_letters.list()
+    with pytest.raises(mesh.InvalidOption, match="did not come from a subject of sim"):
+        await stage.app.dead_letters.resend(letter.id)

@@ -124,6 +124,21 @@ async def test_expiry_removes_parts_that_landed_after_the_last_record(stage):
 
 
 @staged
+async def test_removing_such_parts_spares_a_new_job_with_the_same_id(stage):
+    stage.trap(stage.serve("both"), r"append .*\.log\.part", Fate.LATE)
+    await (await stage.start("sequence", "A", grow=LARGE, expire=60)).result(10)
+    while stage.stored(".A.log.record"):
+        await stage.pass_minutes(1)
+    assert stage.stored(".A.log.part")
+    job = await stage.listen(id="A", expire=1, padding="x" * LARGE)
+    await stage.pass_minutes(10)
+    assert (await job.state()).input["padding"] == "x" * LARGE
+    await job.delete()
+    await stage.pass_minutes(10)
+    assert not stage.stored(".A.")
+
+
+@staged
 async def test_expiry_never_removes_a_job_that_runs(stage):
     stage.serve("both")
     await (await stage.start("single", "A", expire=1)).result(60)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import mesh
+from mesh.router import intake
 from tests.protocol.stage import staged
 from tests.simulation.wire import Fate
 from tests.simulation.workload import workers
@@ -154,3 +155,20 @@ async def test_a_server_that_forgets_its_counts_does_not_forget_the_crashes(stag
     with pytest.raises(mesh.JobFailed, match="died 3 times"):
         await job.result(600)
     assert len(dead) == 4 + 2 + 1
+
+
+@staged
+async def test_poison_of_a_newer_format_is_left_to_a_newer_mesh(stage, monkeypatch):
+    def classify_or_die(layout, delivery, raw):
+        if len(dead) < 5:
+            stage.processes[-1].crash()
+        return classify(layout, delivery, raw)
+
+    classify = intake.classify
+    monkeypatch.setattr(intake, "classify", classify_or_die)
+    sequence = stage.server.append(stage.layout.step, b'{"format":99}', None, None)
+    dead = keep_serving(stage, "both")
+    await stage.until(lambda: len(dead) == 5)
+    await asyncio.sleep(60)
+    assert [each.sequence for each in stage.server.waiting()] == [sequence]
+    assert not stage.evidence.dead

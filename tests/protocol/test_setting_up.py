@@ -9,6 +9,7 @@ import mesh
 from mesh.core.format.job import JobHead
 from mesh.store import setup_lock
 from mesh.store.journals import last_record
+from mesh.transport.port import Conflict
 from tests.support.flows import chain, flow, until, worker
 
 
@@ -114,3 +115,110 @@ async def test_a_job_that_was_started_during_a_refused_deploy_is_kept(app, monke
     async with app.serve():
         await until(partial(last_record, app.backend, "A", JobHead))
         assert await app.job("A").result(timeout=60) == {}
+
+
+# When the server refuses, or another deploy gets in between
+
+
+def refuse(app, monkeypatch, operation, target, error=None, then=None):
+    """Once, for this subject or stream. `then` is awaited first."""
+    port = app.backend.transport
+    original = getattr(port, operation)
+
+    async def refusing(name, *arguments, **options):
+        if name != target:
+            return await original(name, *arguments, **options)
+        monkeypatch.setattr(port, operation, original)
+        if then is not None:
+            await then()
+        raise error or mesh.ServerError("refused")
+
+    monkeypatch.setattr(port, operation, refusing)
+
+
+async def streams_of(app):
+    names = await app.backend.transport.stream_names()
+    return [each.name for each in app.backend.layout.streams() if each.name in names]
+
+
+async def test_a_refused_lock_removes_nothing_of_an_app_that_exists(app, monkeypatch):
+    await app.deploy(version(app, 1))
+    refuse(app, monkeypatch, "append", app.backend.layout.setup_lock)
+    with pytest.raises(mesh.ServerError, match="refused"):
+        await app.deploy(version(app, 2))
+    assert len(await streams_of(app)) == len(app.backend.layout.streams())
+    assert await app.versions() == ["1"]
+
+
+@pytest.mark.parametrize("is_in_use", [False, True])
+async def test_a_refused_lock_removes_its_stream_unless_another_deploy_uses_it(
+    connect, app, monkeypatch, is_in_use
+):
+    async def deploy_from_elsewhere():
+        async with connect() as other:
+            await other.deploy(version(app, 2))
+
+    then = deploy_from_elsewhere if is_in_use else None
+    refuse(app, monkeypatch, "append", app.backend.layout.setup_lock, then=then)
+    with pytest.raises(mesh.ServerError, match="refused"):
+        await app.deploy(version(app, 1))
+    assert await app.versions() == ["2"] * is_in_use
+    assert bool(await streams_of(app)) == is_in_use
+
+
+@pytest.mark.parametrize("refused", ["a consumer", "the catalog"])
+async def test_a_refused_first_deploy_leaves_no_version_in_a_stream_that_it_found(
+    app, monkeypatch, refused
+):
+    port, layout = app.backend.transport, app.backend.layout
+    await port.create_stream(next(each for each in layout.streams() if each.name == layout.meta))
+    if refused == "the catalog":
+        refuse(app, monkeypatch, "append", layout.catalog)
+    else:
+        stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))[1].set()
+    with pytest.raises(mesh.ServerError, match="refused"):
+        await app.deploy(version(app, 1))
+    assert await streams_of(app) == [layout.meta]
+    assert await port.last(layout.meta, layout.version("1")) is None
+
+
+async def test_a_deploy_that_cannot_clean_up_says_so(app, monkeypatch):
+    layout = app.backend.layout
+    refuse(app, monkeypatch, "append", layout.catalog)
+    refuse(app, monkeypatch, "delete_stream", layout.dead, mesh.ServerError("in use"))
+    with pytest.raises(mesh.ServerError, match=r"refused.*may remain: in use"):
+        await app.deploy(version(app, 1))
+
+
+async def test_a_deploy_whose_write_conflicts_takes_another_turn(app, monkeypatch):
+    refuse(app, monkeypatch, "append", app.backend.layout.catalog, Conflict("not the last"))
+    await app.deploy(version(app, 1))
+    assert await app.versions() == ["1"]
+
+
+async def test_a_slow_deploy_writes_its_lock_again_as_it_goes(app, monkeypatch):
+    async def lock():
+        return await port.last(layout.meta, layout.setup_lock)
+
+    port, layout = app.backend.transport, app.backend.layout
+    first_reached, first_goes_on = stall_at(app, "normal~own1", monkeypatch)
+    second_reached, second_goes_on = stall_at(app, "normal~shared", monkeypatch)
+    deploy = asyncio.create_task(app.deploy(version(app, 1)))
+    await first_reached.wait()
+    before = await lock()
+    monkeypatch.setattr(setup_lock, "_RENEW_SECONDS", 0.1)
+    await asyncio.sleep(0.11)
+    first_goes_on.set()
+    await second_reached.wait()
+    after = await lock()
+    assert after.data == before.data and after.sequence > before.sequence
+    second_goes_on.set()
+    await deploy
+
+
+async def test_deploying_again_makes_a_consumer_that_was_deleted(app):
+    port, tasks = app.backend.transport, app.backend.layout.tasks
+    await app.deploy(version(app, 1))
+    await port.delete_consumer(tasks, "normal~own1")
+    await app.deploy(version(app, 1))
+    assert await port.consumer(tasks, "normal~own1") is not None

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 
 import pytest
 
@@ -15,13 +16,15 @@ ASYNC = {"durability": "async"}
 def in_virtual_time(test):
     """Whether a handler is brief depends on the clock, which here no busy machine can disturb."""
 
-    def run(name):
+    def run(name, **arguments):
         async def with_app():
             async with mesh.App(MemoryTransport(MemoryServer()), name) as app:
-                await test(app)
+                await test(app, **arguments)
 
         run_virtually(with_app())
 
+    name, *others = inspect.signature(test).parameters.values()
+    run.__signature__ = inspect.Signature([name.replace(name="name"), *others])
     return run
 
 
@@ -135,6 +138,56 @@ async def test_nothing_runs_ahead_of_an_interrupt_that_came_during_a_slow_step(a
             await job.interrupt()
             await asyncio.sleep(1)
     assert len(calls) == 1
+
+
+@in_virtual_time
+async def test_a_step_that_another_process_serves_is_recorded_and_queued(app):
+    calls, elsewhere = [], mesh.Workers()
+    elsewhere.on("b")(echo_into(calls))
+    await app.deploy(flow(app, chain("go", worker("a"), worker("a"), worker("b"))))
+    async with app.serve(counting([])), app.serve(elsewhere, router=False):
+        await app.request("go", {"n": 1}, config=ASYNC)
+    assert calls == [{"n": 1}]
+
+
+@pytest.mark.parametrize("seconds", [0, 0.2], ids=["before its record", "after it"])
+@in_virtual_time
+async def test_a_step_that_began_early_is_queued_if_its_process_stops(app, seconds):
+    async def hang(data, task):
+        if data["n"] == 3:
+            reached.set()
+            await asyncio.Future()
+
+    calls, reached = [], asyncio.Event()
+    await app.deploy(flow(app, LOOP))
+    async with app.serve(counting(calls, hang), drain_timeout=0.1):
+        job = await app.publish("go", {"rounds": 5}, config=ASYNC)
+        await reached.wait()
+        await asyncio.sleep(seconds)
+    async with app.serve(counting(calls)):
+        await job.result(timeout=1)
+    assert calls == [0, 1, 2, 3, 3, 4]
+
+
+@in_virtual_time
+async def test_a_step_that_began_early_does_not_count_if_another_router_paused_the_job(app):
+    async def pause(data, task):
+        if calls == [0, 1]:
+            await first.router.stop_taking()
+            await app.job(task.job_id).pause()
+            await asyncio.sleep(1)
+            done.set()
+
+    calls, done = [], asyncio.Event()
+    await app.deploy(flow(app, LOOP))
+    async with app.serve(counting(calls, pause)) as first:
+        job = await app.publish("go", {"rounds": 3}, config=ASYNC)
+        async with app.serve():
+            await done.wait()
+            assert [e.input for e in await job.history() if e.type == "started"] == [{"n": 0}]
+            await job.resume()
+            await job.result(timeout=30)
+    assert calls == [0, 1, 1, 2]
 
 
 def echo_into(calls):

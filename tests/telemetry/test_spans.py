@@ -216,3 +216,16 @@ async def test_a_span_says_how_long_each_generation_of_a_job_took_and_that_it_fa
         "mesh.code": 503,
         "error.type": "503",
     }
+
+
+async def test_a_job_from_a_client_that_does_not_trace_is_traced_by_its_router(
+    app, workers, request
+):
+    await app.deploy(flow(app, chain("go", worker("step"))))
+    job = await app.publish("go")
+    tracing = request.getfixturevalue("tracing")
+    async with app.serve(workers):
+        await job.result(timeout=30)
+    assert named(tracing, "own")
+    assert_one_whole_trace(tracing.get_finished_spans())
+    assert (await job.state()).trace_id == f"{named(tracing, 'own')[0].context.trace_id:032x}"
