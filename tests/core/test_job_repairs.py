@@ -1,7 +1,6 @@
 """Undoing a job and retrying it, in the cases that are hard to bring about through a server."""
 
 from itertools import count
-from unittest.mock import ANY
 
 import pytest
 
@@ -130,13 +129,14 @@ def test_an_inherited_result_that_comes_late_is_not_undone_by_the_heir():
     assert (job.status, job.tasks) == ("interrupted", [])
 
 
-@pytest.mark.parametrize(("standing", "answers"), [([STANDING], []), ([], [ANY])])
+@pytest.mark.parametrize(
+    ("standing", "answers"),
+    [([STANDING], []), ([], [result("error", 404, {}, to=parent(1), gone=True)])],
+)
 def test_a_running_heir_cannot_be_adopted_once_its_result_has_been_undone(standing, answers):
     job, inherited = heir()
     job.send(inherited)
-    sent = only(ChildResult, job.send(adopt_taking_undos(standing)))
-    assert sent == answers
-    assert all(each == result("error", 404, {}, to=parent(1), gone=True) for each in sent)
+    assert only(ChildResult, job.send(adopt_taking_undos(standing))) == answers
 
 
 # Doing undone steps again
@@ -324,12 +324,12 @@ def test_a_loop_that_makes_something_of_an_undoable_output_in_each_round_does_no
 
 
 def test_undos_read_job_data_as_it_was_at_their_step_however_much_has_overwritten_it():
-    reading = "undo: {topic: unship, input: {maps: {n: '{{ job.data.n }}'}}, retry: {attempts: 1}}"
+    reading = "input: {maps: {n: '{{ job.data.n | default(0) }}'}}, retry: {attempts: 1}"
     activities = f"""
-    kept: {{{reading.replace("unship", "refused").replace("job.data.n", "job.data | length")}}}
+    kept: {{undo: {{topic: refused, {reading}}}}}
     buy: {{{UNDO}}}
     note: {{type: hook, job: {{maps: {{n: '{{{{ buy.output.data.n }}}}'}}}}}}
-    ship: {{{reading}}}
+    ship: {{undo: {{topic: unship, {reading}}}}}
     loop: {{type: hook, job: {{maps: {{n: '{{{{ 100 + round }}}}'}}}}}}
     {AGAIN}
     """

@@ -134,7 +134,7 @@ def test_a_fresh_wait_passes_over_older_signals_and_leaves_them_to_others(box):
     assert offered(box.wait("a", fresh=True)) == []
     effects = box.signal(2)
     assert offered(effects) == [("a", 2)]
-    box.take(one(Offer, effects))
+    assert offered(box.take(one(Offer, effects), waits=True)) == []
     assert offered(box.wait("b")) == [("b", 1)]
 
 
@@ -142,13 +142,14 @@ def test_a_fresh_wait_passes_over_older_signals_and_leaves_them_to_others(box):
 def test_within_a_millisecond_the_queues_order_says_what_is_fresh(box, began_with, offers):
     box.send(box.delivery(1), sequence=10)
     box.sequence = 12
-    assert offered(box.wait("a", fresh=True, sequence=began_with)) == offers
+    effects = box.wait("a", fresh=True, sequence=began_with)
+    assert (offered(effects), dead(effects)) == (offers, [])
 
 
 def test_an_older_signal_is_offered_only_to_the_waits_that_are_not_fresh(box):
     box.signal(1)
     box.now += 1
-    box.wait("a", fresh=True)
+    box.wait("a", fresh=True, sequence=0)
     assert offered(box.wait("b")) == [("b", 1)]
 
 
@@ -280,6 +281,12 @@ def test_a_signal_does_not_expire_while_it_is_on_offer(box):
     assert dead(box.fire(one(SetTimer, box.answer(offer)))) == [1]
 
 
+def test_a_signal_behind_the_one_on_offer_does_expire(box):
+    box.wait("a")
+    box.signal(1, expire="1m")
+    assert dead(box.fire(one(SetTimer, box.signal(2, expire="1m")))) == [2]
+
+
 @pytest.mark.parametrize(("began", "offers", "letters"), [(59, [("a", 1)], []), (61, [], [1])])
 def test_after_an_outage_expiry_is_judged_by_when_the_wait_began(box, began, offers, letters):
     box.signal(1, expire=60)
@@ -374,7 +381,17 @@ def test_a_later_job_passes_over_what_an_earlier_one_left(box, wait):
     effects = box.wait_as_new_job("a")
     assert (offered(effects), dead(effects)) == ([], [1])
     assert "left over from an earlier job" in one(StoreDeadLetter, effects).reason
-    assert offered(box.signal(2)) == [("a", 2)]
+    effects = box.signal(2)
+    assert (offered(effects), dead(effects)) == ([("a", 2)], [])
+
+
+def test_waits_that_are_long_after_a_signal_do_not_make_it_a_leftover(box):
+    box.signal(1, expire="100d")
+    box.now += 1
+    box.wait_as_new_job("passing by", fresh=True)
+    box.send(EndWait(KEY, "passing by"))
+    box.now += 2 * WEEK
+    assert offered(box.wait_as_new_job("a")) == [("a", 1)]
 
 
 def test_a_job_that_waited_more_than_seven_days_before_the_signal_does_not_count(box):

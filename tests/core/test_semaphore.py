@@ -124,6 +124,19 @@ def test_descendants_take_free_places_before_the_queue():
     assert semaphore.release("other") == granted("second")
 
 
+def test_a_second_descendant_takes_a_free_place():
+    semaphore = Semaphore(2, "parent")
+    semaphore.acquire("first", lender="parent")
+    assert semaphore.acquire("second", lender="parent") == granted("second")
+
+
+def test_a_holder_lends_only_to_its_own_descendants():
+    semaphore = Semaphore(2, "parent", "other")
+    semaphore.acquire("first", lender="parent")
+    assert semaphore.acquire("second", lender="parent") == []
+    assert semaphore.acquire("cousin", lender="other") == granted("cousin")
+
+
 def test_a_descendant_that_gives_up_waiting_is_lent_nothing():
     semaphore = Semaphore(1, "parent")
     for child in ("first", "second", "third"):
@@ -181,7 +194,7 @@ def test_it_watches_the_limit_from_when_a_job_has_to_wait_until_it_is_idle():
 def test_a_higher_limit_admits_waiting_jobs_and_outranks_their_own():
     semaphore, watch = watching(1, "a", "b")
     assert semaphore.acquire("c") == []
-    assert semaphore.send(NewLimit(KEY, watch, 4, 1)) == granted("b", "c")
+    assert semaphore.send(NewLimit(KEY, watch, 4, revision=0)) == granted("b", "c")
     assert semaphore.acquire("d") == granted("d")
     assert semaphore.acquire("e") == []
 
