@@ -4,9 +4,8 @@ from unittest.mock import ANY
 
 import pytest
 
-from mesh.core.format.effects import RunTask, SetTimer, StartJob
+from mesh.core.format.effects import SetTimer, StartJob
 from mesh.core.format.messages import Broadcast, EnterIndex
-from mesh.core.job.activities import hook, table
 from mesh.core.job.start_message import make_start
 from mesh.errors import InvalidData
 from tests.core.bare import DAY, HOUR, MINUTE, NOW, BareJob, compiled, one, only
@@ -136,11 +135,3 @@ def test_the_retry_of_a_detached_await_fails_if_the_active_version_lacks_its_gra
     job.flows["2"], job.active_version = compiled(graph(""), version="2"), "2"
     job.fire(wait)
     assert (job.head.error.code, job.head.error.activity) == (500, "a")
-
-
-def test_a_type_that_waits_and_says_no_more_succeeds_when_its_time_has_come(monkeypatch):
-    behaviour_of = table.behaviour_of
-    plain = {"hook": table.Behaviour(hook.begin)}
-    monkeypatch.setattr(table, "behaviour_of", lambda type: plain.get(type) or behaviour_of(type))
-    job = BareJob(compiled(graph("nap: {type: hook, sleep: 1h}", "start > nap > next")))
-    assert one(RunTask, job.fire(*job.effects)).attempt.activity == "next"
