@@ -34,7 +34,7 @@ class SetupLock:
         return self._written is not None
 
     async def acquire(self) -> None:
-        while not self.is_held:
+        while True:
             stored = await self._transport.last(self._stream, self._subject)
             if stored is None or stored.data == self._holder or self._is_stale(stored.sequence):
                 with suppress(Conflict):

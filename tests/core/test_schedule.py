@@ -205,9 +205,10 @@ NIGHTLY = version(cron="30 2 * * *", timezone="Europe/Berlin", overlap="allow")
     [
         ("03-28T12:00", ["03-29T01:00", "03-30T00:30"]),
         ("10-24T12:00", ["10-25T00:30", "10-26T01:30"]),
+        ("10-25T00:45", ["10-25T01:30", "10-26T01:30"]),
         ("10-25T01:10", ["10-25T01:30", "10-26T01:30"]),
     ],
-    ids=["a skipped time", "a time shown twice", "activated between the two"],
+    ids=["a skipped time", "a time shown twice", "activated after the first", "between the two"],
 )
 def test_a_fixed_time_ticks_once_when_the_clocks_change(activated, ticks):
     schedule = Schedule(NIGHTLY, now=at(f"2026-{activated}"))

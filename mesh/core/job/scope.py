@@ -54,9 +54,7 @@ class StepScope:
         if name == "round":
             place = self.current.place
             loop = self.current.id if place.is_loop else place.loop
-            if loop is None:
-                return MISSING
-            return output.round if (output := self.output(loop)) else 0
+            return output.round if loop and (output := self.output(loop)) else 0
         return MISSING if self._item is None else self._item[name == "item"]
 
     def activity(self, activity_id: str | None, part: Part) -> Json:

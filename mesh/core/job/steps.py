@@ -46,8 +46,8 @@ def close_step(job: Job, step: Step) -> None:
     if isinstance(step, WaitStep):
         for mailbox in step.mailboxes:
             job.turn.send(EndWait(mailbox, waiter_id(job, step), job.head.origin))
-    if job.state.steps.pop(step.key) is not None:
-        _count_active(job, step, -1)
+    job.state.steps.pop(step.key)
+    _count_active(job, step, -1)
 
 
 def _count_active(job: Job, step: Step, change: int) -> None:

@@ -46,7 +46,8 @@ def on_notice(job: Job, step: TaskStep, notice: Reply) -> None:
         step.timer is None or (before and before.state == "started")
     ):
         step = _with_limit(job, step, watch.queued_at or notice.stored_at, request.queue_timeout_ms)
-    put_step(job, step)
+    if step != job.state.steps[step.key]:
+        put_step(job, step)
 
 
 def _updated(job: Job, watch: TaskWatch | None, notice: Reply) -> TaskWatch | None:

@@ -110,7 +110,10 @@ def _next_tick(schedule: Schedule, since: int, last: int) -> int | None:
     for tick in _ticks(schedule, since):
         first, second = _ms(tick), _ms(tick.replace(fold=1))
         if first > since:
-            return first
+            # A time that came just before the schedule began may be about to come again.
+            before = next(_ticks(schedule, since + 1000, reverse=True), tick)
+            again = _ms(before.replace(fold=1))
+            return again if _ms(before) > last and since < again < first else first
         if second > since and (first > last or began_between):
             return second
     return None

@@ -37,7 +37,8 @@ def continue_undoing(job: Job) -> bool:
         if child:
             abandoned.put(child, replace(abandoned[child], newest_undo=None))
             _allow(job, abandoned[child], max(down_to, next_newest))
-        elif own is not None:
+        else:
+            assert own is not None
             begin_undo(job, own)
     return True
 
