@@ -8,6 +8,8 @@ from msgspec import Struct, structs
 from mesh.core.format import effects, events, messages
 from mesh.core.format.tasks import TaskMetadata
 from mesh.envelope import Metadata
+from mesh.flow.config import SETTINGS, Settings
+from mesh.history.events import Details, EventType
 from tests.support.typecheck import assert_marked_errors
 
 PROGRAM = """\
@@ -17,6 +19,9 @@ from mesh.core.format import effects, events
 from mesh.core.format.base import replace
 from mesh.core.format.steps import Branch, Item, Step
 from mesh.core.job.job import Job
+from mesh.flow.config import settings_of
+from mesh.history.activities import ActivityProgress
+from mesh.history.events import HistoryEvent, details_of
 
 
 def change(job: Job, step: Step, branch: Branch) -> None:
@@ -38,6 +43,14 @@ def change(job: Job, step: Step, branch: Branch) -> None:
             pass
         case _:
             assert_never(step.role)  # arg-type
+
+
+def show(job: Job, event: HistoryEvent, activity: ActivityProgress) -> None:
+    if event.type == "suceeded":  # comparison-overlap
+        pass
+    activity.state = "unraeched"  # assignment
+    details_of(event).chidl  # attr-defined
+    settings_of(job.head.config)["ofload_history"]  # typeddict-item
 """
 
 
@@ -61,3 +74,11 @@ def test_every_tagged_class_is_in_the_union_that_is_decoded():
 def test_a_tasks_metadata_has_the_fields_that_users_are_told_of():
     told = {field.alias or name for name, field in Metadata.model_fields.items()}
     assert {field.encode_name for field in structs.fields(TaskMetadata)} == told
+
+
+def test_the_history_and_the_settings_are_read_by_the_names_that_are_stored():
+    stored = set(get_args(events.Event)) - {events.TicksSkipped}
+    types = {name for group in get_args(EventType) for name in get_args(group)}
+    assert types == {each.__struct_config__.tag for each in stored}
+    assert set(Details.__struct_fields__) <= {n for each in stored for n in each.__struct_fields__}
+    assert Settings.__annotations__.keys() == SETTINGS.keys()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mesh.arguments import require
 from mesh.errors import InvalidOption, MeshError
+from mesh.flow.config import settings_of
 from mesh.flow.durations import duration_ms
 from mesh.index.filters import Filters, SearchArguments, check_filters, time_ms, value_text
 from mesh.index.location import index_location, store_locations, store_name
@@ -113,7 +114,7 @@ class Jobs:
 
         for flow in self._backend.catalog.flows.values():
             for graph in flow.graphs.values():
-                for name in graph.config.get("attribute_stores", ()):
+                for name in settings_of(graph.config)["attribute_stores"]:
                     check_name(name)
         async with AsyncExitStack() as stack:
             catch_ups = [(await self._open()).catch_up] if index else []

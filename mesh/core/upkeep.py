@@ -9,7 +9,7 @@ from mesh.core.format.machines import MachineHead
 from mesh.core.format.state import State
 from mesh.core.journal import Journal
 from mesh.core.turn import Turn
-from mesh.flow.config import DEFAULTS
+from mesh.flow.config import settings_of
 
 _RECORDS_PER_TRIM = 64
 _SEGMENTS_PER_WINDOW = 8
@@ -50,7 +50,7 @@ def finish_turn(
 
 def _prune_history(turn: Turn[State], journal: Journal[State], head: JobHead) -> None:
     """Cut the history into segments at whole records, and drop those that the window has passed."""
-    config = {**DEFAULTS, **head.config} if head.config else DEFAULTS
+    config = settings_of(head.config)
     window = config["history_window"]
     size = max(window // _SEGMENTS_PER_WINDOW, _SMALLEST_SEGMENT)
     if head.events <= size or journal.is_new_run:

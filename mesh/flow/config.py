@@ -1,8 +1,7 @@
 """A job's settings: given by its graph, its start, or `job.configure`."""
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypedDict, cast
 
 from mesh.errors import InvalidData, InvalidOption
 from mesh.flow.wording import shown, suggest
@@ -78,9 +77,22 @@ SETTINGS = {
     ),
 }
 
-DEFAULTS: Mapping[str, Json] = MappingProxyType(
-    {name: setting.default for name, setting in SETTINGS.items()}
-)
+
+class Settings(TypedDict):
+    history_window: int
+    offload_history: bool
+    durability: Literal["sync", "async"]
+    search: Literal["all", "waiting", "none"]
+    attributes: dict[str, str]
+    attribute_stores: list[str]
+
+
+_DEFAULTS = {name: setting.default for name, setting in SETTINGS.items()}
+
+
+def settings_of(config: Object) -> Settings:
+    """Checked settings, with the defaults of those that were not given. Do not change them."""
+    return cast(Settings, _DEFAULTS | config if config else _DEFAULTS)
 
 
 def check_config(config: Mapping[str, Json], *, at_start: bool = True) -> Object:

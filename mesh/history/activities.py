@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
 from mesh.core.job.view import JobError
 from mesh.flow.model import Activity
 from mesh.flow.values.base import Constant
-from mesh.history.events import Details, HistoryEvent
+from mesh.history.events import Details, EventType, HistoryEvent
 from mesh.jsondata import Object
 
-OPEN = frozenset({"running", "waiting", "retrying"})
+State = Literal["pending", "running", "waiting", "retrying", "unreached", "unknown"] | EventType
+OPEN: frozenset[State] = frozenset({"running", "waiting", "retrying"})
 
 
 @dataclass(slots=True)
@@ -38,9 +39,9 @@ class ActivityProgress:
     type: str
     next: list[str]
     topic: str | None = None
-    state: str = "pending"
-    """pending, running, waiting, retrying, succeeded, failed, cancelled, skipped or, once the job
-    has ended without it, unreached. It is unknown if only the pruned history could tell."""
+    state: State = "pending"
+    """It is unreached once the job has ended without it, and unknown if only the pruned history
+    could tell."""
     runs: int = 0
     retries: int = 0
     began: datetime | None = None
@@ -64,7 +65,7 @@ class ActivityProgress:
         self.runs, self.retries, self.began, self.ended = self.runs + 1, 0, at, None
         self.error = self.report = self.undo = None
 
-    def add(self, event: HistoryEvent, details: Details, open_state: str | None) -> None:
+    def add(self, event: HistoryEvent, details: Details, open_state: State | None) -> None:
         """`open_state` is None if the activity has no open run after this event."""
         self.retry_at, self.error = details.retry_at, event.error or self.error
         if event.type == "started":
@@ -80,7 +81,7 @@ class ActivityProgress:
             self.state, self.ended = event.type, event.at
 
     def add_item(self, event: HistoryEvent, details: Details) -> None:
-        if details.is_redo:
+        if details.redo:
             self.undo = None
             return
         self.topic, self.error = details.topic or self.topic, event.error or self.error

@@ -2,14 +2,24 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal, cast
+
+from msgspec import Struct, convert
 
 from mesh.core.format import events
 from mesh.core.format.codec import as_json
 from mesh.core.format.job import JobHead, StoredJob
 from mesh.core.format.record import Record
 from mesh.core.format.steps import UNDO_SUFFIX
+from mesh.core.format.values import ReceivedSignal
 from mesh.core.job.view import JobError, error_of, moment
 from mesh.jsondata import Object
+
+EventType = (
+    Literal["started", "progress", "signalled", "succeeded", "failed", "cancelled", "skipped"]
+    | Literal["job_started", "job_admitted", "job_paused", "job_resumed", "job_configured"]
+    | Literal["job_retried", "job_rewound", "job_completed", "job_failed", "job_interrupted"]
+)
 
 _FIELDS = frozenset(
     {"at", "activity", "address", "retries", "code", "input", "output", "error", "began"}
@@ -21,10 +31,7 @@ _FIELDS = frozenset(
 class HistoryEvent:
     number: int
     """From 1. Numbers are missing where the history was pruned."""
-    type: str
-    """Of an activity: started, progress, signalled, succeeded, failed, cancelled or skipped.
-    Of the job: job_started, job_admitted, job_paused, job_resumed, job_configured, job_retried,
-    job_rewound, job_completed, job_failed or job_interrupted."""
+    type: EventType
     at: datetime
     activity: str | None = None
     address: str | None = None
@@ -39,52 +46,39 @@ class HistoryEvent:
     """What only some events have, such as `topic`, `child`, `index` and `retry_at` (epoch ms)."""
 
 
-@dataclass(slots=True)
-class Details:
-    """An event's `details`, typed. mesh itself reads them only in this form."""
+class Details(Struct):
+    """An event's `details`, typed. mesh itself reads them only in this form.
 
-    topic: str | None
-    child: str | None
-    """The id of the child job that an attempt starts."""
-    items: int | None
-    """How many items an `each` begins with."""
-    index: int | None
-    """Of the item that has this result."""
-    retry_at: datetime | None
-    wakes: datetime | None
-    signal_topics: tuple[str, ...]
-    """Those that a wait listens to."""
-    signal: Object | None
-    """The payload that a wait has received."""
-    is_late: bool
-    """The result came after the job had given up on its attempt."""
-    is_redo: bool
-    """The result is of a step that was undone, and has been done again."""
-    version: str | None
-    config: Object | None
-    rewound_to: int | None
-    """The number of the event that a rewind went back before."""
+    The fields are those of the stored events, in `mesh.core.format.events`.
+    """
+
+    topic: str | None = None
+    child: str | None = None
+    items: int | None = None
+    index: int | None = None
+    retry_at: datetime | None = None
+    wakes: datetime | None = None
+    signals: list[events.AwaitedSignal] | int = 0
+    signal: ReceivedSignal | None = None
+    late: bool = False
+    redo: bool = False
+    version: str | None = None
+    config: Object | None = None
+    to: int | None = None
+
+    @property
+    def signal_topics(self) -> list[str]:
+        return [wait.topic for wait in self.signals] if isinstance(self.signals, list) else []
+
+    @property
+    def payload(self) -> Object | None:
+        return self.signal.data if self.signal else None
 
 
 def details_of(event: HistoryEvent) -> Details:
     found = event.details
-    # On `job_rewound`, the same key says whether signals are delivered again.
-    waits = found.get("signals", ()) if event.type == "started" else ()
-    return Details(
-        topic=found.get("topic"),
-        child=found.get("child"),
-        items=found.get("items"),
-        index=found.get("index"),
-        retry_at=moment(found["retry_at"]) if "retry_at" in found else None,
-        wakes=moment(found["wakes"]) if "wakes" in found else None,
-        signal_topics=tuple(wait["topic"] for wait in waits),
-        signal=found["signal"]["data"] if "signal" in found else None,
-        is_late="late" in found,
-        is_redo="redo" in found,
-        version=found.get("version"),
-        config=found.get("config"),
-        rewound_to=found.get("to"),
-    )
+    times = {name: moment(found[name]) for name in ("retry_at", "wakes") if name in found}
+    return convert(found | times, Details)
 
 
 def activity_of(step_name: str) -> str:
@@ -117,7 +111,7 @@ def _event(number: int, stored: events.Event) -> HistoryEvent:
     }
     return HistoryEvent(
         number,
-        stored.type,
+        cast(EventType, stored.type),
         moment(stored.at),
         step.activity if step else None,
         step.address if step else None,

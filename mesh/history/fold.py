@@ -15,7 +15,7 @@ from mesh.core.format import address as addresses
 from mesh.core.format.job import FINISHED
 from mesh.core.job.view import JobError
 from mesh.flow.model import Graph
-from mesh.history.activities import OPEN, ActivityProgress, items_of
+from mesh.history.activities import OPEN, ActivityProgress, State, items_of
 from mesh.history.attempts import MAX_ROWS, RESULTS, Attempt, Attempts, FailedStep
 from mesh.history.events import Details, HistoryEvent, activity_of, details_of
 
@@ -53,7 +53,7 @@ class Fold:
         self._last_number, details = event.number, details_of(event)
         if event.activity is None:
             self._add_job_event(event, details)
-        elif details.is_late:
+        elif details.late:
             self._begin_attempt(event.activity, event, details).add(event, details.retry_at)
         else:
             self._add_step_event(event.activity, event, details)
@@ -104,7 +104,7 @@ class Fold:
         elif not (is_new and event.type == "cancelled"):
             if is_new:
                 activity.begin_run(event.began or event.at)
-                if not details.is_redo:
+                if not details.redo:
                     self._run_starts[name] = event.number
             runs = self._open[name].values()
             is_open = any(each.parent is None and each.number > 0 for each in runs)
@@ -115,7 +115,7 @@ class Fold:
             # The start of the cancelled run was pruned.
             activity.state, activity.began, activity.ended = "cancelled", event.began, event.at
 
-    def _open_state(self, name: str) -> str:
+    def _open_state(self, name: str) -> State:
         activity = self.graph.activities.get(name)
         return "waiting" if activity and activity.traits.waits else "running"
 
@@ -134,7 +134,7 @@ class Fold:
                 is_item = whole in self._open.get(name, ()) or depth > place.depth
                 attempt.is_each = details.items is not None or not is_item
                 attempt.index = None if attempt.is_each else addresses.index(address)
-                if not attempt.is_each and name == activity.id and not details.is_late:
+                if not attempt.is_each and name == activity.id and not details.late:
                     attempt.parent = self._each_at(name, whole, attempt).number
         self.attempts.keep(attempt)
         return attempt
@@ -165,7 +165,7 @@ class Fold:
         elif what == "admitted" and self.started is not None:
             self.attempts.admissions[event.number] = self.started, event.at
         for name, activity in self.activities.items():
-            is_open, target = activity.state in OPEN, details.rewound_to
+            is_open, target = activity.state in OPEN, details.to
             if target is not None and (is_open or self._run_starts.get(name, 0) >= target):
                 defined = self.graph.activities[name]
                 self.activities[name] = ActivityProgress.unstarted(defined, activity.runs)

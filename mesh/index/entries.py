@@ -10,6 +10,7 @@ from mesh.core.format.base import Row
 from mesh.core.format.job import JobHead, StoredJob
 from mesh.core.format.steps import UNDO_SUFFIX, ChildStep, WaitStep
 from mesh.core.job.reading import as_text
+from mesh.flow.config import settings_of
 from mesh.index.filters import Term, place_terms
 from mesh.jsondata import Json, Object
 
@@ -49,18 +50,17 @@ class Summary(Row):
 decode_summary = json.Decoder(Summary).decode
 
 
-def setting(head: JobHead, name: str) -> Json:
-    return head.config.get(name)
-
-
 def needs_tables(head: JobHead) -> bool:
-    return bool(setting(head, "attributes")) or setting(head, "search") == "waiting"
+    return (
+        bool(settings_of(head.config)["attributes"])
+        or settings_of(head.config)["search"] == "waiting"
+    )
 
 
 def attributes_of(state: StoredJob) -> Object:
     """The job's `attributes` that have a value."""
     attributes = {}
-    for name, path in (setting(state.head, "attributes") or {}).items():
+    for name, path in settings_of(state.head.config)["attributes"].items():
         value: Json = dict(state.data)
         for part in path.split("."):
             if isinstance(value, list) and part.isdecimal() and len(part) < 10:
@@ -73,7 +73,7 @@ def attributes_of(state: StoredJob) -> Object:
 
 
 def _active(state: StoredJob) -> set[str]:
-    search = setting(state.head, "search")
+    search = settings_of(state.head.config)["search"]
     if search == "none":
         return set()
     if search == "waiting":

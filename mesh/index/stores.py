@@ -8,8 +8,9 @@ from sqlalchemy import Column, Connection, DateTime, Index, MetaData, Table, Tex
 from mesh.core.format.job import JobHead
 from mesh.core.job.reading import as_text
 from mesh.core.job.view import moment
+from mesh.flow.config import settings_of
 from mesh.index.database import Database
-from mesh.index.entries import attributes_of, setting
+from mesh.index.entries import attributes_of
 from mesh.index.location import Location, store_name
 from mesh.index.projection import Change, Projection, sources_table
 from mesh.index.tables import in_chunks
@@ -37,7 +38,7 @@ class Store(Projection):
         self._check_name = check_name
 
     def wants(self, head: JobHead) -> bool:
-        names = setting(head, "attribute_stores") or ()
+        names = settings_of(head.config)["attribute_stores"]
         for name in names:
             self._check_name(name)
         return self.name in map(store_name, names)

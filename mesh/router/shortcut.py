@@ -21,6 +21,7 @@ from mesh.core.format.state import State
 from mesh.core.format.steps import TaskStep
 from mesh.core.job.tasks import task_for, task_step
 from mesh.core.turn import Turn
+from mesh.flow.config import settings_of
 from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
@@ -94,7 +95,7 @@ class Shortcut:
     ) -> Awaitable[bool] | None:
         """Under `durability: async`, add steps to the turn. False if it must be taken again."""
         state = turn.state
-        if isinstance(state, StoredJob) and state.head.config.get("durability") == "async":
+        if isinstance(state, StoredJob) and settings_of(state.head.config)["durability"] == "async":
             return self._early.run(actor, group, turn, state) if self.is_open else None
         return None
 

@@ -99,10 +99,11 @@ def encode(spans: Sequence[ReadableSpan]) -> bytes:
 class _ReplacingSession(Session):
     """Sends `body` in place of each request's own, compressed as that was."""
 
-    body = b""
+    body, has_replaced = b"", False
 
     def prepare_request(self, request: Request) -> PreparedRequest:
         prepared, body = super().prepare_request(request), self.body
+        self.has_replaced = True
         if wbits := _ZLIB_WBITS.get(str(prepared.headers.get("Content-Encoding"))):
             body = zlib.compress(body, wbits=wbits)
         else:
@@ -121,7 +122,8 @@ class _Exporter(SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         self._session.body = encode(spans)
-        return self._sender.export(spans[:1])
+        # Until the session is seen to be used, the SDK gets every span: a release might bypass it.
+        return self._sender.export(spans[:1] if self._session.has_replaced else spans)
 
     def shutdown(self) -> None:
         self._sender.shutdown()

@@ -45,7 +45,7 @@ def _facts(event: HistoryEvent) -> Iterator[str]:
     details = details_of(event)
     if event.attempt > 1:
         yield f"attempt {event.attempt}"
-    numbered = {"item": details.index, "job": details.child, "to event": details.rewound_to}
+    numbered = {"item": details.index, "job": details.child, "to event": details.to}
     yield from (f"{label} {value}" for label, value in numbered.items() if value is not None)
     if details.items is not None:
         yield counted(details.items, "item")
@@ -57,8 +57,8 @@ def _facts(event: HistoryEvent) -> Iterator[str]:
     for label, at in (("wakes in", details.wakes), ("retry in", details.retry_at)):
         if at is not None:
             yield f"{label} {duration((at - event.at).total_seconds())}"
-    yield from ["late"] * details.is_late + ["again"] * details.is_redo
+    yield from ["late"] * details.late + ["again"] * details.redo
     if event.error is not None:
         yield f"{event.error.code} {event.error.message[:500]}"
-    if value := event.input or event.output or details.signal or details.config:
+    if value := event.input or event.output or details.payload or details.config:
         yield orjson.dumps(value)[:500].decode(errors="ignore")

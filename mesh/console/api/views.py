@@ -117,7 +117,7 @@ async def view_attempt(console: TheConsole, app: TheApp, job: TheJob, number: in
         last = first if attempt.last == number else await reader.event(attempt.last)
         values = {
             "input": first and first.input,
-            "signal": signalled and details_of(signalled).signal,
+            "signal": signalled and details_of(signalled).payload,
             "output": last and last.output,
         }
         previews = {name: preview(value) for name, value in values.items() if value is not None}

@@ -56,7 +56,7 @@ class _Checker:
         return (
             self._too_early(site, reference, read)
             or self._out_of_order(site, reference, read)
-            or self._absent_part(site, reference, read)
+            or self._absent_part(reference, read)
             or self._unknown_field(site, reference, read)
             or self._unsure(site, reference, read)
             or self._dropped_by_cycle(reference, read)
@@ -132,7 +132,7 @@ class _Checker:
             return "The start data is `input`."
         return f"Name the activity that you mean, as in `{earlier[0].id}.output.data`."
 
-    def _absent_part(self, site: Site, reference: Reference, read: Activity) -> Problem | None:
+    def _absent_part(self, reference: Reference, read: Activity) -> Problem | None:
         if reference.part == "input.data" and read.type != "trigger":
             fix = f"The start data is '{{{self._graph.trigger}.output.data.name}}' or `input`."
             return _error(reference, f"only a trigger has 'input.data', not '{read.id}'", fix)
