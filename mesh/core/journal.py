@@ -49,7 +49,8 @@ class Journal(Generic[StateType_co]):
     @property
     def is_new_run(self) -> bool:
         """Whether the open transaction starts a job, perhaps in place of one that has expired."""
-        return _run_id(self.state.committed_head) != _run_id(self.state.head)
+        before, head = self.state.committed_head, self.state.head
+        return type(before) is JobHead and type(head) is JobHead and before.run_id != head.run_id
 
     def emptied(self) -> "Journal[StateType_co]":
         return Journal(type(self.state)())
@@ -93,7 +94,3 @@ class Journal(Generic[StateType_co]):
         state.load(record.head, record.tables, record.removed)
         self.state = state
         self.written(stored)
-
-
-def _run_id(head: Head) -> str:
-    return head.run_id if isinstance(head, JobHead) else ""

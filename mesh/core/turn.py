@@ -48,7 +48,7 @@ class Turn(Generic[StateType_co]):
     def require_own_flow(self) -> None:
         """Raises `FlowNeeded` for a job's version, which the tasks in its outbox are made from."""
         head = self.state.head
-        if isinstance(head, JobHead) and head.exists:
+        if type(head) is JobHead and head.version not in self.flows and head.exists:
             self.flow(head.version)
 
     def effect(self, effect: Effect) -> None:

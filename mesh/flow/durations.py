@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from mesh.jsondata import Json, kind_of
 from mesh.limits import MAX_DURATION_MS
@@ -67,7 +68,11 @@ def _amount_ms(value: Json) -> float | None:
         return value * 1000
     if not isinstance(value, str) or len(value) > _MAX_CHARACTERS:
         return None
-    text = value.strip().lower()
+    return _text_ms(value.strip().lower())
+
+
+@lru_cache(256)
+def _text_ms(text: str) -> float | None:
     sign = -1 if text.startswith("-") else 1
     text = text.removeprefix("-")
     if _SECONDS.fullmatch(text):

@@ -46,9 +46,9 @@ class Actor:
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
-    def arrival(self) -> asyncio.Future[None]:
+    def arrival(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         """To wait here for a local answer is cheaper than to start a new task for each."""
-        self._arrival = asyncio.get_running_loop().create_future()
+        self._arrival = loop.create_future()
         return self._arrival
 
     def take_group(self) -> list[Input]:

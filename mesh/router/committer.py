@@ -22,7 +22,7 @@ from mesh.core.turn import FlowNeeded, Turn
 from mesh.core.upkeep import finish_turn
 from mesh.errors import InvalidData, NewerFormat, ServerError, UnknownVersion
 from mesh.router.actors import Actor, Actors
-from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
+from mesh.router.in_flight import POSTPONE_SECONDS, InFlightMessages
 from mesh.router.inputs import Input, Queued, held_in
 from mesh.router.outbox import Outbox
 from mesh.router.reports import report
@@ -56,6 +56,7 @@ class Committer:
         self._outbox, self._shortcut = outbox, shortcut
         self._watermark, self._background = watermark, background
         self._actors = Actors(backend.layout)
+        self._loop = asyncio.get_running_loop()
         self.records = 0
         self.postponements = 0
         """How often inputs were handed back without being applied."""
@@ -72,7 +73,7 @@ class Committer:
     async def _work(self, actor: Actor) -> None:
         while actor.inbox or actor.local_runs:
             if not actor.inbox:
-                await actor.arrival()
+                await actor.arrival(self._loop)
             group = actor.take_group()
             try:
                 await self._commit(actor, group)
@@ -113,7 +114,7 @@ class Committer:
 
     async def _load(self, actor: Actor, group: list[Input]) -> None:
         actor.journal.state.roll_back()
-        if unchecked := self._unchecked(group):
+        if unchecked := [each.source for each in group if self._in_flight.needs_check(each.source)]:
             await asyncio.gather(*map(self._in_flight.check, unchecked))
         actor.journal = await catch_up(self._backend, actor.key, actor.journal)
 
@@ -147,9 +148,10 @@ class Committer:
         self, actor: Actor, group: list[Input], turn: Turn[State], was_read: bool
     ) -> list[OutboxEntry]:
         """Gives the effects of a turn that changed nothing, and so needed no record."""
-        if self._unchecked(group):
-            # The message is old, or the process was frozen, perhaps until after a purge.
-            raise _TakeAgain
+        for item in group:
+            if self._in_flight.needs_check(item.source):
+                # The message is old, or the process was frozen, perhaps until after a purge.
+                raise _TakeAgain
         journal, reserved = actor.journal, self._shortcut.plan(actor, turn, held_in(group))
         try:
             if not turn.state.changed:
@@ -196,9 +198,6 @@ class Committer:
         for entry in unrecorded:
             if (source := held.get(entry.sequence)) is not None:
                 self._outbox.send_unrecorded(actor, entry, source)
-
-    def _unchecked(self, group: list[Input]) -> list[InFlight]:
-        return [item.source for item in group if self._in_flight.needs_check(item.source)]
 
     def _postpone(self, actor: Actor, group: list[Input], error: Exception) -> None:
         """Hand back all that waits for the machine, so that no later message overtakes."""

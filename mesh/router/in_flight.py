@@ -40,11 +40,6 @@ class InFlight:
     _ended: asyncio.Event | None = None
 
     @property
-    def is_held(self) -> bool:
-        """Whether this router is to see to the message's outbox entries, and acknowledge it."""
-        return self.delivery is not None and not self.handed_back
-
-    @property
     def is_redelivered(self) -> bool:
         return self.delivery is not None and self.delivery.count > 1
 

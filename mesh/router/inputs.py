@@ -53,8 +53,12 @@ class EarlyAnswer:
 Input = Queued | OutboxOnly | LocalAnswer | LocalReturn | EarlyAnswer
 
 Held = dict[int, InFlight]
-"""The messages of a group that this router holds, by sequence."""
+"""The messages of a group that this router is to acknowledge, by sequence."""
 
 
 def held_in(group: list[Input]) -> Held:
-    return {item.source.sequence: item.source for item in group if item.source.is_held}
+    held = {}
+    for item in group:
+        if (source := item.source).delivery is not None and not source.handed_back:
+            held[source.sequence] = source
+    return held

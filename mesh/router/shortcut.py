@@ -14,7 +14,7 @@ from collections.abc import Awaitable
 from functools import partial
 
 from mesh.core.format.base import replace
-from mesh.core.format.effects import Effect, OutboxEntry, RunTask, SetTimer
+from mesh.core.format.effects import OutboxEntry, RunTask, SetTimer
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
@@ -95,9 +95,10 @@ class Shortcut:
     ) -> Awaitable[bool] | None:
         """Under `durability: async`, add steps to the turn. False if it must be taken again."""
         state = turn.state
-        if isinstance(state, StoredJob) and settings_of(state.head.config)["durability"] == "async":
-            return self._early.run(actor, group, turn, state) if self.is_open else None
-        return None
+        if not (isinstance(state, StoredJob) and state.head.config and self.is_open):
+            return None
+        is_async = settings_of(state.head.config)["durability"] == "async"
+        return self._early.run(actor, group, turn, state) if is_async else None
 
     def plan(self, actor: Actor, turn: Turn[State], held: Held) -> list[str]:
         """Decide which entries the record has as local. Gives the room to `unreserve` after it."""
@@ -110,6 +111,8 @@ class Shortcut:
             if (source := held.get(entry.sequence)) is None:
                 continue
             effect = entry.effect
+            if type(effect) is not RunTask and type(effect) is not SetTimer:
+                continue
             if self._takes(actor, turn, effect, source, reserved):
                 turn.entries[index] = OutboxEntry(entry.sequence, effect, True)
         return reserved
@@ -119,7 +122,12 @@ class Shortcut:
             self._workers.unreserve(topic)
 
     def _takes(
-        self, actor: Actor, turn: Turn[State], effect: Effect, source: InFlight, reserved: list[str]
+        self,
+        actor: Actor,
+        turn: Turn[State],
+        effect: RunTask | SetTimer,
+        source: InFlight,
+        reserved: list[str],
     ) -> bool:
         if self._early.unfinished and self._early.is_running(actor, effect):
             return True
@@ -128,8 +136,6 @@ class Shortcut:
             return False
         if isinstance(effect, SetTimer):
             return not effect.by_server and effect.at - turn.now <= self._backend.short_wait_ms
-        if not isinstance(effect, RunTask):
-            return False
         step = as_job(turn.state).steps.get(effect.attempt.step)
         if not isinstance(step, TaskStep) or not self._workers.reserve(step.request.topic):
             return False

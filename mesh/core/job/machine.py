@@ -5,7 +5,7 @@ from typing import assert_never
 from mesh.core.format import messages
 from mesh.core.format.codec import as_json
 from mesh.core.format.effects import StoreDeadLetter
-from mesh.core.format.job import Ending
+from mesh.core.format.job import FINISHED, Ending
 from mesh.core.format.steps import Branch, Continuation, EachStep, RetryDelay
 from mesh.core.job import commands, lifecycle, results, waits
 from mesh.core.job.activities.table import begin
@@ -22,11 +22,13 @@ from mesh.core.job.undo.recompute import recompute
 from mesh.core.job.undo.redo import redo_next
 from mesh.limits import MAX_OPEN_BRANCHES
 
+_NOT_LIVE = FINISHED | {"absent"}
+
 
 def apply(turn: JobTurn, message: messages.JobMessage) -> None:
     head = turn.state.head
     if isinstance(message, messages.Answer):
-        if not head.exists or head.finished:
+        if head.phase in _NOT_LIVE:
             _answer_without_job(turn, message)
             return
         job: Job | None = _on_answer(Job(turn), message)
@@ -34,10 +36,10 @@ def apply(turn: JobTurn, message: messages.JobMessage) -> None:
         job = _on_start(turn, message)
     else:
         job = commands.on_command(turn, message)
-    if job is None or job.head.finished or not turn.state.changed:
+    if job is None or job.head.phase in FINISHED or not turn.state.changed:
         return
     advance(job)
-    if job.head.finished and (adopt := job.head.adoption) is not None:
+    if (adopt := job.head.adoption) is not None and job.head.finished:
         job = Job(turn)
         job.head.adoption = None
         commands.obey(job, adopt)
@@ -116,7 +118,8 @@ def advance(job: Job) -> None:
     elif not state.steps and not state.parked and not state.redos:
         begin_ending(job, Ending("completed"))
     drop_unused_outputs(job)
-    write_log.prune(job)
+    if job.graph.undoable:
+        write_log.prune(job)
 
 
 def _continue_redoing(job: Job) -> None:
