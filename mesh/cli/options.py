@@ -30,12 +30,10 @@ class Common:
 COMMON = Common()
 
 Data = Annotated[
-    str,
-    Parameter(allow_leading_hyphen=True, help="A JSON object, @FILE, or - for standard input."),
+    str, Parameter(allow_leading_hyphen=True, help="A JSON object, @FILE, or - for standard input.")
 ]
 Config = Annotated[
-    str | None,
-    Parameter(allow_leading_hyphen=True, help="The job's settings, given as --data is."),
+    str | None, Parameter(allow_leading_hyphen=True, help="The job's settings, given as --data is.")
 ]
 Activate = Annotated[
     bool | None,

@@ -14,8 +14,7 @@ from mesh.flow.config import check_config
 
 Target = Annotated[str | None, Parameter(help="The job's id. Without it, give filters.")]
 Yes = Annotated[
-    bool,
-    Parameter(alias="-y", show_default=False, help="Change all that match, without asking."),
+    bool, Parameter(alias="-y", show_default=False, help="Change all that match, without asking.")
 ]
 
 

@@ -12,12 +12,7 @@ from mesh.cli.actions.following import Follower
 from mesh.cli.failure import WRONG_CALL, Failure
 from mesh.cli.options import COMMON, Activate, Common, Config, Data, WorkerSources, read_object
 from mesh.cli.process.exiting import Outcome
-from mesh.cli.process.workers import (
-    DRAIN_SECONDS,
-    LIFESPAN_SECONDS,
-    load_workers,
-    topics_of,
-)
+from mesh.cli.process.workers import DRAIN_SECONDS, LIFESPAN_SECONDS, load_workers, topics_of
 from mesh.cli.render.live import viewing
 from mesh.cli.render.output import command_line, listed, print_data, say
 from mesh.client.app import App

@@ -54,12 +54,7 @@ LIFECYCLE: dict[Phase, PhaseRules] = {
     "ending": PhaseRules(
         "It waits for late replies and runs its undos. With neither, it goes on at once.",
         _UNFINISHED,
-        {
-            "completed": "",
-            "failed": "",
-            "interrupted": "",
-            "ending": "undos called off",
-        },
+        {"completed": "", "failed": "", "interrupted": "", "ending": "undos called off"},
     ),
     "completed": PhaseRules("It has ended.", (*_ALWAYS, messages.Rewind), {"queued": "rewind"}),
     "failed": PhaseRules("It has ended with an error.", _STOPPED, {"queued": "retry, rewind"}),

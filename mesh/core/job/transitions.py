@@ -1,14 +1,7 @@
 """What follows an activity's result: output maps, job maps, then conditions and new branches."""
 
 from mesh.core.format.base import replace
-from mesh.core.format.steps import (
-    Branch,
-    EachStep,
-    Output,
-    Step,
-    Visible,
-    WaitStep,
-)
+from mesh.core.format.steps import Branch, EachStep, Output, Step, Visible, WaitStep
 from mesh.core.job import joins
 from mesh.core.job.announcing import announce_early
 from mesh.core.job.data import as_object, keep_for_revert, log_derived, run_job_maps

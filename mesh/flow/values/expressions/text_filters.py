@@ -156,9 +156,7 @@ def _format(run: Run, value: Json, /, *values: Json, **named: Json) -> str:
 
 
 @FILTERS.add(
-    "tojson",
-    "As JSON text that is safe in a `<script>`; compact unless `indent` is given.",
-    cost=4,
+    "tojson", "As JSON text that is safe in a `<script>`; compact unless `indent` is given.", cost=4
 )
 def _tojson(run: Run, value: Json, indent: Json = None) -> str:
     text = to_json(run, value) if indent is None else _indented(run, value, whole(indent))
