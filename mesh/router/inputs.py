@@ -40,6 +40,8 @@ class LocalReturn:
 
     source: InFlight
     entry: int
+    is_running: bool = False
+    """A worker still has its task, and is to be asked about it from now on."""
 
 
 @dataclass(slots=True, eq=False)

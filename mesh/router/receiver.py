@@ -8,6 +8,9 @@ from mesh.core.job.tasks import ReadyTask, TaskAnswers
 class TaskReceiver(Protocol):
     """Workers that can take a task without the task stream. This process's pool is one."""
 
+    number: int
+    """Unique to their process."""
+
     def reserve(self, topic: str) -> bool:
         """Promise room to a task while it is being recorded. If true, `unreserve` must follow."""
 
@@ -22,6 +25,8 @@ class TaskReceiver(Protocol):
 
 class NoWorkers:
     """For a router in a process that has none."""
+
+    number = 0
 
     def reserve(self, topic: str) -> bool:
         return False

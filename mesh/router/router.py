@@ -53,6 +53,8 @@ class Router:
         self.background.keep("the router", self._pull)
         self.background.keep("the router's keep-alive", self.in_flight.keep_alive)
         self.background.keep("the router's upkeep", self._upkeep)
+        if self._backend.detaches_slow_tasks:
+            self.background.keep("the watch for slow tasks", self._shortcut.runs.detach_slow_tasks)
         watcher = TaskWatcher(self._backend, self.background.spawn)
         self.background.keep("the watch for taken tasks", watcher.watch)
         self._backend.catalog.watchers.append(self._on_catalog)
@@ -73,6 +75,8 @@ class Router:
                 while self.in_flight.held:
                     self.in_flight.changed.clear()
                     await self.in_flight.changed.wait()
+                if forwarding := self._shortcut.runs.forwarding:
+                    await asyncio.wait(forwarding)
         for message in list(self.in_flight.held.values()):
             self.in_flight.hand_back(message)
         await self.background.cancel()

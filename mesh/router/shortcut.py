@@ -3,7 +3,7 @@
 The outbox entry is recorded as `local`. Its message stays in flight meanwhile, and the answer is
 applied under that same message. If the router dies, the message is delivered again. A router that
 holds a message, and finds a local entry of it that it is not running, first records the entry as
-no longer local, and then sends it in the usual way.
+no longer local. It then sets the timer in the usual way, or asks the task's worker (see `asking`).
 
 The committer calls `accept` and `run_early` as it applies inputs, `plan` before the append, and
 `unreserve`, `finish` and `send` after it.
@@ -11,10 +11,8 @@ The committer calls `accept` and `run_early` as it applies inputs, `plan` before
 
 import asyncio
 from collections.abc import Awaitable
-from functools import partial
 
-from mesh.core.format.base import replace
-from mesh.core.format.effects import OutboxEntry, RunTask, SetTimer
+from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask, SetTimer
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
@@ -26,36 +24,18 @@ from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
 from mesh.router.inputs import EarlyAnswer, Held, Input, LocalAnswer, LocalReturn, Queued
+from mesh.router.local_runs import LocalRun, LocalRuns
 from mesh.router.receiver import TaskReceiver
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
+from mesh.transport.port import ACK_WAIT_SECONDS
 
 CHAIN_SECONDS = 1.0
 """After this long under one message, a job goes back through the queue, so that long loops starve
 nobody."""
 _INSTANT_SECONDS = 0.001
-
-
-class _LocalRun:
-    """One local entry, from its start to its last answer. It retains its message that long."""
-
-    def __init__(
-        self, actor: Actor, number: int, source: InFlight, in_flight: InFlightMessages
-    ) -> None:
-        self._actor, self._number, self._source, self._in_flight = actor, number, source, in_flight
-        source.retain()
-        source.owed.add((actor.key, number))
-        actor.local_runs.add((number, source))
-
-    def reply(self, reply: Message) -> None:
-        is_final = not isinstance(reply, Reply) or reply.status != "pending"
-        self._actor.put(LocalAnswer(self._source, self._number, reply, is_final))
-        if is_final:
-            self._in_flight.release(self._source)
-
-    def hand_back(self) -> None:
-        self._actor.put(LocalReturn(self._source, self._number))
-        self._in_flight.release(self._source)
+_LATEST_START_SECONDS = ACK_WAIT_SECONDS / 2
+"""Later than this, the process has stalled, and another router may be taking the message over."""
 
 
 class Shortcut:
@@ -66,7 +46,7 @@ class Shortcut:
         workers: TaskReceiver,
         background: Background,
     ) -> None:
-        self._backend, self._in_flight = backend, in_flight
+        self._backend, self.runs = backend, LocalRuns(backend, in_flight, background)
         self._workers, self._background = workers, background
         self._early = EarlyRuns(workers, backend.transport.now_ms)
         self._loop = asyncio.get_running_loop()
@@ -105,16 +85,18 @@ class Shortcut:
         for number, entry in turn.state.outbox.items():
             source = held.get(entry.sequence) if entry.local else None
             if source is not None and (number, source) not in actor.local_runs:
-                _make_queued(turn.state, number)
+                _make_queued(turn.state, number, may_be_running=True, is_urgent=True)
         reserved: list[str] = []
         for index, entry in enumerate(turn.entries if self.is_open else ()):
-            if (source := held.get(entry.sequence)) is None:
+            # A task that may have ended its process is queued, where its deliveries are counted.
+            if (source := held.get(entry.sequence)) is None or entry.resumed:
                 continue
             effect = entry.effect
             if type(effect) is not RunTask and type(effect) is not SetTimer:
                 continue
             if self._takes(actor, turn, effect, source, reserved):
-                turn.entries[index] = OutboxEntry(entry.sequence, effect, True)
+                worker = self._workers.number if isinstance(effect, RunTask) else 0
+                turn.entries[index] = OutboxEntry(entry.sequence, effect, True, worker)
         return reserved
 
     def unreserve(self, reserved: list[str]) -> None:
@@ -148,34 +130,40 @@ class Shortcut:
             if isinstance(item, LocalReturn) or (isinstance(item, LocalAnswer) and item.is_final):
                 actor.local_runs.discard((item.entry, item.source))
                 item.source.owed.discard((actor.key, item.entry))
-            if isinstance(item, LocalAnswer) and (item.source.handed_back or not item.was_applied):
-                self._background.spawn(self._forward(item.message))
+            # Another router will see to the entry, but a handler's work need not be lost.
+            if (
+                isinstance(item, LocalAnswer)
+                and (item.source.handed_back or not item.was_applied)
+                and isinstance(item.message, Reply)
+            ):
+                self.runs.forward(item.message)
         if self._early.unfinished:
             self._early.forget_unrecorded(actor)
-
-    async def _forward(self, answer: Message) -> None:
-        """Another router will see to the entry, but a handler's work need not be lost."""
-        if isinstance(answer, Reply):
-            send = partial(self._backend.send_reply, answer)
-            await self._backend.retries.forever("send a reply", send)
 
     def send(self, actor: Actor, number: int, entry: OutboxEntry, source: InFlight) -> None:
         """Start a local entry, unless it is running."""
         if (number, source) in actor.local_runs:
             return
-        run, effect = _LocalRun(actor, number, source, self._in_flight), entry.effect
+        effect = entry.effect
         if isinstance(effect, SetTimer):
+            run = LocalRun(self.runs, actor, number, source, None)
             self._background.spawn(self._wait(effect, run))
-        elif self._early.unfinished and self._early.is_running(actor, effect):
+            return
+        assert isinstance(effect, RunTask)
+        run, job = (
+            LocalRun(self.runs, actor, number, source, effect.attempt),
+            as_job(actor.journal.state),
+        )
+        if self._early.unfinished and self._early.is_running(actor, effect):
             self._early.unfinished.pop(actor).attach(run)
-        elif isinstance(effect, RunTask):
-            job = as_job(actor.journal.state)
-            if task := task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt):
-                self._workers.run(task, run)
-            else:
-                run.hand_back()
+        elif source.received > self._loop.time() - _LATEST_START_SECONDS and (
+            task := task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt)
+        ):
+            self._workers.run(task, run)
+        else:
+            run.hand_back()
 
-    async def _wait(self, timer: SetTimer, run: _LocalRun) -> None:
+    async def _wait(self, timer: SetTimer, run: LocalRun) -> None:
         await asyncio.sleep((timer.at - self._backend.transport.now_ms() + 1) / 1000)
         run.reply(timer.message)
 
@@ -192,7 +180,7 @@ def _message_of(state: State, item: Input, first: Input) -> Message | None:
         case EarlyAnswer() if isinstance(first, LocalAnswer) and first.was_applied:
             return item.message
         case LocalReturn() if _is_still_local(state, item):
-            _make_queued(state, item.entry)
+            _make_queued(state, item.entry, may_be_running=item.is_running)
     return None
 
 
@@ -203,5 +191,12 @@ def _is_still_local(state: State, item: LocalAnswer | LocalReturn) -> bool:
     return is_local and not item.source.handed_back
 
 
-def _make_queued(state: State, number: int) -> None:
-    state.outbox.put(number, replace(state.outbox[number], local=False, resumed=True))
+def _make_queued(
+    state: State, number: int, *, may_be_running: bool, is_urgent: bool = False
+) -> None:
+    entry = state.outbox[number]
+    if may_be_running and entry.worker and isinstance(entry.effect, RunTask):
+        question = AskWorker(entry.effect.attempt, entry.worker, is_urgent)
+        state.outbox.put(number, OutboxEntry(entry.sequence, question))
+    else:
+        state.outbox.put(number, OutboxEntry(entry.sequence, entry.effect, resumed=True))

@@ -13,6 +13,7 @@ from mesh.core.format.messages import ExpiredMachine, Timer
 from mesh.core.format.state import State
 from mesh.core.job.tasks import task_for
 from mesh.core.keys import digest
+from mesh.router.asking import ask_worker
 from mesh.router.expiry import Expiry
 from mesh.store.archive import trim
 from mesh.store.backend import CODE, RESUMED, STATUS, Backend
@@ -36,6 +37,8 @@ class Writes:
         match effect := entry.effect:
             case effects.RunTask():
                 return self._task(key, as_job(state), effect, entry.resumed)
+            case effects.AskWorker():
+                return partial(ask_worker, backend, key, effect)
             case effects.AnnounceEnd():
                 return self._announce_end(key, as_job(state))
             case effects.Expire():

@@ -36,6 +36,8 @@ class Backend:
         """How long a router gathers ended jobs, to plan their expiry in one write."""
         self.short_wait_ms = SHORT_WAIT_MS
         """Timers up to this long are held in the process."""
+        self.detaches_slow_tasks = True
+        """Not under a virtual clock, which would jump ahead once no message is in flight."""
         self.waiters = 0
         """Callers waiting for a result. A virtual clock runs ahead only while there are any."""
 

@@ -24,6 +24,7 @@ class TestApp(App):
         transport = WatchedTransport(server)
         super().__init__(transport, name)
         self.backend.gather_seconds = self.backend.short_wait_ms = 0
+        self.backend.detaches_slow_tasks = False
         self.clock = VirtualClock(transport)
 
 

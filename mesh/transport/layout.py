@@ -96,6 +96,10 @@ class Layout:
     def call(self, topic: str) -> str:
         return f"{self.root}.call.{topic}"
 
+    def worker(self, number: int) -> str:
+        """Where one process is asked about the tasks that it was handed."""
+        return f"{self.root}.worker.{number}"
+
     def task(self, priority: str, topic: str) -> str:
         return f"{self.root}.task.{priority}.{topic}"
 

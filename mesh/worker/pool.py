@@ -16,7 +16,7 @@ the process and for each topic, since both have a limit. The life of one task:
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -27,6 +27,7 @@ from mesh.supervisor import Background
 from mesh.worker.capacity import Capacity, PriorityScheduler
 from mesh.worker.execution import Execution
 from mesh.worker.fetcher import TaskFetcher
+from mesh.worker.handed import HandedTasks
 from mesh.worker.interrupts import watch_for_interrupts
 from mesh.worker.lending import Lender, Slot, current_slot
 from mesh.worker.options import ServeOptions
@@ -63,6 +64,9 @@ class Pool:
         self.background = Background()
         self.execution = Execution(workers.middlewares, self._is_loop_closing)
         self.runner = Runner(backend, self.execution)
+        self.handed = HandedTasks(backend, self._held)
+        self.number = self.handed.number
+        self._takes_handed = options.router
         self.declined = 0
         self._fetcher = TaskFetcher(backend, capacity, self._prefetch, self._admit, self.dispatch)
         self._queues: dict[tuple[str, str], TaskQueue] = {}
@@ -84,6 +88,13 @@ class Pool:
         self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
         watch = partial(watch_for_interrupts, backend, self.capacity.running)
         keep("the watch for interrupts", watch)
+        if self._takes_handed:
+            keep("the answers about handed tasks", self.handed.listen)
+
+    def _held(self) -> Iterator[HeldTask]:
+        yield from self.capacity.running
+        for queue in self.capacity.queues_with_tasks:
+            yield from queue.buffer
 
     def _is_loop_closing(self) -> bool:
         """A loop that shuts down cancels every task, so one of mesh's own serves as the sign."""
@@ -197,6 +208,8 @@ class Pool:
             self._hand_back(held, delay_seconds=1)
         elif isinstance(held, FetchedTask):
             self._fetcher.forget(held)
+        else:
+            self.handed.note_answered(held)
         self.dispatch()
 
     def _hand_back(self, held: HeldTask, delay_seconds: float = 0) -> None:

@@ -246,7 +246,7 @@ def jobs_end_as_their_flow_says(evidence: Evidence) -> Iterator[str]:
                 yield f"{job} gave {job.data}, which lacks {start.data}"
     for job in evidence.jobs.values():
         if job.head.topic == "nap" and job.head.status == "completed":
-            first, second = job.noted("started")
+            first, *_, second = job.noted("started")
             if second["at"] < first["at"] + job.input["seconds"] * 1000:
                 yield f"{job} woke early"
 

@@ -17,6 +17,15 @@ class RunTask(_Effect, tag="task"):
     attempt: AttemptId
 
 
+class AskWorker(_Effect, tag="ask_worker"):
+    """Ask a process whether it still has a task that it was handed, and send a `CheckTask`."""
+
+    attempt: AttemptId
+    worker: int
+    is_urgent: bool = False
+    """The router that handed it over has gone silent, so the task has waited already."""
+
+
 class WithdrawTask(_Effect, tag="withdraw"):
     """Take a task that has timed out from its queue."""
 
@@ -99,6 +108,7 @@ class Expire(_Effect, tag="expire"):
 
 Effect = (
     RunTask
+    | AskWorker
     | WithdrawTask
     | StartJob
     | Send
@@ -119,5 +129,7 @@ class OutboxEntry(Row):
     effect: Effect
     local: bool = False
     """It takes the shortcut: the router that holds the message sees to it in memory."""
+    worker: int = 0
+    """Of a local task: the number of the process that it is handed to."""
     resumed: bool = False
     """It was local once, so its task may have been started before."""

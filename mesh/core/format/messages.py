@@ -225,6 +225,14 @@ class ChildResult(_Message, tag="result"):
     failed_undo_count: int = 0
 
 
+class CheckTask(_Message, tag="check_task"):
+    """About a task that was handed straight to a worker, and that no router waits for any more."""
+
+    attempt: AttemptId
+    worker: int = 0
+    """The process to ask. 0 if it no longer has the task, which must then be queued."""
+
+
 class WaitListed(_Message, tag="listed"):
     waiter: str
     mailbox: str
@@ -266,7 +274,18 @@ class Wake(_Message, tag="wake"):
     id: str
 
 
-Answer = Reply | ChildResult | Timer | WaitListed | Offer | Grant | UndoWanted | UndoAllowed | Wake
+Answer = (
+    Reply
+    | ChildResult
+    | CheckTask
+    | Timer
+    | WaitListed
+    | Offer
+    | Grant
+    | UndoWanted
+    | UndoAllowed
+    | Wake
+)
 JobMessage = Start | Command | Answer
 
 

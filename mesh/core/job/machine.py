@@ -61,6 +61,8 @@ def _on_answer(job: Job, message: messages.Answer) -> Job:
             results.on_reply(job, message)
         case messages.ChildResult():
             results.on_child_result(job, message)
+        case messages.CheckTask():
+            results.on_check_task(job, message.attempt, message.worker)
         case messages.Timer():
             results.on_timer(job, message)
         case messages.Offer():

@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from mesh.core.format.base import replace
+from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask
 from mesh.core.format.messages import AnswerOffer, ChildResult, Offer, Reply, Timer
 from mesh.core.format.steps import (
     Attempt,
@@ -26,6 +27,7 @@ from mesh.core.job.fanout import record_item
 from mesh.core.job.job import Job
 from mesh.core.job.outcome import Outcome, failure, outcome_of
 from mesh.core.job.steps import abandon, as_abandoned, attempt_id, put_step, stop_timer
+from mesh.core.job.tasks import task_step
 from mesh.core.job.transitions import apply_result
 from mesh.core.job.undo.handover import take_over
 from mesh.core.job.undo.redo import record_redo
@@ -50,12 +52,27 @@ def on_reply(job: Job, reply: Reply) -> None:
     step = _open_attempt(job, attempt)
     if reply.status != "pending" or metadata.state is None:
         _on_result(job, attempt, step, outcome, reply.id)
+    elif metadata.state == "returned" and "direct" in reply.data:
+        on_check_task(job, attempt, 0)
     elif step is None:
         timeouts.on_late_notice(job, attempt, reply)
     elif isinstance(step, TaskStep) and metadata.state != "overdue":
         timeouts.on_notice(job, step, reply)
     elif step.request.timeout_ms is not None:
         _time_out(job, step, timeouts.overdue(step))
+
+
+def on_check_task(job: Job, attempt: AttemptId, worker: int) -> None:
+    turn, task = job.turn, RunTask(attempt)
+    if task_step(job.state, attempt) is None:
+        return
+    if worker:
+        turn.effect(AskWorker(attempt, worker))
+        return
+    for number, entry in list(job.state.outbox.items()):
+        if entry.local and entry.effect == task:
+            job.state.outbox.pop(number)
+    turn.entries.append(OutboxEntry(turn.sequence, task, resumed=True))
 
 
 def on_child_result(job: Job, result: ChildResult) -> None:

@@ -13,6 +13,8 @@ from mesh.flow.model import Flow, Graph
 
 FAST_SECONDS = 0.01
 """A handler that takes less than this is *fast*: it ends sooner than a record is written."""
+HAS_TASK, LACKS_TASK = b"yes", b"no"
+"""A worker's answers, when it is asked with an attempt's key about a task that it was handed."""
 
 
 class ReadyTask(NamedTuple):
