@@ -5,7 +5,6 @@ the server, so any router may ask it, and no message stays in flight meanwhile.
 """
 
 import asyncio
-from contextlib import suppress
 
 from mesh.core.format.codec import encode_message
 from mesh.core.format.effects import AskWorker
@@ -16,15 +15,17 @@ from mesh.errors import Unavailable
 from mesh.store.backend import Backend
 from mesh.transport.port import NoListener
 
-_EVERY_MS = 4000
-_SILENT_QUESTIONS = 8
-_URGENT_SILENT_QUESTIONS = 3
-_QUESTION_SECONDS = 1.0
+_EVERY_MS = 3000
+_QUESTION_SECONDS = 0.75
+_SILENT_QUESTIONS = 11
+_LATE_SILENT_QUESTIONS = 2
+_LATE_UNHEARD_QUESTIONS = 4
 
 
-async def ask_worker(backend: Backend, key: str, effect: AskWorker) -> None:
+async def ask_worker(backend: Backend, key: str, effect: AskWorker, is_late: bool) -> None:
+    """`is_late` if a router held the question, and went silent: most likely the worker's own."""
     transport, layout = backend.transport, backend.layout
-    if await _has_task(backend, effect):
+    if await _has_task(backend, effect, is_late):
         again = encode_message(CheckTask(key, effect.attempt, effect.worker))
         timer = layout.timer(digest(effect.attempt.key))
         await transport.schedule(timer, transport.now_ms() + _EVERY_MS, layout.step, again)
@@ -32,14 +33,19 @@ async def ask_worker(backend: Backend, key: str, effect: AskWorker) -> None:
         await backend.send(CheckTask(key, effect.attempt))
 
 
-async def _has_task(backend: Backend, effect: AskWorker) -> bool:
+async def _has_task(backend: Backend, effect: AskWorker, is_late: bool) -> bool:
     transport, loop = backend.transport, asyncio.get_running_loop()
     subject, question = backend.layout.worker(effect.worker), effect.attempt.key.encode()
-    for _ in range(_URGENT_SILENT_QUESTIONS if effect.is_urgent else _SILENT_QUESTIONS):
+    questions, asked = _LATE_SILENT_QUESTIONS if is_late else _SILENT_QUESTIONS, 0
+    while (asked := asked + 1) <= questions:
         next_question = loop.time() + _QUESTION_SECONDS
-        # A process that is connecting again does not listen for a moment.
-        with suppress(NoListener, TimeoutError):
+        try:
             return await transport.ask(subject, question, _QUESTION_SECONDS) == HAS_TASK
+        except TimeoutError:
+            pass
+        except NoListener:
+            # After a restart of the server, the worker needs a moment to connect again.
+            questions = max(questions, _LATE_UNHEARD_QUESTIONS)
         if loop.time() > next_question + _QUESTION_SECONDS:
             raise Unavailable("this process stalled, and may have missed a worker's answer")
         await asyncio.sleep(next_question - loop.time())

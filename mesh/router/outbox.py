@@ -55,7 +55,7 @@ class Outbox:
             else:
                 self._background.spawn(self._try_again(actor.key, source, write, first, on_end))
 
-        write = self._writes.write_for(actor.key, actor.journal.state, entry)
+        write = self._writes.write_for(actor.key, actor.journal.state, entry, source.is_redelivered)
         source.retain()
         if write is None:
             on_end()

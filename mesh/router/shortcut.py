@@ -85,7 +85,7 @@ class Shortcut:
         for number, entry in turn.state.outbox.items():
             source = held.get(entry.sequence) if entry.local else None
             if source is not None and (number, source) not in actor.local_runs:
-                _make_queued(turn.state, number, may_be_running=True, is_urgent=True)
+                _make_queued(turn.state, number, may_be_running=True)
         reserved: list[str] = []
         for index, entry in enumerate(turn.entries if self.is_open else ()):
             # A task that may have ended its process is queued, where its deliveries are counted.
@@ -191,12 +191,10 @@ def _is_still_local(state: State, item: LocalAnswer | LocalReturn) -> bool:
     return is_local and not item.source.handed_back
 
 
-def _make_queued(
-    state: State, number: int, *, may_be_running: bool, is_urgent: bool = False
-) -> None:
+def _make_queued(state: State, number: int, *, may_be_running: bool) -> None:
     entry = state.outbox[number]
     if may_be_running and entry.worker and isinstance(entry.effect, RunTask):
-        question = AskWorker(entry.effect.attempt, entry.worker, is_urgent)
+        question = AskWorker(entry.effect.attempt, entry.worker)
         state.outbox.put(number, OutboxEntry(entry.sequence, question))
     else:
         state.outbox.put(number, OutboxEntry(entry.sequence, entry.effect, resumed=True))

@@ -31,14 +31,16 @@ class Writes:
         self._backend, self._expiry = backend, expiry
         self._transport, self._layout = backend.transport, backend.layout
 
-    def write_for(self, key: str, state: State, entry: effects.OutboxEntry) -> Write | None:
+    def write_for(
+        self, key: str, state: State, entry: effects.OutboxEntry, is_redelivered: bool
+    ) -> Write | None:
         """None if nothing needs to be stored. The write no longer depends on the state."""
         backend = self._backend
         match effect := entry.effect:
             case effects.RunTask():
                 return self._task(key, as_job(state), effect, entry.resumed)
             case effects.AskWorker():
-                return partial(ask_worker, backend, key, effect)
+                return partial(ask_worker, backend, key, effect, is_redelivered)
             case effects.AnnounceEnd():
                 return self._announce_end(key, as_job(state))
             case effects.Expire():

@@ -22,8 +22,6 @@ class AskWorker(_Effect, tag="ask_worker"):
 
     attempt: AttemptId
     worker: int
-    is_urgent: bool = False
-    """The router that handed it over has gone silent, so the task has waited already."""
 
 
 class WithdrawTask(_Effect, tag="withdraw"):
