@@ -1,7 +1,7 @@
 import pytest
 
 from mesh.errors import InvalidOption, UnknownTopic
-from mesh.flow.config import DEFAULTS, check_config
+from mesh.flow.config import check_config, settings_of
 from mesh.flow.json_schema.validator import JsonSchema
 from mesh.flow.load import load_flow
 from mesh.flow.mermaid import mermaid
@@ -134,7 +134,7 @@ def test_bad_settings_are_named(config, words):
 
 
 def test_the_default_settings_are_valid():
-    assert check_config(DEFAULTS) == dict(DEFAULTS)
+    assert check_config(settings_of({})) == settings_of({})
 
 
 def test_defaults_fill_nested_objects_and_list_items():
