@@ -23,6 +23,7 @@ from mesh.errors import (
     UnknownJob,
     UnknownTopic,
     UnknownVersion,
+    UpgradeNeeded,
     VersionConflict,
     WrongState,
 )
@@ -106,6 +107,7 @@ __all__ = [
     "UnknownJob",
     "UnknownTopic",
     "UnknownVersion",
+    "UpgradeNeeded",
     "VersionConflict",
     "Wait",
     "Workers",

@@ -177,6 +177,10 @@ class NewerFormat(MeshError):
     """Stored data was written by a newer mesh. It is left untouched."""
 
 
+class UpgradeNeeded(MeshError):
+    """An earlier mesh stored the app, and this needs `app.upgrade()` or `mesh upgrade` first."""
+
+
 class NoWorker(MeshError):
     """No worker serves the topic of a call, or none has room for it."""
 

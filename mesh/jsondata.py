@@ -27,6 +27,7 @@ _PIECE_CHARACTERS = 1 << 18
 _PIECE_ITEMS = 256
 _PIECE_BYTES = 1 << 20
 _REMEMBERED_BYTES = 1024
+_SMALL_BYTES = 2048
 
 
 def kind_of(value: object) -> str:
@@ -87,6 +88,13 @@ def decode_object(raw: bytes, what: str, *, allowance: int = 0) -> Object:
         # orjson rounds an integer past 64 bits to a float; the standard parser shows it.
         _Inspection(what, depth, math.inf).visit(json.loads(raw), ())
     return value
+
+
+def memory_of(raw: bytes) -> int:
+    """About how many bytes this JSON takes as Python objects."""
+    if len(raw) < _SMALL_BYTES:
+        return len(raw)
+    return len(raw) + 160 * raw.count(b"{") + 60 * raw.count(b"[") + 40 * raw.count(b",")
 
 
 def shown_path(path: Iterable[object]) -> str:

@@ -16,3 +16,5 @@ MIN_INTEGER = -(2**63)
 MAX_INTEGER = 2**64 - 1
 QUIET_MS = 60_000
 """mesh assumes that a write lands within this time, or never. See docs/guarantees.md."""
+PART_BYTES = 256 * 1024
+"""Anything larger is stored in parts."""

@@ -23,6 +23,7 @@ COMMANDS = {
     "Running an app": [
         ("deploy", "deploy:deploy", "Store a flow as a version, and make new jobs use it."),
         ("activate", "deploy:activate", "Make new jobs use a deployed version."),
+        ("upgrade", "deploy:upgrade", "Bring what an earlier mesh stored up to date."),
         ("serve", "serve:serve", "Run a router and workers."),
         ("console", "console:console", "Serve the web console and its HTTP API."),
         ("status", "fleet:status", "List the routers, workers and queues."),

@@ -28,6 +28,7 @@ from mesh.store.backend import Backend
 from mesh.store.dead_letters import DeadLetters
 from mesh.store.reservations import queue_start
 from mesh.store.retries import with_retries
+from mesh.store.upgrade import upgrade
 from mesh.telemetry import spans
 from mesh.transport.port import Transport
 from mesh.worker.options import ServeOptions, ServiceArguments
@@ -82,6 +83,7 @@ class App:
         if flow is not source:
             for warning in flow.warnings:
                 logger.warning("%s", warning)
+        await self.upgrade()
         await with_retries("deploy", partial(self.backend.catalog.store, flow))
         if activate:
             active = await deploying.activate_if_new(self.backend, flow.version)
@@ -92,6 +94,13 @@ class App:
                     *(flow.version, self.name, active, flow.version),
                 )
         return flow
+
+    async def upgrade(self) -> bool:
+        """Bring what an earlier mesh stored up to date, and say whether there was anything to do.
+
+        Stop the old routers first. Deploying and starting a router do this too.
+        """
+        return await with_retries("upgrade the app", partial(upgrade, self.backend))
 
     async def activate(self, version: str) -> None:
         """Make new jobs use a deployed version, an earlier one too. Running jobs keep theirs."""

@@ -1,5 +1,6 @@
 """The fleet: who is running, what is queued, and throttles."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,9 +17,10 @@ from mesh.errors import InvalidOption, UnknownApp
 from mesh.jsondata import Object
 from mesh.names import PRIORITIES, TOPIC_RULE, is_topic
 from mesh.store.apps import other_app_hint
-from mesh.store.backend import Backend
+from mesh.store.backend import Backend, stored_at
 from mesh.store.dead_letters import DeadLetters
 from mesh.store.journals import read_head
+from mesh.store.queue import oldest_of, routers_consumers
 
 _SURVEY_SECONDS = 0.3
 
@@ -129,8 +131,7 @@ async def status(backend: Backend) -> Status:
         oldest = await transport.first(stream, pattern) if depth else None
         return None if oldest is None else max(transport.now_ms() - oldest.time_ms, 0) / 1000
 
-    depth = sum(each.waiting + each.held for each in await transport.consumers(layout.queue))
-    queues = [Queue(None, None, depth, await age(layout.queue, layout.router.subject, depth))]
+    queues = [await _routers_queue(backend)]
     consumers = await transport.consumers(layout.tasks)
     depths = {each.subject: 0 for each in consumers}
     depths |= await transport.subject_counts(layout.tasks, f"{layout.root}.task.>")
@@ -145,6 +146,18 @@ async def status(backend: Backend) -> Status:
     throttles = as_json(catalog.record.throttles)
     version, schedules = catalog.active_version, await _schedules(backend)
     return Status(layout.app, version, processes, queues, unserved, throttles, dead, schedules)
+
+
+async def _routers_queue(backend: Backend) -> Queue:
+    # That consumer has a second copy of each start from outside.
+    strays = backend.layout.stray_starts.name
+    busy = [each for each in await routers_consumers(backend) if each.waiting or each.held]
+    busy = [each for each in busy if each.name != strays] or busy
+    found = await asyncio.gather(*(oldest_of(backend, each) for each in busy))
+    ages = [max(backend.transport.now_ms() - stored_at(each), 0) / 1000 for each in found if each]
+    return Queue(
+        None, None, sum(each.waiting + each.held for each in busy), max(ages, default=None)
+    )
 
 
 async def _schedules(backend: Backend) -> list[Schedule]:

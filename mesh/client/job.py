@@ -11,6 +11,7 @@ from mesh.client.history import read_history
 from mesh.client.rewinding import MakeCommand, Rewinding
 from mesh.client.waiting import ResultWaiter, read_journal, state_of
 from mesh.core.format import messages
+from mesh.core.job.commands import refused_mark
 from mesh.core.job.lifecycle import refusal
 from mesh.core.job.repair.compatibility import incompatibility
 from mesh.core.job.view import JobState
@@ -187,22 +188,22 @@ class Job:
     async def _wait_until_obeyed(
         self, command: messages.Command, sequence: int, journal: JobJournal
     ) -> None:
-        transport, queue = self._backend.transport, self._backend.layout.queue
+        transport, layout = self._backend.transport, self._backend.layout
         delay = 0.001
         while True:
             await asyncio.sleep(delay := min(delay * 2, 0.25))
-            queued = await transport.get(queue, sequence)
+            steps = (
+                await transport.consumer(layout.queue, layout.steps.name) if delay > 0.03 else None
+            )
+            is_acknowledged = steps is not None and steps.acknowledged >= sequence
             journal = await read_journal(self._backend, self.id, journal)
             if command.id in journal.state.seen:
                 return
-            if queued is None:
-                # A router has taken the command and refused it.
+            if is_acknowledged or refused_mark(command) in journal.state.seen:
                 raise WrongState(
                     refusal(journal.state.head, type(command))
                     or f"job {self.id} has changed meanwhile"
                 )
             # If no router is running, the command stays stored for the next one.
-            if delay > 0.03 and not any(
-                each.pulls or each.held for each in await transport.consumers(queue)
-            ):
+            if delay > 0.03 and not (steps and (steps.pulls or steps.held)):
                 return

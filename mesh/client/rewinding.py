@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from mesh.store.archive import JobRecord, history_records
 from mesh.store.backend import Backend
 from mesh.store.jobs import JobJournal
 from mesh.store.journals import load
+from mesh.transport.parts import PartsMissing
 
 MakeCommand = Callable[[str, str, str], Command]
 """Given the job's key, the command's id and the job's run id."""
@@ -128,9 +130,11 @@ class Rewinding:
     async def _state_at(self, sequence: int, number: int) -> StoredJob:
         journal = Journal(StoredJob())
         targets = [each async for each in self._read(sequence, sequence)]
-        if not targets or not await load(journal, targets[0], self._read):
-            raise self._pruned(number)
-        return journal.state
+        key = job_key(self._head.id)
+        with suppress(PartsMissing):
+            if targets and await load(self._backend, key, journal, targets[0], self._read):
+                return journal.state
+        raise self._pruned(number)
 
     def _pruned(self, number: int) -> WrongState:
         return WrongState(

@@ -25,6 +25,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.JobFailed: 424,
     errors.PermissionDenied: 502,
     errors.NewerFormat: 502,
+    errors.UpgradeNeeded: 502,
     errors.ServerError: 503,
     errors.Timeout: 503,
     errors.DatabaseUnavailable: 503,

@@ -7,17 +7,17 @@ that record. So writing and loading both cost in proportion to the live state.
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from msgspec import Raw
-
 from mesh.core.format.base import Head
-from mesh.core.format.codec import FORMAT, encode
+from mesh.core.format.codec import FORMAT
 from mesh.core.format.events import Event
 from mesh.core.format.job import JobHead
-from mesh.core.format.record import HeadType_co, Record
+from mesh.core.format.record import Draft, HeadType_co, Record
 from mesh.core.format.state import State
+from mesh.core.values.held import HeldValues, Keys
+from mesh.limits import QUIET_MS
 
 SMALL_STATE_BYTES = 4096
-HEAVY_STATE_BYTES = 32 * 1024 * 1024
+_PURGE_MARGIN_MS = 5 * QUIET_MS
 
 StateType_co = TypeVar("StateType_co", bound=State, covariant=True)
 
@@ -41,10 +41,13 @@ class Journal(Generic[StateType_co]):
     change_bytes: int = 0
     base_events: int = 0
     """How many events the job had with its last whole record."""
+    values: HeldValues | None = None
+    """None if no row has held a large value."""
 
     @property
-    def is_heavy(self) -> bool:
-        return self.whole_bytes + self.change_bytes > HEAVY_STATE_BYTES
+    def size(self) -> int:
+        """About how much memory the state takes."""
+        return self.whole_bytes + self.change_bytes + (self.values.size if self.values else 0)
 
     @property
     def is_new_run(self) -> bool:
@@ -55,42 +58,55 @@ class Journal(Generic[StateType_co]):
     def emptied(self) -> "Journal[StateType_co]":
         return Journal(type(self.state)())
 
-    def draft(self, events: list[Event]) -> Record[Head]:
+    def may_be_purged(self, now: int) -> bool:
+        """Whether a purge could take its records and parts before the next record is stored."""
+        expires = self.state.committed_head.expires
+        return expires is not None and expires < now + _PURGE_MARGIN_MS
+
+    def draft(self, events: list[Event], now: int) -> Draft:
         """The record for the state's open transaction."""
         state = self.state
         before, head = state.committed_head, state.head
         is_new_run = self.is_new_run
         first = 0 if is_new_run else self.first
-        # A machine that may expire can lose its earlier records to a purge at any moment.
         if (
             is_new_run
             or self.whole_bytes < max(SMALL_STATE_BYTES, self.change_bytes)
-            or before.expires is not None
-            or head.expires is not None
+            or self.may_be_purged(now)
+            # A job that has ended is read in one piece.
+            or (type(head) is JobHead and (before.expires or head.expires) is not None)
         ):
-            tables = Raw(encode({name: rows for name, rows in state.tables.items() if rows}))
-            return Record(FORMAT, self.sequence, 0, first, head, tables, {}, events)
-        written, removed = state.changes()
-        tables = Raw(encode(written))
-        return Record(FORMAT, self.sequence, self.base, first, head, tables, removed, events)
+            tables = {name: rows for name, rows in state.tables.items() if rows}
+            return Draft(FORMAT, self.sequence, 0, first, head, tables, {}, events)
+        return Draft(FORMAT, self.sequence, self.base, first, head, *state.changes(), events)
 
-    def written(self, stored: StoredRecord[Head]) -> None:
-        record, self.sequence, size = stored
-        self.first = record.first or self.sequence
+    def written(self, record: Draft, sequence: int, size: int) -> None:
+        self._move_to(record, sequence, size, record.tables)
+        if self.values is not None:
+            self.values.fill(self.state)
+
+    def _move_to(self, record: Record[Head], sequence: int, size: int, written: Keys) -> None:
+        self.sequence, self.first = sequence, record.first or sequence
         if record.base:
             self.change_bytes += size
         else:
-            self.base, self.whole_bytes, self.change_bytes = self.sequence, size, 0
+            self.base, self.whole_bytes, self.change_bytes = sequence, size, 0
             self.base_events = record.head.events if isinstance(record.head, JobHead) else 0
         self.state.commit()
+        if record.values or self.values is not None:
+            self.values = self.values or HeldValues()
+            self.values.note_record(
+                record.values, (written, record.removed) if record.base else None
+            )
 
     def can_read(self, record: Record[Head]) -> bool:
         """Whether the record is whole, or the next after this state."""
         return not record.base or record.previous == self.sequence
 
     def read(self, stored: StoredRecord[Head]) -> None:
+        """Its rows lack their large values until `values.fill`."""
         record = stored.record
         state = self.state if record.base else type(self.state)()
-        state.load(record.head, record.tables, record.removed)
+        written = state.load(record.head, record.tables, record.removed)
         self.state = state
-        self.written(stored)
+        self._move_to(*stored, written)

@@ -31,8 +31,6 @@ class Turn(Generic[StateType_co]):
     active_version: str | None
     sequence: int = 0
     """Of the message being applied."""
-    is_heavy: bool = False
-    """The state is so large that the job should keep only the outputs that it will read."""
     must_yield: bool = False
     """The job is to park its next branches and ask to be woken, so that other jobs can run."""
     entries: list[OutboxEntry] = field(default_factory=list)

@@ -66,4 +66,5 @@ def _prune_history(turn: Turn[State], journal: Journal[State], head: JobHead) ->
     # The newest full segment stays in the journal, for those who follow the job.
     bounds = tuple(each.start for each in segments[:-1]) if config["offload_history"] else ()
     head.archived |= len(bounds) > 1
-    turn.effect(TrimJournal(segments[0].start, bounds))
+    dropped = tuple(each.start for each in before if each.start < segments[0].start)
+    turn.effect(TrimJournal(segments[0].start, bounds, dropped))

@@ -237,8 +237,6 @@ class Graph:
     """As written, once `mesh.flow.config` has checked it."""
     undoable: frozenset[str] = frozenset()
     """The activities that can be undone, and so be done again."""
-    readers: dict[str, list[Activity]] = field(default_factory=dict, compare=False, repr=False)
-    """For each activity, those that read it. `mesh.flow.compile.output_use` fills it on use."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -89,7 +89,7 @@ class Index(Projection):
         await self._drop_unused_daily()
 
     async def _follow_starts(self) -> None:
-        queue, reservations = self.backend.layout.queue, self.backend.layout.reservation("*")
+        queue, reservations = self.backend.layout.queue, self.backend.layout.reservations
         goal = await self.goal(queue)
         while self.progress.positions[queue].sequence < goal:
             found = await self.scan(queue, reservations)

@@ -25,7 +25,7 @@ from mesh.store.archive import JobRecord
 from mesh.store.backend import Backend
 from mesh.store.journals import load, open_record, records
 from mesh.transport.parts import PartsMissing
-from mesh.transport.port import NoStream, Stored
+from mesh.transport.port import NoStream, Stored, read_page
 
 BATCH = 2000
 
@@ -191,11 +191,7 @@ class Projection:
 
     async def scan(self, stream: str, pattern: str) -> list[Stored]:
         start = self.progress.positions[stream].sequence + 1
-        found = await self.transport.scan(stream, pattern, start, BATCH)
-        # The replica that answered may be behind.
-        if not found and (stored := await self.transport.first(stream, pattern, start)):
-            return [stored]
-        return found
+        return await read_page(self.transport, stream, pattern, start, BATCH)
 
     async def follow_journals(self) -> None:
         layout, began = self.backend.layout, self.transport.now_ms()
@@ -239,7 +235,9 @@ class Projection:
         journal = Journal(StoredJob())
         if not self.needs_tables(newest.record.head):
             journal.state.head = newest.record.head
-        elif not await load(journal, newest, partial(records, self.backend, key, JobHead)):
+        elif not await load(
+            self.backend, key, journal, newest, partial(records, self.backend, key, JobHead)
+        ):
             return None
         return journal.state
 

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from mesh.core.format.state import State
 from mesh.core.journal import Journal
 from mesh.core.machines.table import Machine, machine_for
+from mesh.core.values.cover import Parts
 from mesh.router.in_flight import InFlight
 from mesh.router.inputs import Input, Queued
+from mesh.transport.budget import ByteBudget
 from mesh.transport.layout import Layout
 
 MAX_GROUP = 1000
 MAX_GROUP_BYTES = 4 * 1024 * 1024
 CACHED_MACHINES = 5000
-CACHED_BYTES = 16 * 1024 * 1024
+CACHED_BYTES = 48 * 1024 * 1024
+LOADED_BYTES = 48 * 1024 * 1024
 _EVICTIONS_AT_ONCE = 8
 
 
@@ -29,9 +32,13 @@ class Actor:
     parts: tuple[str, str]
     """Where its records go, and the parts of large ones."""
     inbox: list[Input] = field(default_factory=list)
+    offered: list[Parts] = field(default_factory=list)
+    """The large values that came with this turn's messages, and that its record may name."""
     is_busy: bool = False
     """Whether it has a task. That task lives while there are inputs, or local answers to come."""
     cached_bytes: int = 0
+    loaded_bytes: int = 0
+    """The memory that it was granted to load a large state, until it is idle."""
     started: dict[int, InFlight] = field(default_factory=dict)
     """The outbox entries that this router has sent or is sending, and for which delivery."""
     local_runs: set[tuple[int, InFlight]] = field(default_factory=set)
@@ -78,6 +85,7 @@ class Actors:
         self._layout = layout
         self._actors: OrderedDict[str, Actor] = OrderedDict()
         self._bytes = 0
+        self._loaded = ByteBudget(LOADED_BYTES)
 
     def get(self, key: str, *, assume_new: bool) -> Actor:
         actor = self._actors.get(key)
@@ -88,12 +96,21 @@ class Actors:
             self._actors[key] = actor
         return actor
 
+    async def make_room(self, actor: Actor, size: int) -> None:
+        self._loaded.release(actor.loaded_bytes)
+        actor.loaded_bytes = 0
+        await self._loaded.acquire(size)
+        actor.loaded_bytes = size
+
     def set_idle(self, actor: Actor) -> None:
         actors, journal, actor.is_busy = self._actors, actor.journal, False
+        if actor.loaded_bytes:
+            self._loaded.release(actor.loaded_bytes)
+            actor.loaded_bytes = 0
         if not journal.sequence or journal.state.head.expires is not None:
             self._evict(actor)
             return
-        size = journal.whole_bytes + journal.change_bytes
+        size = journal.size
         self._bytes += size - actor.cached_bytes
         actor.cached_bytes = size
         actors.move_to_end(actor.key)

@@ -24,11 +24,10 @@ _LATE_UNHEARD_QUESTIONS = 4
 
 async def ask_worker(backend: Backend, key: str, effect: AskWorker, is_late: bool) -> None:
     """`is_late` if a router held the question, and went silent: most likely the worker's own."""
-    transport, layout = backend.transport, backend.layout
     if await _has_task(backend, effect, is_late):
         again = encode_message(CheckTask(key, effect.attempt, effect.worker))
-        timer = layout.timer(digest(effect.attempt.key))
-        await transport.schedule(timer, transport.now_ms() + _EVERY_MS, layout.step, again)
+        timer, at = digest(effect.attempt.key), backend.transport.now_ms() + _EVERY_MS
+        await backend.set_timer(timer, at, again)
     else:
         await backend.send(CheckTask(key, effect.attempt))
 

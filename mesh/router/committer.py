@@ -11,20 +11,20 @@ import logging
 import random
 from functools import partial
 
-from mesh.core.format.base import Head
 from mesh.core.format.codec import encode
 from mesh.core.format.effects import OutboxEntry
 from mesh.core.format.messages import Start
-from mesh.core.format.record import Record
+from mesh.core.format.record import Draft
 from mesh.core.format.state import State
-from mesh.core.journal import StoredRecord
 from mesh.core.turn import FlowNeeded, Turn
 from mesh.core.upkeep import finish_turn
+from mesh.core.values.cut import LARGE_BYTES
 from mesh.errors import InvalidData, NewerFormat, ServerError, UnknownVersion
 from mesh.router.actors import Actor, Actors
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlightMessages
 from mesh.router.inputs import Input, Queued, held_in
 from mesh.router.outbox import Outbox
+from mesh.router.recording import append_with_values, usable_values
 from mesh.router.reports import report
 from mesh.router.shortcut import Shortcut
 from mesh.router.unusable import set_aside
@@ -32,7 +32,6 @@ from mesh.router.watermark import Watermark
 from mesh.store.backend import Backend
 from mesh.store.journals import catch_up
 from mesh.supervisor import Background
-from mesh.transport import parts
 from mesh.transport.port import Conflict
 
 logger = logging.getLogger("mesh")
@@ -116,18 +115,21 @@ class Committer:
         actor.journal.state.roll_back()
         if unchecked := [each.source for each in group if self._in_flight.needs_check(each.source)]:
             await asyncio.gather(*map(self._in_flight.check, unchecked))
-        actor.journal = await catch_up(self._backend, actor.key, actor.journal)
+        make_room = partial(self._actors.make_room, actor)
+        actor.journal = await catch_up(self._backend, actor.key, actor.journal, make_room)
 
     async def _apply(self, actor: Actor, group: list[Input], was_read: bool) -> Turn[State]:
         catalog, journal = self._backend.catalog, actor.journal
         now, flows, active = self._transport.now_ms(), catalog.flows, catalog.active_version
-        turn = Turn(actor.key, journal.state, now, flows, active, is_heavy=journal.is_heavy)
-        index = 0
+        turn = Turn(actor.key, journal.state, now, flows, active)
+        index, actor.offered = 0, []
         try:
             turn.require_own_flow()
             for index, item in enumerate(group):  # noqa: B007 (the handlers below read it)
                 turn.sequence = item.source.sequence
                 if (message := self._shortcut.accept(turn, item, group[0])) is not None:
+                    if type(item) is Queued and item.values:
+                        actor.offered += usable_values(journal.state, item)
                     actor.machine.apply(turn, message)
         except FlowNeeded as needed:
             try:
@@ -148,27 +150,28 @@ class Committer:
         self, actor: Actor, group: list[Input], turn: Turn[State], was_read: bool
     ) -> list[OutboxEntry]:
         """Gives the effects of a turn that changed nothing, and so needed no record."""
-        for item in group:
-            if self._in_flight.needs_check(item.source):
-                # The message is old, or the process was frozen, perhaps until after a purge.
-                raise _TakeAgain
+        self._require_recent(group)
         journal, reserved = actor.journal, self._shortcut.plan(actor, turn, held_in(group))
         try:
             if not turn.state.changed:
                 if not was_read:
                     raise _TakeAgain
                 return turn.entries
-            raw = encode(record := self._draft(actor, group, turn))
-            sequence = await parts.send(
-                self._transport, actor.subject, raw, actor.parts, None, journal.sequence
-            )
+            draft = self._draft(actor, group, turn)
+            has_values = actor.offered or (journal.values and journal.values.size)
+            size = 0 if has_values else len(raw := encode(draft))
+            if 0 < size < LARGE_BYTES:
+                stored = self._backend.writer.append(actor.subject, raw, None, journal.sequence)
+                journal.written(draft, await stored, size)
+            else:
+                raw, append = b"", partial(self._append_large, actor, group)
+                await append_with_values(self._backend, actor, draft, turn.now, size, append)
         except (InvalidData, UnicodeEncodeError) as error:
             cause = f"its state cannot be stored: {error}"
             await set_aside(self._backend, group, range(len(group)), cause)
             raise _TakeAgain from None
         finally:
             self._shortcut.unreserve(reserved)
-        journal.written(StoredRecord(record, sequence, len(raw)))
         if actor.stored:
             actor.forget_pruned_entries()
         self.records += 1
@@ -176,14 +179,26 @@ class Committer:
             report(self._backend.layout.app, turn)
         return []
 
-    def _draft(self, actor: Actor, group: list[Input], turn: Turn[State]) -> Record[Head]:
+    async def _append_large(self, actor: Actor, group: list[Input], draft: Draft) -> None:
+        self._require_recent(group)
+        journal, raw = actor.journal, encode(draft)
+        stored = self._backend.writer.send(actor.subject, raw, actor.parts, None, journal.sequence)
+        journal.written(draft, await stored, len(raw))
+
+    def _require_recent(self, group: list[Input]) -> None:
+        for item in group:
+            if self._in_flight.needs_check(item.source):
+                # The message is old, or the process was frozen, perhaps until after a purge.
+                raise _TakeAgain
+
+    def _draft(self, actor: Actor, group: list[Input], turn: Turn[State]) -> Draft:
         journal, head, watermark = actor.journal, turn.state.head, self._watermark
         for item in group:
             head.last_sequence = max(head.last_sequence, item.source.sequence)
         finish_turn(
             turn, journal, actor.stored, watermark.oldest_unacknowledged, watermark.sequence
         )
-        return journal.draft(turn.events)
+        return journal.draft(turn.events, turn.now)
 
     def _send_outbox(self, actor: Actor, group: list[Input], unrecorded: list[OutboxEntry]) -> None:
         """Set off all that the group's messages still owe, whichever router recorded it."""
@@ -197,7 +212,7 @@ class Committer:
                 sender.send(actor, number, entry, source)
         for entry in unrecorded:
             if (source := held.get(entry.sequence)) is not None:
-                self._outbox.send_unrecorded(actor, entry, source)
+                self._outbox.send(actor, None, entry, source)
 
     def _postpone(self, actor: Actor, group: list[Input], error: Exception) -> None:
         """Hand back all that waits for the machine, so that no later message overtakes."""

@@ -63,15 +63,9 @@ class Expiry:
                 stored.set_result(None)
 
     async def _set_timer(self, due: int, purge: Purge) -> None:
-        transport, layout, raw = (
-            self._backend.transport,
-            self._backend.layout,
-            encode_message(purge),
-        )
-        await self._backend.retries.forever(
-            "plan an expiry",
-            lambda: transport.schedule(layout.timer(transport.new_id()), due, layout.step, raw),
-        )
+        backend, raw = self._backend, encode_message(purge)
+        write = partial(backend.set_timer, backend.transport.new_id(), due, raw)
+        await backend.retries.forever("plan an expiry", write)
 
     async def purge(self, purge: Purge) -> None:
         """What is not ready gets a new timer, since a message in flight holds the watermark back.

@@ -6,17 +6,18 @@ server delivers the message again, and its outbox entries are sent again.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from mesh.core.values.cover import Parts
 from mesh.errors import InvalidData
+from mesh.jsondata import memory_of
+from mesh.router.shares import Share
 from mesh.store.backend import Backend
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
 
-MAX_MESSAGES = 2000
-MAX_BYTES = 64 * 1024 * 1024
 POSTPONE_SECONDS = 5
 RECHECK_MS = 30_000
 """Nothing is written for a message unless it was seen in the queue this recently. Since a write
@@ -32,11 +33,19 @@ class InFlight:
     checked_ms: int
     """When it was last known to be in the queue."""
     received: float = 0
+    share: Share | None = None
     size: int = 0
+    loaded: int = 0
+    """The memory that its parts have been granted."""
+    values: Mapping[str, Sequence[Parts]] | None = None
+    """The large values that came with it, by the subject of their parts."""
+    must_delete: bool = False
+    """It is a dead letter now, and nobody may read it in the queue again."""
     retained: int = 1
     owed: set[tuple[str, int]] = field(default_factory=set)
     """The outbox entries, by machine and number, that were set off for it and are not done yet."""
     handed_back: bool = False
+    on_end: Callable[[], None] | None = None
     _ended: asyncio.Event | None = None
 
     @property
@@ -56,6 +65,8 @@ class InFlight:
     def end(self) -> None:
         if self._ended is not None:
             self._ended.set()
+        if self.on_end is not None:
+            self.on_end()
 
 
 class InFlightMessages:
@@ -65,31 +76,37 @@ class InFlightMessages:
         self.held: dict[int, InFlight] = {}
         self.changed = asyncio.Event()
         self.acknowledged = 0
-        self._bytes = 0
 
-    @property
-    def room(self) -> int:
-        return MAX_MESSAGES - len(self.held) if self._bytes < MAX_BYTES else 0
-
-    def take(self, delivery: Delivery) -> InFlight | None:
+    def take(self, delivery: Delivery, share: Share) -> InFlight | None:
         """The caller retains it. None if this router holds the message already."""
         if message := self.held.get(delivery.sequence):
             message.delivery = delivery
             return None
-        size = len(delivery.data)
-        message = InFlight(delivery.sequence, delivery, delivery.time_ms, self._loop.time(), size)
-        self._bytes += size
+        size, now = memory_of(delivery.data), self._loop.time()
+        message = InFlight(delivery.sequence, delivery, delivery.time_ms, now, share, size)
+        share.add(1, size)
         self.held[delivery.sequence] = message
         return message
 
-    def borrow(self, sequence: int) -> InFlight:
-        """For a message that was just read from the queue."""
-        return InFlight(sequence, None, self._transport.now_ms())
+    async def make_room_for_parts(self, message: InFlight, size: int) -> None:
+        """Wait until a large message may be read."""
+        if message.share is not None and not message.loaded:
+            await message.share.acquire(size)
+            message.loaded = size
+            if self.held.get(message.sequence) is not message:
+                message.share.release(size)
+
+    def borrow(self, sequence: int, read_ms: int | None = None) -> InFlight:
+        """For a message that was read from the queue, by default just now."""
+        return InFlight(sequence, None, self._transport.now_ms() if read_ms is None else read_ms)
 
     def release(self, message: InFlight) -> None:
         assert message.retained > 0, "the message was released more often than it was retained"
         message.retained -= 1
-        if message.retained or message.delivery is None or message.handed_back:
+        if message.retained or message.handed_back:
+            return
+        if message.delivery is None:
+            message.end()
             return
         if message.owed:
             # This is a bug, and a redelivery loses nothing.
@@ -97,23 +114,26 @@ class InFlightMessages:
         assert not message.owed, "the message was released before its outbox entries were done"
         self._forget(message)
         self.acknowledged += 1
-        if parts.PARTS in message.delivery.headers:
-            self._spawn(self._acknowledge_with_parts(message.delivery))
+        if message.must_delete or parts.PARTS in message.delivery.headers:
+            self._spawn(self._delete(message.delivery, list(message.values or ())))
         else:
             self._transport.acknowledge_nowait(message.delivery)
 
-    async def _acknowledge_with_parts(self, delivery: Delivery) -> None:
-        backend = self._backend
+    async def _delete(self, delivery: Delivery, value_subjects: list[str]) -> None:
+        """Until a sweep, an acknowledged message may come again, and would need its parts."""
+        transport, layout = self._transport, self._backend.layout
 
-        async def acknowledge() -> None:
-            await self._transport.acknowledge(delivery)
-            # A server that has just restarted may ignore that, and deliver the message again.
-            if await self._transport.get(backend.layout.queue, delivery.sequence):
-                return
-            with suppress(InvalidData):
-                await parts.discard(self._transport, backend.layout, delivery.headers[parts.PARTS])
+        async def delete() -> None:
+            await transport.delete(layout.queue, delivery.sequence)
+            transport.acknowledge_nowait(delivery)
+            with suppress(InvalidData, KeyError):
+                stream, _ = parts.sequences(layout, delivery.headers[parts.PARTS])
+                # A late reply's values have no job that would ever purge them.
+                records = [f"{each.removesuffix('.value')}.log.record" for each in value_subjects]
+                has_job = not records or await transport.last(stream, records[0]) is not None
+                await parts.discard(transport, layout, delivery, with_values=not has_job)
 
-        await backend.retries.forever("acknowledge a large message", acknowledge)
+        await self._backend.retries.forever("remove a message", delete)
 
     def hand_back(self, message: InFlight, delay_seconds: float = 0) -> None:
         """Give the message up, for the server to deliver again. It must still be released."""
@@ -121,10 +141,14 @@ class InFlightMessages:
             self._forget(message)
             self._transport.hand_back(message.delivery, delay_seconds)
         message.handed_back = True
+        message.end()
 
     def _forget(self, message: InFlight) -> None:
         del self.held[message.sequence]
-        self._bytes -= message.size
+        assert message.share is not None
+        message.share.add(-1, -message.size)
+        if message.loaded:
+            message.share.release(message.loaded)
         self.changed.set()
         message.end()
 

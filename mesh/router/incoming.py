@@ -16,7 +16,7 @@ from mesh.errors import InvalidData, NewerFormat
 from mesh.jsondata import decode_object
 from mesh.models.codec import describe
 from mesh.names import is_topic
-from mesh.store.backend import CODE, GUID, SIGNAL_ID, STATUS
+from mesh.store.backend import CODE, GUID, SIGNAL_ID, STATUS, stored_at
 from mesh.telemetry import spans
 from mesh.transport.layout import Layout
 from mesh.transport.port import Stored
@@ -94,7 +94,7 @@ def read_reply(stored: Stored, raw: bytes) -> Reply:
         data=reply.data,
         stack=reply.stack,
         id=(stored.headers.get(GUID) or f"queue-{stored.sequence}")[:100],
-        stored_at=stored.time_ms,
+        stored_at=stored_at(stored),
     )
 
 
@@ -134,7 +134,7 @@ def read_signal(topic: str, stored: Stored, raw: bytes) -> Signal:
         decode_object(raw, "the signal's payload"),
         status,
         int(code),
-        stored.time_ms,
+        stored_at(stored),
         headers.get(GUID, ""),
         headers.get(SIGNAL_ID, ""),
         spans.outside_trace(headers) if headers else {},

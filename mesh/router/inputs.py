@@ -1,8 +1,10 @@
 """What waits for a machine's next turn. Each input retains its in-flight message until then."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mesh.core.format.messages import Message
+from mesh.core.values.cover import Parts
 from mesh.router.in_flight import InFlight
 
 
@@ -13,6 +15,8 @@ class Queued:
     source: InFlight
     message: Message
     size: int = 0
+    values: Sequence[Parts] = ()
+    """The large values that came with it, which are stored under its job already."""
 
 
 @dataclass(slots=True, eq=False)

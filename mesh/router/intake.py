@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from mesh.core.format.base import replace
-from mesh.core.format.messages import Command, Message, Purge, Reply, Start
+from mesh.core.format.messages import CloseWait, Command, Message, Purge, Reply, Start
 from mesh.core.job.commands import abort_for
 from mesh.core.job.start_message import make_start
 from mesh.core.keys import digest
@@ -26,9 +26,12 @@ from mesh.router.incoming import (
     signal_topic,
 )
 from mesh.router.inputs import OutboxOnly, Queued
+from mesh.router.key_order import KeyOrder
+from mesh.router.shares import Share
 from mesh.router.signal_order import SignalOrder
-from mesh.store.backend import JOB_ID, Backend
-from mesh.store.dead_letters import reject
+from mesh.router.unusable import reject_held
+from mesh.store.backend import JOB_ID, Backend, stored_at
+from mesh.store.messages import read_with_values
 from mesh.store.poison import POISON_REASON, SUSPECT_FROM_DELIVERY, counting_crashes
 from mesh.store.reservations import queue_start, waiting_start
 from mesh.supervisor import Background
@@ -50,17 +53,17 @@ class Intake:
         backend: Backend,
         in_flight: InFlightMessages,
         committer: Committer,
+        signals: SignalOrder,
+        key_order: KeyOrder,
         expiry: Expiry,
         background: Background,
     ) -> None:
         self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._expiry, self._background = expiry, background
-        self._signals = SignalOrder(backend, in_flight, committer, background)
-        self._last_starts: dict[str, InFlight] = {}
-        """By semaphore."""
+        self._signals, self._key_order = signals, key_order
 
-    def receive(self, delivery: Delivery) -> None:
-        source = self._in_flight.take(delivery)
+    def receive(self, delivery: Delivery, share: Share) -> None:
+        source = self._in_flight.take(delivery, share)
         if source is None:
             return
         if delivery.count >= SUSPECT_FROM_DELIVERY:
@@ -85,13 +88,14 @@ class Intake:
             case Reply() if incoming.metadata.after:
                 return partial(self._submit_after_reports, source, incoming, size)
             case Start() if incoming.concurrency_key is not None:
-                return partial(
-                    self._start_in_order, source, incoming, incoming.concurrency_key.semaphore, size
-                )
+                self._key_order.add(incoming.concurrency_key.semaphore, source)
+                self._submit(source, incoming, size)
             case Reply() | Start():
                 self._submit(source, incoming, size)
             case TopicSignal():
-                self._signals.add(incoming.topic, source)
+                self._signals.add(source)
+            case CloseWait():
+                self._signals.close_wait(source, incoming)
             case OutsideStart():
                 return partial(self._start_from_outside, source, delivery, incoming)
             case Purge():
@@ -111,7 +115,9 @@ class Intake:
             message = replace(
                 message, trace=spans.sent(message.topic, {"mesh.job.id": message.job_id}, {})
             )
-        self._committer.submit(message.to, Queued(source, message, size))
+        key = message.to
+        values = source.values.get(self._backend.layout.values(key)[1], ()) if source.values else ()
+        self._committer.submit(key, Queued(source, message, size, values))
 
     async def _do(self, source: InFlight, delivery: Delivery, work: _Work) -> None:
         try:
@@ -127,25 +133,24 @@ class Intake:
         )
         self._in_flight.hand_back(source, POSTPONE_SECONDS)
 
-    async def _load(self, delivery: Delivery) -> tuple[Incoming, int]:
+    async def _load(self, source: InFlight, delivery: Delivery) -> tuple[Incoming, int]:
         """A message that may be in parts, with its size."""
-        transport, layout = self._backend.transport, self._backend.layout
-        try:
-            raw = (
-                b""
-                if signal_topic(layout, delivery)
-                else await parts.body(transport, layout, delivery)
-            )
-        except InvalidData as error:
-            return Unusable(str(error)), 0
+        transport, layout, raw = self._backend.transport, self._backend.layout, b""
+        if not signal_topic(layout, delivery):
+            if parts.PARTS in delivery.headers:
+                await self._in_flight.make_room_for_parts(source, parts.size(delivery))
+            try:
+                raw, source.values = await read_with_values(transport, layout, delivery)
+            except InvalidData as error:
+                return Unusable(str(error)), 0
         return classify(layout, delivery, raw), len(raw)
 
     async def _load_and_route(self, source: InFlight, delivery: Delivery) -> None:
-        if work := self._route(source, delivery, *await self._load(delivery)):
+        if work := self._route(source, delivery, *await self._load(source, delivery)):
             await work()
 
     async def _reject(self, source: InFlight, delivery: Delivery, unusable: Unusable) -> None:
-        await reject(self._backend, delivery, unusable.reason)
+        await reject_held(self._backend, source, unusable.reason)
         if unusable.refusal is not None:
             self._submit(source, unusable.refusal)
 
@@ -173,22 +178,6 @@ class Intake:
             self._submit(self._in_flight.borrow(sequence), report)
         self._submit(source, reply, size)
 
-    async def _start_in_order(
-        self, source: InFlight, start: Start, semaphore: str, size: int
-    ) -> None:
-        """Jobs with one concurrency key ask for it in the order of their starts."""
-        before, self._last_starts[semaphore] = self._last_starts.get(semaphore), source
-
-        async def forget() -> None:
-            await source.wait()
-            if self._last_starts.get(semaphore) is source:
-                del self._last_starts[semaphore]
-
-        self._background.spawn(forget())
-        if before is not None and before.sequence < source.sequence:
-            await before.wait()
-        self._submit(source, start, size)
-
     async def _start_from_outside(
         self, source: InFlight, delivery: Delivery, given: OutsideStart
     ) -> None:
@@ -197,15 +186,18 @@ class Intake:
             if await self._in_flight.check(source) and not await queue_start(self._backend, start):
                 raise InvalidData(f"Duplicate job: {start.job_id}")
         except (InvalidData, UnknownTopic) as error:
-            await reject(self._backend, delivery, str(error))
+            await reject_held(self._backend, source, str(error))
 
     async def _make_start(self, delivery: Delivery, given: OutsideStart) -> Start:
         catalog, data = self._backend.catalog, decode_object(given.raw, "the start data")
         if given.topic not in (await catalog.active()).graphs:
             await catalog.refresh()
-        run_id, job_id = digest(delivery.sequence, delivery.time_ms), delivery.headers.get(JOB_ID)
+        run_id, job_id = (
+            digest(delivery.sequence, stored_at(delivery)),
+            delivery.headers.get(JOB_ID),
+        )
         start = make_start(
-            await catalog.active(), given.topic, data, run_id, delivery.time_ms, job_id
+            await catalog.active(), given.topic, data, run_id, stored_at(delivery), job_id
         )
         caller = spans.outside_trace(delivery.headers)
         trace = spans.sent(given.topic, {"mesh.job.id": start.job_id}, caller)
@@ -215,9 +207,8 @@ class Intake:
 
     async def _receive_suspect(self, source: InFlight, delivery: Delivery) -> None:
         async def wait_first() -> None:
-            # Routing a signal applies the earlier ones too, and the crash may be theirs.
-            if topic := signal_topic(self._backend.layout, delivery):
-                await _for_a_while(self._signals.wait_until_first(topic, delivery))
+            # Routing a signal, or closing a wait, reads earlier signals: the crash may be theirs.
+            await _for_a_while(self._signals.wait_until_first(delivery.sequence))
 
         queue = self._backend.layout.queue
         async with counting_crashes(self._backend, queue, delivery.sequence, wait_first) as may_run:
@@ -226,10 +217,10 @@ class Intake:
             await _for_a_while(source.wait())
 
     async def _reject_poison(self, source: InFlight, delivery: Delivery) -> None:
-        incoming, _ = await self._load(delivery)
+        incoming, _ = await self._load(source, delivery)
         if isinstance(incoming, NewerFormat):
             raise incoming
-        await reject(self._backend, delivery, POISON_REASON)
+        await reject_held(self._backend, source, POISON_REASON)
         if isinstance(incoming, Message):
             abort = abort_for(incoming, source.sequence, POISON_REASON)
             self._committer.submit(

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable
+from dataclasses import dataclass
 from functools import partial
 
-from mesh.core.format.effects import OutboxEntry
+from mesh.core.format.effects import OutboxEntry, Send
+from mesh.core.format.messages import Acquire
 from mesh.errors import ServerError
 from mesh.router.actors import Actor
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
+from mesh.router.key_order import KeyOrder
 from mesh.router.writes import Write, Writes
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
@@ -16,75 +20,96 @@ from mesh.supervisor import Background
 logger = logging.getLogger("mesh")
 
 
+@dataclass(slots=True)
+class _Sending:
+    actor: Actor
+    number: int | None
+    """None for an effect of a turn that changed nothing. A redelivery would cause it again."""
+    source: InFlight
+    write: Write
+
+
 class Outbox:
     def __init__(
-        self, backend: Backend, in_flight: InFlightMessages, writes: Writes, background: Background
+        self,
+        backend: Backend,
+        in_flight: InFlightMessages,
+        writes: Writes,
+        key_order: KeyOrder,
+        background: Background,
     ) -> None:
-        self._backend, self._in_flight = backend, in_flight
+        self._backend, self._in_flight, self._key_order = backend, in_flight, key_order
         self._writes, self._background = writes, background
+        self._waiting: dict[Actor, deque[_Sending]] = {}
+        """What is not encoded yet, because too much is on its way. The machines take turns."""
 
-    def send(self, actor: Actor, number: int, entry: OutboxEntry, source: InFlight) -> None:
+    def send(self, actor: Actor, number: int | None, entry: OutboxEntry, source: InFlight) -> None:
         """Unless it was sent for this delivery of its message already."""
-        if actor.started.get(number) is source:
-            return
-
-        def on_end() -> None:
-            if not source.handed_back:
-                actor.stored[number] = source.sequence
-                source.owed.discard((actor.key, number))
-            self._in_flight.release(source)
-
-        actor.started[number] = source
-        source.owed.add((actor.key, number))
-        self._start(actor, entry, source, on_end)
-
-    def send_unrecorded(self, actor: Actor, entry: OutboxEntry, source: InFlight) -> None:
-        """An effect of a turn that changed nothing. A redelivery would cause it again."""
-        self._start(actor, entry, source, partial(self._in_flight.release, source))
-
-    def _start(
-        self, actor: Actor, entry: OutboxEntry, source: InFlight, on_end: Callable[[], None]
-    ) -> None:
-        """`on_end` is called once the entry is stored, or its message has been handed back."""
-
-        def on_answer(write: Write, first: asyncio.Future[object]) -> None:
-            if first.cancelled():
+        if number is not None:
+            if actor.started.get(number) is source:
                 return
-            if first.exception() is None or source.handed_back:
-                on_end()
-            else:
-                self._background.spawn(self._try_again(actor.key, source, write, first, on_end))
-
-        write = self._writes.write_for(actor.key, actor.journal.state, entry, source.is_redelivered)
+            actor.started[number] = source
+            source.owed.add((actor.key, number))
         source.retain()
+        write = self._writes.write_for(actor.key, actor.journal, entry, source.is_redelivered)
         if write is None:
-            on_end()
+            self._end(actor, number, source)
             return
-        first = self._checked(source, write) if self._in_flight.needs_check(source) else write()
+        sending, effect = _Sending(actor, number, source, write), entry.effect
+        if type(effect) is Send and type(effect.message) is Acquire:
+            self._key_order.in_turn(effect.message.to, source, partial(self._start, sending))
+        elif self._waiting or self._backend.writer.is_full:
+            if not self._waiting:
+                self._background.spawn(self._start_the_waiting())
+            self._waiting.setdefault(actor, deque()).append(sending)
+        else:
+            self._start(sending)
+
+    async def _start_the_waiting(self) -> None:
+        while self._waiting:
+            await self._backend.writer.wait_for_room()
+            line = self._waiting.pop(actor := next(iter(self._waiting)))
+            sending = line.popleft()
+            if line:
+                self._waiting[actor] = line
+            self._start(sending)
+
+    def _start(self, sending: _Sending) -> None:
+        is_old = sending.source.handed_back or self._in_flight.needs_check(sending.source)
+        first = self._checked(sending) if is_old else sending.write()
         # Most writes are one request that succeeds, and need no task.
         if not asyncio.isfuture(first):
             first = self._background.adopt(asyncio.ensure_future(first))
-        first.add_done_callback(partial(on_answer, write))
+        first.add_done_callback(partial(self._on_answer, sending))
 
-    async def _try_again(
-        self,
-        key: str,
-        source: InFlight,
-        write: Write,
-        failed: Awaitable[object],
-        on_end: Callable[[], None],
-    ) -> None:
+    def _on_answer(self, sending: _Sending, first: asyncio.Future[object]) -> None:
+        if first.cancelled():
+            return
+        if first.exception() is None or sending.source.handed_back:
+            self._end(sending.actor, sending.number, sending.source)
+        else:
+            self._background.spawn(self._try_again(sending, first))
+
+    async def _try_again(self, sending: _Sending, failed: Awaitable[object]) -> None:
         try:
             try:
                 await failed
             except ServerError as error:
-                again = partial(self._checked, source, write)
+                again = partial(self._checked, sending)
                 await self._backend.retries.again("send an effect", again, error)
         except Exception:
-            logger.exception("an effect of %s could not be sent", key)
-            self._in_flight.hand_back(source, POSTPONE_SECONDS)
-        on_end()
+            logger.exception("an effect of %s could not be sent", sending.actor.key)
+            self._in_flight.hand_back(sending.source, POSTPONE_SECONDS)
+        self._end(sending.actor, sending.number, sending.source)
 
-    async def _checked(self, source: InFlight, write: Write) -> None:
-        if await self._in_flight.check(source):
-            await write()
+    async def _checked(self, sending: _Sending) -> None:
+        await self._backend.writer.wait_for_room()
+        if await self._in_flight.check(sending.source):
+            await sending.write()
+
+    def _end(self, actor: Actor, number: int | None, source: InFlight) -> None:
+        """The entry is stored, or its message has been handed back."""
+        if number is not None and not source.handed_back:
+            actor.stored[number] = source.sequence
+            source.owed.discard((actor.key, number))
+        self._in_flight.release(source)

@@ -13,20 +13,21 @@ from mesh.router.committer import Committer
 from mesh.router.expiry import Expiry
 from mesh.router.in_flight import InFlightMessages
 from mesh.router.intake import Intake
+from mesh.router.key_order import KeyOrder
 from mesh.router.outbox import Outbox
+from mesh.router.pulling import Pulling
 from mesh.router.receiver import NoWorkers, TaskReceiver
 from mesh.router.shortcut import Shortcut
+from mesh.router.signal_order import SignalOrder
 from mesh.router.task_watcher import TaskWatcher
 from mesh.router.watermark import Watermark
 from mesh.router.writes import Writes
 from mesh.store.backend import Backend
 from mesh.store.journals import last_record
+from mesh.store.queue import routers_consumers, sweep
 from mesh.supervisor import Background
 from mesh.telemetry import metrics
-from mesh.transport.port import Delivery, Puller
 
-PULL_SECONDS = 5.0
-_PULL_COUNT = 250
 _UPKEEP_SECONDS = 5.0
 
 
@@ -37,20 +38,18 @@ class Router:
         self.watermark = watermark = Watermark(backend)
         self.in_flight = in_flight = InFlightMessages(backend, background.spawn)
         self._expiry = expiry = Expiry(backend, watermark, background.spawn)
-        outbox = Outbox(backend, in_flight, Writes(backend, expiry), background)
+        key_order = KeyOrder()
+        outbox = Outbox(backend, in_flight, Writes(backend, expiry), key_order, background)
         self._shortcut = shortcut = Shortcut(backend, in_flight, workers or NoWorkers(), background)
         self.committer = Committer(backend, in_flight, outbox, shortcut, watermark, background)
-        self._intake = Intake(backend, in_flight, self.committer, expiry, background)
-        self._puller: Puller | None = None
-        self._taking = True
+        self._signals = SignalOrder(backend, in_flight, self.committer, background)
+        self._intake = Intake(
+            backend, in_flight, self.committer, self._signals, key_order, expiry, background
+        )
+        self._pulling = Pulling(backend, in_flight, self._intake.receive, background)
         self._activated = 0
 
     async def start(self) -> None:
-        layout = self._backend.layout
-        self._puller = await self._backend.transport.puller(
-            layout.queue, layout.router.name, self._receive
-        )
-        self.background.keep("the router", self._pull)
         self.background.keep("the router's keep-alive", self.in_flight.keep_alive)
         self.background.keep("the router's upkeep", self._upkeep)
         if self._backend.detaches_slow_tasks:
@@ -61,11 +60,10 @@ class Router:
         self._on_catalog()
 
     async def stop_taking(self) -> None:
-        self._taking = self._shortcut.is_open = False
+        self._shortcut.is_open = False
         with suppress(ValueError):
             self._backend.catalog.watchers.remove(self._on_catalog)
-        if self._puller is not None:
-            await self._puller.close()
+        await self._pulling.close()
 
     async def finish(self, seconds: float) -> None:
         """Complete what is in hand if the server allows, and hand the rest back."""
@@ -81,29 +79,13 @@ class Router:
             self.in_flight.hand_back(message)
         await self.background.cancel()
 
-    def _receive(self, delivery: Delivery) -> None:
-        if self._taking:
-            self._intake.receive(delivery)
-        else:
-            self._backend.transport.hand_back(delivery)
-
-    async def _pull(self) -> None:
-        backend, in_flight = self._backend, self.in_flight
-        assert self._puller is not None
-        while self._taking:
-            if in_flight.room <= 0:
-                in_flight.changed.clear()
-                await in_flight.changed.wait()
-                continue
-            try:
-                await self._puller.pull(min(in_flight.room, _PULL_COUNT), PULL_SECONDS)
-            except ServerError as error:
-                repair = partial(backend.transport.create_consumer, backend.layout.router)
-                await backend.retries.again("take from the queue", repair, error, pause=0.25)
-
     async def _upkeep(self) -> None:
         backend = self._backend
         while True:
+            try:
+                await self._sweep()
+            except ServerError as error:
+                backend.retries.note("sweep the queue", error)
             await backend.retries.forever("raise the watermark", self.watermark.advance)
             try:
                 await self._apply_limits()
@@ -113,17 +95,28 @@ class Router:
                 backend.retries.note("keep up limits and metrics", error)
             await asyncio.sleep(_UPKEEP_SECONDS)
 
+    async def _sweep(self) -> None:
+        consumers = await sweep(self._backend)
+        signals = self._backend.layout.signals.name
+        applied = [each.acknowledged for each in consumers if each.name == signals]
+        self._signals.forget_through(max([self.watermark.oldest_unacknowledged - 1, *applied]))
+        # A deploy that was cut short may have left a graph that the catalog does not list.
+        graphs = (self._backend.layout.graph_of_consumer(c.name) for c in consumers if c.waiting)
+        self._pulling.follow(filter(None, graphs))
+
     async def _measure_queues(self) -> None:
         transport, layout = self._backend.transport, self._backend.layout
-        for stream in (layout.queue, layout.tasks):
-            for consumer in await transport.consumers(stream):
-                name = consumer.subject.removeprefix(f"{layout.root}.task.")
-                queue = "router" if stream == layout.queue else name
-                metrics.queue_depths[layout.app, queue] = consumer.waiting
+        own = await routers_consumers(self._backend)
+        waiting = sum(each.waiting for each in own if each.name != layout.stray_starts.name)
+        metrics.queue_depths[layout.app, "router"] = waiting
+        for consumer in await transport.consumers(layout.tasks):
+            queue = consumer.subject.removeprefix(f"{layout.root}.task.")
+            metrics.queue_depths[layout.app, queue] = consumer.waiting
 
     def _on_catalog(self) -> None:
         """Tell schedules and limits the active version. All routers do; repeats change nothing."""
         catalog, record = self._backend.catalog, self._backend.catalog.record
+        self._pulling.follow(record.graphs)
         if record.active is None or record.activated == self._activated:
             return
         self._activated = at = record.activated

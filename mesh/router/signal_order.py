@@ -1,41 +1,54 @@
-"""Signals keep their order within a topic, however many routers take them.
+"""A mailbox gets its signals in the order of the queue, however many routers take them.
 
-Before a router applies a signal, it applies every earlier one that is still queued on the topic.
-It only borrows those: their own routers will find them applied, and acknowledge them.
+Each router reads all the signals in the queue, in bulk, and notes which mailboxes each is for.
+Before it applies a signal of its own, it applies the earlier ones for the same mailbox. It only
+borrows those: their own routers will find them applied, and acknowledge them. Before it closes a
+wait whose time is up, it does the same for all the signals that are stored by then.
 """
 
 import asyncio
+import logging
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from mesh.core.format.messages import Deliver
-from mesh.core.signals import mailboxes_for
-from mesh.errors import InvalidData, UnknownTopic
+from mesh.core.format.messages import CloseWait, Deliver
+from mesh.core.format.values import Signal
+from mesh.core.signals import SignalRules, mailboxes_for
+from mesh.errors import InvalidData, NewerFormat, UnknownTopic
 from mesh.router.committer import Committer
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
-from mesh.router.incoming import read_signal
+from mesh.router.incoming import read_signal, signal_topic
 from mesh.router.inputs import Queued
+from mesh.router.unusable import reject_held
 from mesh.store.backend import Backend
-from mesh.store.dead_letters import reject
+from mesh.store.queue import oldest_of
 from mesh.supervisor import Background
 from mesh.transport import parts
-from mesh.transport.port import Stored
+from mesh.transport.port import Stored, read_page
 
-_TOPICS_REMEMBERED = 10_000
+logger = logging.getLogger("mesh")
+
+_KEPT_BYTES = 2048
+"""A larger signal is read again when it is needed."""
+_MAX_READ_AHEAD = 20_000
+_PAUSE_SECONDS = 0.25
 
 
-class _Postponed(Exception):
-    """An earlier signal may have been handed back. A mailbox would drop it if it were overtaken."""
+class _Parsed(NamedTuple):
+    signal: Signal
+    mailboxes: tuple[str, ...]
+    size: int
 
 
-@dataclass(slots=True)
-class _Topic:
-    waiting: list[InFlight] = field(default_factory=list)
-    is_busy: bool = False
-    through: int = 0
-    """Every signal up to this sequence has been given to its mailboxes."""
-    postponements: int = 0
+class _Noted(NamedTuple):
+    read_ms: int
+    parsed: _Parsed | None
+
+
+class _StartAgain(Exception):
+    """A signal may have been handed back. Its mailbox would drop it if it were overtaken."""
 
 
 class SignalOrder:
@@ -48,84 +61,189 @@ class SignalOrder:
     ) -> None:
         self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._background = background
-        self._topics: dict[str, _Topic] = {}
+        self._own: list[InFlight] = []
+        self._closing: list[tuple[InFlight, CloseWait]] = []
+        self._is_busy = False
+        self._rules: SignalRules = {}
+        self._postponements = 0
+        self._read_through = 0
+        self._noted: dict[str, dict[int, _Noted]] = {}
+        """By mailbox and sequence, in order: the signals that this router has not applied."""
 
-    def add(self, topic: str, source: InFlight) -> None:
-        order = self._topics.setdefault(topic, _Topic())
+    def add(self, source: InFlight) -> None:
         source.retain()
-        order.waiting.append(source)
-        if not order.is_busy:
-            order.is_busy = True
-            self._background.spawn(self._work(topic, order))
+        self._own.append(source)
+        self._wake()
 
-    async def wait_until_first(self, topic: str, signal: Stored) -> None:
-        """Until routing this signal would apply no other."""
+    def close_wait(self, source: InFlight, message: CloseWait) -> None:
+        source.retain()
+        self._closing.append((source, message))
+        self._wake()
+
+    def forget_through(self, sequence: int) -> None:
+        """All signals up to this one are acknowledged, and so were applied."""
+        for mailbox, noted in list(self._noted.items()):
+            for earlier in [each for each in noted if each <= sequence]:
+                del noted[earlier]
+            if not noted:
+                del self._noted[mailbox]
+
+    async def wait_until_first(self, sequence: int) -> None:
+        """Until all the signals before this message are acknowledged."""
         backend = self._backend
-        read = partial(backend.transport.first, backend.layout.queue, backend.layout.signal(topic))
-        while True:
-            first = await backend.retries.forever("read the queue", read)
-            if first is None or first.sequence >= signal.sequence:
-                return
-            earlier = [
-                sequence
-                for sequence, source in self._in_flight.held.items()
-                if sequence < signal.sequence
-                and source.delivery is not None
-                and source.delivery.subject == signal.subject
-            ]
-            await (self._in_flight.held[max(earlier)].wait() if earlier else asyncio.sleep(0.25))
 
-    async def _work(self, topic: str, order: _Topic) -> None:
-        retries = self._backend.retries
-        batch: list[InFlight] = []
-        try:
-            while order.waiting:
-                batch, order.waiting = sorted(order.waiting, key=lambda each: -each.sequence), []
-                # A version that was just deployed may match signals in a new way.
-                await retries.forever("read the catalog", self._backend.catalog.refresh)
-                while batch:
-                    route = partial(self._route_in_order, topic, order, batch[-1])
-                    await retries.forever("route a signal", route)
-                    self._in_flight.release(batch.pop())
-        except Exception:
-            for source in batch + order.waiting:
-                self._in_flight.hand_back(source, POSTPONE_SECONDS)
-            del self._topics[topic]
-            raise
-        order.is_busy = False
-        if len(self._topics) > _TOPICS_REMEMBERED:
-            del self._topics[topic]
+        async def is_first() -> bool:
+            signals = await backend.transport.consumer(
+                backend.layout.queue, backend.layout.signals.name
+            )
+            oldest = signals and await oldest_of(backend, signals)
+            return not oldest or oldest.sequence >= sequence
 
-    async def _route_in_order(self, topic: str, order: _Topic, source: InFlight) -> None:
-        while True:
-            if order.postponements != self._committer.postponements:
-                order.postponements, order.through = self._committer.postponements, 0
-            with suppress(_Postponed):
-                return await self._route_through(topic, order, source)
+        while not await backend.retries.forever("read the queue", is_first):
+            await asyncio.sleep(_PAUSE_SECONDS)
 
-    async def _route_through(self, topic: str, order: _Topic, source: InFlight) -> None:
+    def _wake(self) -> None:
+        if not self._is_busy:
+            self._is_busy = True
+            self._background.spawn(self._work())
+
+    async def _work(self) -> None:
+        while self._own or self._closing:
+            own, self._own = sorted(self._own, key=lambda each: -each.sequence), []
+            closing, self._closing = self._closing, []
+            try:
+                while own or closing:
+                    with suppress(_StartAgain):
+                        route = partial(self._route, own, closing)
+                        await self._backend.retries.forever("route a signal", route)
+            except Exception as error:
+                is_unforeseen = not isinstance(error, NewerFormat)
+                logger.error("signals must wait: %s", error, exc_info=is_unforeseen)
+                self._start_again()
+                for source in [*own, *(source for source, _ in closing)]:
+                    self._in_flight.hand_back(source, POSTPONE_SECONDS)
+                    self._in_flight.release(source)
+        self._is_busy = False
+
+    async def _route(self, own: list[InFlight], closing: list[tuple[InFlight, CloseWait]]) -> None:
+        """Takes from the lists what it has done, so it can be tried again."""
+        catalog = self._backend.catalog
+        # A version that was just deployed may match signals in a new way.
+        _, end = await asyncio.gather(catalog.refresh(), self._end_for(closing))
+        rules = await catalog.signal_rules()
+        if rules is not self._rules or self._postponements != self._committer.postponements:
+            self._rules = rules
+            self._start_again()
+        await self._read_up_to(max(end or 0, own[0].sequence if own else 0))
+        while own:
+            await self._apply(own[-1])
+            self._in_flight.release(own.pop())
+        if end is None:
+            self._closing += closing
+            closing.clear()
+            await asyncio.sleep(0 if self._own else _PAUSE_SECONDS)
+        while closing:
+            source, message = closing[-1]
+            await self._apply_earlier([message.to], self._read_through + 1)
+            self._committer.submit(message.to, Queued(source, message))
+            self._in_flight.release(closing.pop()[0])
+
+    def _start_again(self) -> None:
+        self._postponements, self._read_through = self._committer.postponements, 0
+        self._noted.clear()
+
+    async def _end_for(self, closing: list[tuple[InFlight, CloseWait]]) -> int | None:
+        """The last signal that could be in time. None while too many wait to note them all."""
         transport, layout = self._backend.transport, self._backend.layout
-        assert source.delivery is not None
-        while order.through + 1 < source.sequence:
-            earlier = await transport.first(layout.queue, layout.signal(topic), order.through + 1)
-            if earlier is None or earlier.sequence >= source.sequence:
-                break
-            with suppress(InvalidData, UnknownTopic):
-                await self._route(topic, order, earlier, self._in_flight.borrow(earlier.sequence))
-            order.through = earlier.sequence
-        try:
-            await self._route(topic, order, source.delivery, source)
-        except (InvalidData, UnknownTopic) as error:
-            await reject(self._backend, source.delivery, str(error))
-        order.through = max(order.through, source.sequence)
+        if not closing:
+            return 0
+        signals, last = await asyncio.gather(
+            transport.consumer(layout.queue, layout.signals.name),
+            transport.last(layout.queue, layout.signals.subject),
+        )
+        if signals and signals.waiting > _MAX_READ_AHEAD:
+            late = await transport.first(
+                layout.queue, layout.signals.subject, signals.delivered + 1
+            )
+            if late is None or late.sequence < max(source.sequence for source, _ in closing):
+                return None
+            return late.sequence
+        return last.sequence if last else 0
 
-    async def _route(self, topic: str, order: _Topic, stored: Stored, source: InFlight) -> None:
-        backend = self._backend
-        raw = await parts.body(backend.transport, backend.layout, stored)
+    async def _read_up_to(self, end: int) -> None:
+        transport, layout = self._backend.transport, self._backend.layout
+        while (start := self._read_through + 1) <= end:
+            now = transport.now_ms()
+            found = await read_page(transport, layout.queue, layout.signals.subject, start)
+            for stored in (each for each in found if each.sequence <= end):
+                await self._note(stored, now)
+                self._read_through = stored.sequence
+            if not found or found[-1].sequence >= end:
+                self._read_through = end
+
+    async def _note(self, stored: Stored, read_ms: int) -> None:
+        with suppress(InvalidData, UnknownTopic):
+            parsed = await self._parse(stored)
+            kept = parsed if parsed.size <= _KEPT_BYTES else None
+            noted = _Noted(read_ms, kept)
+            for mailbox in parsed.mailboxes:
+                self._noted.setdefault(mailbox, {})[stored.sequence] = noted
+
+    async def _parse(self, stored: Stored) -> _Parsed:
+        layout = self._backend.layout
+        if (topic := signal_topic(layout, stored)) is None:
+            raise InvalidData("the subject does not end in a valid topic")
+        raw = await parts.body(self._backend.transport, layout, stored)
         signal = read_signal(topic, stored, raw)
-        rules = await backend.catalog.signal_rules()
-        keys = mailboxes_for(rules, topic, signal.data, stored.time_ms)
-        if order.postponements != self._committer.postponements:
-            raise _Postponed
-        for key in keys:
-            self._committer.submit(key, Queued(source, Deliver(key, signal, keys), len(raw)))
+        return _Parsed(signal, mailboxes_for(self._rules, topic, signal.data, signal.at), len(raw))
+
+    async def _apply(self, source: InFlight) -> None:
+        delivery = source.delivery
+        assert delivery is not None
+        if parts.PARTS in delivery.headers:
+            await self._in_flight.make_room_for_parts(source, parts.size(delivery))
+        try:
+            signal, mailboxes, size = await self._parse(delivery)
+        except (InvalidData, UnknownTopic) as error:
+            await reject_held(self._backend, source, str(error))
+            return
+        await self._apply_earlier(mailboxes, source.sequence)
+        for mailbox in mailboxes:
+            self._take(mailbox, source.sequence)
+            self._committer.submit(
+                mailbox, Queued(source, Deliver(mailbox, signal, mailboxes), size)
+            )
+
+    async def _apply_earlier(self, mailboxes: Iterable[str], below: int) -> None:
+        for mailbox in mailboxes:
+            while (noted := self._noted.get(mailbox)) and (sequence := next(iter(noted))) < below:
+                read_ms, parsed = noted[sequence]
+                parsed = parsed or await self._read_again(sequence)
+                self._require_no_postponement()
+                self._take(mailbox, sequence)
+                if parsed is not None:
+                    message = Deliver(mailbox, parsed.signal, parsed.mailboxes)
+                    borrowed = self._in_flight.borrow(sequence, read_ms)
+                    self._committer.submit(mailbox, Queued(borrowed, message, parsed.size))
+                    self._in_flight.release(borrowed)
+                    if parsed.size > parts.PART_BYTES:
+                        # Its memory counts towards no share.
+                        await borrowed.wait()
+        self._require_no_postponement()
+
+    async def _read_again(self, sequence: int) -> _Parsed | None:
+        """None if its own router has applied it, and removed it."""
+        with suppress(InvalidData):
+            if stored := await self._backend.transport.get(self._backend.layout.queue, sequence):
+                return await self._parse(stored)
+        return None
+
+    def _take(self, mailbox: str, sequence: int) -> None:
+        if (noted := self._noted.get(mailbox)) is not None:
+            noted.pop(sequence, None)
+            if not noted:
+                del self._noted[mailbox]
+
+    def _require_no_postponement(self) -> None:
+        if self._postponements != self._committer.postponements:
+            raise _StartAgain

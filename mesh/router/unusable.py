@@ -6,9 +6,16 @@ from dataclasses import replace
 from mesh.core.format.codec import encode_message
 from mesh.core.format.messages import Abort, Start
 from mesh.core.job.commands import abort_for
+from mesh.router.in_flight import InFlight
 from mesh.router.inputs import EarlyAnswer, Input, LocalAnswer, LocalReturn, OutboxOnly, Queued
 from mesh.store.backend import Backend
 from mesh.store.dead_letters import reject, store_dead_letter
+
+
+async def reject_held(backend: Backend, source: InFlight, reason: str) -> None:
+    assert source.delivery is not None
+    await reject(backend, source.delivery, reason)
+    source.must_delete = True
 
 
 async def set_aside(
@@ -37,7 +44,7 @@ async def _replacement(
     if source.delivery is None or (isinstance(message, Start) and message.abort is not None):
         return OutboxOnly(source)
     if isinstance(item, Queued):
-        await reject(backend, source.delivery, cause)
+        await reject_held(backend, source, cause)
     else:
         entry = item.entry if isinstance(item, LocalAnswer) else None
         identity, raw = f"queue-{source.sequence}-{entry}", encode_message(message)

@@ -2,9 +2,9 @@
 
 No copy of a message up to the watermark's sequence can still arrive. It is raised in four stages:
 
-1. Wait until all that is in the queue now, up to the *goal*, has been acknowledged.
+1. Wait until all that is in the queue now, up to the *goal*, has been swept.
 2. Wait a minute, for slow writes that those messages caused.
-3. Wait until all that has entered the queue since has been acknowledged too.
+3. Wait until all that has entered the queue since has been swept too.
 4. Wait a minute, for slow routers. Then the goal is the watermark.
 """
 
@@ -38,9 +38,8 @@ class Watermark:
         progress = json.decode(stored.data if stored else b"{}", type=WatermarkProgress)
         now = transport.now_ms()
         last = (await transport.stream_info(layout.queue)).last_sequence
-        # The consumer's own ack floor will not do: it stalls behind timers, and a server crash can
-        # set it back.
-        oldest = await transport.first(layout.queue, layout.router.subject)
+        # Only a sweep makes an acknowledgement final: a server crash can undo one.
+        oldest = await transport.first(layout.queue, layout.messages)
         self.oldest_unacknowledged = min(oldest.sequence, last + 1) if oldest else last + 1
         advanced = progress
         while (following := self._next(advanced, last, now)) is not None:

@@ -7,23 +7,28 @@ from typing import assert_never
 import orjson
 
 from mesh.core.format import effects
+from mesh.core.format.base import replace
 from mesh.core.format.codec import encode, encode_message
-from mesh.core.format.job import EndNotice, JobHead, StoredJob, as_job
+from mesh.core.format.job import EndNotice, StoredJob, as_job
 from mesh.core.format.messages import ExpiredMachine, Timer
 from mesh.core.format.state import State
 from mesh.core.job.tasks import task_for
+from mesh.core.journal import Journal
 from mesh.core.keys import digest
+from mesh.core.values.held import HeldValues
+from mesh.limits import PART_BYTES
 from mesh.router.asking import ask_worker
 from mesh.router.expiry import Expiry
 from mesh.store.archive import trim
 from mesh.store.backend import CODE, RESUMED, STATUS, Backend
 from mesh.store.dead_letters import store_dead_letter
+from mesh.store.messages import send_with_values
 from mesh.store.reservations import queue_start
 from mesh.store.timed_tasks import notice, timed_headers, withdraw
-from mesh.transport import parts
 from mesh.transport.port import MESSAGE_ID
 
 Write = Callable[[], Awaitable[object]]
+_NO_VALUES = HeldValues()
 
 
 class Writes:
@@ -32,13 +37,13 @@ class Writes:
         self._transport, self._layout = backend.transport, backend.layout
 
     def write_for(
-        self, key: str, state: State, entry: effects.OutboxEntry, is_redelivered: bool
+        self, key: str, journal: Journal[State], entry: effects.OutboxEntry, is_redelivered: bool
     ) -> Write | None:
         """None if nothing needs to be stored. The write no longer depends on the state."""
-        backend = self._backend
+        backend, state = self._backend, journal.state
         match effect := entry.effect:
             case effects.RunTask():
-                return self._task(key, as_job(state), effect, entry.resumed)
+                return self._task(key, as_job(state), journal.values, effect, entry.resumed)
             case effects.AskWorker():
                 return partial(ask_worker, backend, key, effect, is_redelivered)
             case effects.AnnounceEnd():
@@ -52,9 +57,7 @@ class Writes:
             case effects.SetTimer():
                 return self._timer(state, effect)
             case effects.CancelTimer():
-                return partial(
-                    self._transport.purge, self._layout.queue, self._layout.timer(effect.timer)
-                )
+                return partial(backend.cancel_timer, effect.timer)
             case effects.StartJob():
                 return self._start(effect)
             case effects.PublishEvent():
@@ -64,15 +67,19 @@ class Writes:
             case effects.WithdrawTask():
                 return partial(withdraw, backend, effect)
             case effects.TrimJournal():
-                is_archived = isinstance(state.head, JobHead) and state.head.archived
-                return partial(trim, backend, key, effect.below, effect.archive, is_archived)
+                return partial(trim, backend, key, effect, replace(state.head))
             case effects.StoreDeadLetter():
                 return self._dead_letter(effect)
             case _:
                 assert_never(effect)
 
     def _task(
-        self, key: str, job: StoredJob, effect: effects.RunTask, resumed: bool
+        self,
+        key: str,
+        job: StoredJob,
+        held: HeldValues | None,
+        effect: effects.RunTask,
+        resumed: bool,
     ) -> Write | None:
         attempt = effect.attempt
         task = task_for(job, self._backend.catalog.flows[job.head.version], attempt)
@@ -82,14 +89,15 @@ class Writes:
         headers = {MESSAGE_ID: digest(attempt.generation_id, attempt.step, attempt.retries)}
         headers |= task.trace | timed_headers(metadata) | ({RESUMED: "1"} if resumed else {})
         subject, owner = self._layout.task(task.priority, metadata.topic), self._layout.values(key)
-        send = partial(parts.send, self._transport, subject, encode(task.envelope), owner, headers)
+        writer, held = self._backend.writer, held or _NO_VALUES
+        send = partial(send_with_values, writer, subject, task.envelope, owner, headers, held=held)
         if metadata.queue_timeout_ms is None:
             return send
 
-        async def send_and_tell() -> None:
-            await self._backend.send_reply(notice(metadata, "queued", "", sequence=await send()))
+        async def tell(sending: Awaitable[int]) -> None:
+            await self._backend.send_reply(notice(metadata, "queued", "", sequence=await sending))
 
-        return send_and_tell
+        return lambda: tell(send())
 
     def _timer(self, state: State, effect: effects.SetTimer) -> Write | None:
         message = effect.message
@@ -97,8 +105,7 @@ class Writes:
             step = as_job(state).steps.get(message.step)
             if step is None or step.timer != effect.timer:
                 return None
-        subject, raw = self._layout.timer(effect.timer), encode_message(message)
-        return partial(self._transport.schedule, subject, effect.at, self._layout.step, raw)
+        return partial(self._backend.set_timer, effect.timer, effect.at, encode_message(message))
 
     def _start(self, effect: effects.StartJob) -> Write:
         backend, start = self._backend, effect.start
@@ -120,18 +127,16 @@ class Writes:
         return write
 
     def _event(self, job: StoredJob, effect: effects.PublishEvent) -> Write:
-        layout, raw = self._layout, orjson.dumps({"metadata": effect.metadata, "data": effect.data})
+        layout, event = self._layout, {"metadata": effect.metadata, "data": effect.data}
         headers = {MESSAGE_ID: effect.metadata["guid"], **job.head.trace}
         subject, owner = layout.event(effect.topic), (layout.events, layout.event_parts)
-        return partial(parts.send, self._transport, subject, raw, owner, headers)
+        return lambda: self._backend.writer.send(subject, orjson.dumps(event), owner, headers)
 
     def _announce_end(self, key: str, job: StoredJob) -> Write | None:
         if job.head.finished:
-            raw = encode(EndNotice.of(job))
             # An empty notice tells the waiter to read the journal.
-            self._transport.notify(
-                self._layout.done(key), raw if len(raw) < parts.PART_BYTES else b""
-            )
+            raw = encode(EndNotice.of(job)) if job.head.data_bytes < PART_BYTES else b""
+            self._transport.notify(self._layout.done(key), raw if len(raw) < PART_BYTES else b"")
         return None
 
     def _dead_letter(self, letter: effects.StoreDeadLetter) -> Write:

@@ -14,6 +14,7 @@ from mesh.jsondata import Object
 from mesh.router.router import Router
 from mesh.store.backend import Backend
 from mesh.store.retries import with_retries
+from mesh.store.upgrade import upgrade
 from mesh.supervisor import Background
 from mesh.telemetry.logs import USER_CODE
 from mesh.transport.port import Notice
@@ -50,6 +51,8 @@ class Service:
     async def start(self) -> None:
         backend = self._backend
         await with_retries("set up the app", backend.catalog.create)
+        if self.router is not None:
+            await with_retries("upgrade the app", lambda: upgrade(backend))
         if self.options.stop_on_permanent_rejection:
             backend.retries.rejection_watchers.append(self.fail)
             self._stops.append(lambda: backend.retries.rejection_watchers.remove(self.fail))

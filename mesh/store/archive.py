@@ -1,15 +1,17 @@
 """The history archive. A long history is cut into segments, and old ones move from the journal to
-object storage. It is read as one all the same."""
+object storage. It is read as one all the same. Large values stay in the journal's stream."""
 
 import logging
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
 from msgspec import Raw, json
 
+from mesh.core.format.base import Head
 from mesh.core.format.codec import decode_record, encode
+from mesh.core.format.effects import TrimJournal
 from mesh.core.format.job import JobHead
 from mesh.core.journal import StoredRecord
 from mesh.core.keys import job_key
@@ -17,6 +19,7 @@ from mesh.errors import MeshError, ServerError, Unavailable
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head, record_subject, records
 from mesh.store.objects import HISTORY_URL, stores
+from mesh.store.values import ValueReader, parts_of
 from mesh.transport import parts
 
 logger = logging.getLogger("mesh")
@@ -28,23 +31,43 @@ _Archived = list[tuple[Raw, int, int]]
 _PAGE = 250
 
 
-async def trim(
-    backend: Backend, key: str, below: int, bounds: tuple[int, ...], has_objects: bool
-) -> None:
+async def trim(backend: Backend, key: str, effect: TrimJournal, head: Head) -> None:
     """Drop what lies below a whole record, and move the segments between these bounds away.
 
     Each call does all that earlier ones left undone, so a store that is down holds no job up.
     """
-    keep_from = below
+    keep_from = below = effect.below
     try:
-        for start, end in pairwise(bounds):
+        if head.has_values:
+            await _delete_values(backend, key, effect, type(head))
+        for start, end in pairwise(effect.archive):
             await _archive(backend, key, start, end)
             keep_from = end
-        if has_objects:
+        if isinstance(head, JobHead) and head.archived:
             await forget_objects(backend, key, below)
     except MeshError as error:
         logger.warning("the history of %s stays in its journal for now: %s", key, error)
     await _purge_records(backend, key, keep_from)
+
+
+async def _delete_values(
+    backend: Backend, key: str, effect: TrimJournal, head_class: type[Head]
+) -> None:
+    """Large values stay in the journal's stream for as long as any kept record names them."""
+    stream, below, unused = backend.layout.journal(key)[0], effect.below, set()
+    async for stored in records(backend, key, head_class, 1, below - 1):
+        unused |= parts_of(stored.record)
+    for start in effect.dropped:
+        for archived in await _from_archive(backend, key, start) or ():
+            unused |= parts_of(archived.record)
+    if not unused:
+        return
+    kept: Sequence[StoredRecord[Head]] | None
+    kept = [each async for each in records(backend, key, head_class, below, below)]
+    # If that record is gone too, a later trim has been here.
+    if kept := kept or await _from_archive(backend, key, below):
+        for sequence in sorted(unused - parts_of(kept[0].record)):
+            await backend.transport.delete(stream, sequence)
 
 
 async def forget_objects(backend: Backend, key: str, below: int) -> None:
@@ -100,7 +123,21 @@ async def _purge_records(backend: Backend, key: str, below: int) -> None:
 async def history_records(
     backend: Backend, head: JobHead, start: int, end: int
 ) -> AsyncIterator[JobRecord]:
-    """A job's records from one sequence to another, as far as its window has kept them."""
+    """A job's records from one sequence to another, as far as its window has kept them.
+
+    Their events have their large values.
+    """
+    key = job_key(head.id)
+    values = ValueReader(backend.transport, backend.layout.journal(key)[0])
+    async for stored in _kept_records(backend, head, start, end):
+        # Without its values, the record has left the window meanwhile.
+        with suppress(parts.PartsMissing):
+            yield await values.fill_events(stored) if stored.record.values else stored
+
+
+async def _kept_records(
+    backend: Backend, head: JobHead, start: int, end: int
+) -> AsyncIterator[JobRecord]:
     key, may_have_moved = job_key(head.id), True
     while True:
         bounds = [segment.start for segment in head.segments]
@@ -130,12 +167,8 @@ async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Job
     # The journal first: a segment leaves it only once its object is stored.
     if found := await _from_journal(backend, key, start, end):
         return found
-    for store in stores(backend):
-        if (packed := await store.get(key, start)) is not None:
-            return [
-                StoredRecord(decode_record(bytes(raw), JobHead), sequence, size)
-                for raw, sequence, size in json.decode(zlib.decompress(packed), type=_Archived)
-            ]
+    if (archived := await _from_archive(backend, key, start)) is not None:
+        return archived
     latest = await read_head(backend, key, JobHead)
     if latest.segments and latest.segments[0].start <= start:
         raise ServerError(
@@ -143,3 +176,13 @@ async def _segment(backend: Backend, key: str, start: int, end: int) -> list[Job
             f"know: set {HISTORY_URL} as the routers have it"
         )
     return []
+
+
+async def _from_archive(backend: Backend, key: str, start: int) -> list[JobRecord] | None:
+    for store in stores(backend):
+        if (packed := await store.get(key, start)) is not None:
+            return [
+                StoredRecord(decode_record(bytes(raw), JobHead), sequence, size)
+                for raw, sequence, size in json.decode(zlib.decompress(packed), type=_Archived)
+            ]
+    return None

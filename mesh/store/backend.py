@@ -1,6 +1,6 @@
 """One app on one connection: what its client, router and workers share."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 
 import orjson
 
@@ -8,11 +8,13 @@ from mesh.core.format.codec import encode, encode_message
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.values import Signal
 from mesh.core.turn import SHORT_WAIT_MS
+from mesh.core.values.cover import Parts
 from mesh.store.catalog import Catalog
+from mesh.store.messages import send_with_values
 from mesh.store.retries import Retries
-from mesh.transport import parts
 from mesh.transport.layout import Layout
-from mesh.transport.port import Transport
+from mesh.transport.port import Stored, Transport, cancel_headers, schedule_headers
+from mesh.transport.writer import Writer
 
 GUID = "Mesh-Guid"
 """Lets a receiver recognise a signal or pending reply whose sending was retried."""
@@ -22,6 +24,15 @@ STATUS = "Mesh-Status"
 CODE = "Mesh-Code"
 RESUMED = "Mesh-Resumed"
 """On a task that may have been started before, through the shortcut."""
+STORED_AT = "Mesh-Stored-At"
+"""On a message that was copied: when it was first stored."""
+
+
+def stored_at(message: Stored) -> int:
+    given = message.headers.get(STORED_AT, "")
+    return (
+        int(given) if given.isascii() and given.isdecimal() and len(given) < 16 else message.time_ms
+    )
 
 
 class Backend:
@@ -30,6 +41,7 @@ class Backend:
     ) -> None:
         self.transport = transport
         self.layout = Layout(app)
+        self.writer = Writer(transport)
         self.catalog = Catalog(transport, self.layout, replicas, shards)
         self.retries = Retries(transport.now_ms)
         self.gather_seconds = 0.1
@@ -45,17 +57,29 @@ class Backend:
         """Queue a message for a state machine."""
         layout = self.layout
         raw = encode_message(message)
-        return parts.send(self.transport, layout.step, raw, layout.values(message.to))
+        return self.writer.send(layout.step, raw, layout.values(message.to))
+
+    def set_timer(self, timer: str, at_ms: int, raw: bytes) -> Awaitable[int]:
+        """Have an encoded message queued at a time, in place of any that has this timer's id."""
+        headers = schedule_headers(at_ms, self.layout.step)
+        return self.writer.append(self.layout.timer(timer), raw, headers)
+
+    def cancel_timer(self, timer: str) -> Awaitable[int]:
+        headers = cancel_headers(self.layout.timer(timer))
+        return self.writer.append(self.layout.cancelled, b"", headers)
 
     def send_signal(self, signal: Signal) -> Awaitable[int]:
         headers = {GUID: signal.guid, STATUS: signal.status, CODE: str(signal.code), **signal.trace}
         if signal.id:
             headers[SIGNAL_ID] = signal.id
         subject, raw = self.layout.signal(signal.topic), orjson.dumps(signal.data)
-        return parts.send(self.transport, subject, raw, self.layout.values("signal="), headers)
+        return self.writer.send(subject, raw, self.layout.values("signal="), headers)
 
-    def send_reply(self, reply: Reply) -> Awaitable[int]:
-        layout, headers = self.layout, {GUID: reply.id} if reply.id else None
-        return parts.send(
-            self.transport, layout.reply, encode(reply), layout.values(reply.to), headers
-        )
+    def send_reply(self, reply: Reply, bases: Sequence[Parts] = ()) -> Awaitable[int]:
+        """`bases` are the large values that came with its task."""
+        layout, headers = self.layout, {GUID: reply.id} if reply.id else {}
+        owner = layout.values(reply.to)
+        if reply.status == "pending":
+            # Its job could not tell when to let go of its values.
+            return self.writer.send(layout.reply, encode(reply), owner, headers)
+        return send_with_values(self.writer, layout.reply, reply, owner, headers, bases=bases)

@@ -14,7 +14,7 @@ from mesh.core.format.base import replace
 from mesh.core.format.catalog import CatalogRecord, StoredVersion, Throttle
 from mesh.core.format.codec import FORMAT, decode_catalog, decode_version, encode
 from mesh.core.signals import SignalRules, signal_rules
-from mesh.errors import UnknownTopic, UnknownVersion, VersionConflict
+from mesh.errors import Unavailable, UnknownTopic, UnknownVersion, UpgradeNeeded, VersionConflict
 from mesh.flow.load import restore_flow
 from mesh.flow.model import Flow
 from mesh.flow.values.base import Constant
@@ -62,6 +62,19 @@ class Catalog:
 
     def throttle(self, topic: str) -> Throttle | None:
         return self.record.throttles.get(topic)
+
+    async def require_upgraded(self) -> None:
+        if self.record.upgrade is not None:
+            await self.refresh()
+        if (stage := self.record.upgrade) is None:
+            return
+        app = self._layout.app
+        advice = f"run `mesh upgrade --app {app}`, or start a router of this release"
+        if stage == "needed":
+            raise UpgradeNeeded(
+                f"an earlier mesh stored {app}: stop its old routers, then {advice}"
+            )
+        raise Unavailable(f"{app} is being upgraded; if that was cut short, {advice}")
 
     def mark_stale(self) -> None:
         self._changes += 1
@@ -121,7 +134,7 @@ class Catalog:
         await setup.make_consumers(self._task_consumers(flow))
         if not self.exists:
             await setup.make_streams([each for each in streams if each.name == layout.queue])
-            await setup.make_consumers([layout.router])
+        await setup.make_consumers(layout.queue_consumers(flow.graphs if flow else ()))
         await setup.lock.renew()
         if flow is not None and is_new:
             raw = encode(StoredVersion(FORMAT, flow.digest, flow.stored))
@@ -148,7 +161,8 @@ class Catalog:
         return (
             f"{needs} with no max_bytes. Version {flow.version} needs "
             f"{len(orjson.dumps(flow.stored)):,} bytes, and a consumer for each worker topic "
-            f"and priority: {len(self._task_consumers(flow))} in all."
+            f"and priority: {len(self._task_consumers(flow))} in all. Its queue needs one for "
+            f"each graph and three more: {len(flow.graphs) + 3} in all."
         )
 
     async def update(self, change: Callable[[CatalogRecord], CatalogRecord]) -> None:
@@ -221,7 +235,7 @@ class Catalog:
     async def _is_complete(self, flow: Flow) -> bool:
         if not self.exists or not await self._has(flow):
             return False
-        for spec in self._task_consumers(flow):
+        for spec in [*self._task_consumers(flow), *map(self._layout.start_consumer, flow.graphs)]:
             if await self._transport.consumer(spec.stream, spec.name) is None:
                 return False
         return True
@@ -257,4 +271,5 @@ def _with_version(record: CatalogRecord, flow: Flow) -> CatalogRecord:
         for topic, rules in signal_rules([flow]).items()
         for fields in rules
     }
-    return replace(record, signals=signals | record.signals, priorities=_priorities(record, flow))
+    graphs, priorities = tuple(sorted({*record.graphs, *flow.graphs})), _priorities(record, flow)
+    return replace(record, signals=signals | record.signals, priorities=priorities, graphs=graphs)

@@ -46,7 +46,7 @@ def store_dead_letter(
     kept[_SUBJECT], kept[MESSAGE_ID] = quote(subject), digest(identity)
     metrics.dead_letter(layout.app)
     owner = (layout.dead, f"{layout.root}.dead.part")
-    return parts.send(backend.transport, f"{layout.root}.dead.letter", body, owner, kept)
+    return backend.writer.send(f"{layout.root}.dead.letter", body, owner, kept)
 
 
 async def reject(backend: Backend, stored: Stored, reason: str) -> None:
@@ -64,7 +64,7 @@ async def reject(backend: Backend, stored: Stored, reason: str) -> None:
 class DeadLetters:
     def __init__(self, backend: Backend) -> None:
         self._transport, self._layout = backend.transport, backend.layout
-        self._catalog = backend.catalog
+        self._catalog, self._writer = backend.catalog, backend.writer
         self._subject = f"{backend.layout.root}.dead.letter"
 
     async def count(self) -> int:
@@ -101,7 +101,7 @@ class DeadLetters:
         # So that a write which is tried again, or two people resending, count once.
         headers = letter.headers | {MESSAGE_ID: digest("resent", id), GUID: f"resent-{id}"}
         owner = layout.values("resent=")
-        send = partial(parts.send, self._transport, letter.subject, letter.body, owner, headers)
+        send = partial(self._writer.send, letter.subject, letter.body, owner, headers)
         await with_retries("resend the dead letter", send)
         await self.drop(id)
 
@@ -111,7 +111,7 @@ class DeadLetters:
         async def remove() -> None:
             await self._transport.delete(self._layout.dead, id)
             if parts.PARTS in stored.headers:
-                await parts.discard(self._transport, self._layout, stored.headers[parts.PARTS])
+                await parts.discard(self._transport, self._layout, stored)
 
         await with_retries("drop the dead letter", remove)
 

@@ -34,6 +34,8 @@ async def read_job(backend: Backend, job_id: str, journal: JobJournal | None = N
             return Journal(turn.state)
         if not head.is_gone(now):
             return journal
+    # Its start may wait in an earlier release's queue.
+    await catalog.require_upgraded()
     raise UnknownJob(
         f"{backend.layout.app} has no job {job_id[:200]!r}: "
         "it never started, has expired or was deleted"

@@ -1,6 +1,6 @@
 """Reading journals. The newest record always comes from the leader."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from mesh.core.format.base import Head
@@ -11,14 +11,16 @@ from mesh.core.journal import Journal, StateType_co, StoredRecord
 from mesh.core.keys import job_key
 from mesh.errors import Unavailable
 from mesh.store.backend import Backend
+from mesh.store.values import ValueReader
 from mesh.transport import parts
-from mesh.transport.port import Stored
+from mesh.transport.port import Stored, read_page
 
-_SCAN_LIMIT = 1000
 _TRIES = 5
 
 RecordReader = Callable[[int, int], AsyncIterator[StoredRecord[Head]]]
 """Gives the records that still exist, from one journal sequence to another."""
+MakeRoom = Callable[[int], Awaitable[None]]
+"""Awaited before much is read, with about how much memory the state will take in all."""
 
 
 def record_subject(backend: Backend, key: str) -> tuple[str, str]:
@@ -61,11 +63,7 @@ async def records(
     """The records that are still in the journal, from sequence `start` to `end`."""
     stream, subject = record_subject(backend, key)
     while start <= end:
-        found = await backend.transport.scan(stream, subject, start, _SCAN_LIMIT)
-        if not found:
-            # The replica that answered may be behind.
-            stored = await backend.transport.first(stream, subject, start)
-            found = [stored] if stored else []
+        found = await read_page(backend.transport, stream, subject, start)
         if not found:
             return
         for stored in found:
@@ -74,7 +72,14 @@ async def records(
         start = found[-1].sequence + 1
 
 
-async def load(journal: Journal[State], target: StoredRecord[Head], read: RecordReader) -> bool:
+async def load(
+    backend: Backend,
+    key: str,
+    journal: Journal[State],
+    target: StoredRecord[Head],
+    read: RecordReader,
+    make_room: MakeRoom | None = None,
+) -> bool:
     """Bring a journal to its state as of a later record. False if records are missing.
 
     This is the only way in which a state is loaded.
@@ -87,11 +92,15 @@ async def load(journal: Journal[State], target: StoredRecord[Head], read: Record
     if not journal.can_read(record):
         return False
     journal.read(target)
+    if journal.values is not None:
+        if make_room is not None and journal.values.unread():
+            await make_room(journal.size)
+        await ValueReader(backend.transport, backend.layout.journal(key)[0]).fill_rows(journal)
     return True
 
 
 async def catch_up(
-    backend: Backend, key: str, journal: Journal[StateType_co]
+    backend: Backend, key: str, journal: Journal[StateType_co], make_room: MakeRoom | None = None
 ) -> Journal[StateType_co]:
     """The journal at its newest record: the same object if that could be brought up to date."""
     head_class = journal.state.head_class
@@ -99,11 +108,18 @@ async def catch_up(
         stored = await backend.transport.last(*record_subject(backend, key))
         if stored is None:
             return journal.emptied() if journal.sequence else journal
-        if stored.sequence == journal.sequence:
+        # A load that was cut short may have left values unread.
+        if stored.sequence == journal.sequence and not (journal.values and journal.values.unread()):
             return journal
+        if stored.sequence == journal.sequence:
+            journal = journal.emptied()
         try:
+            if make_room is not None and parts.PARTS in stored.headers:
+                await make_room(parts.size(stored))
             newest = await open_record(backend, stored, head_class)
-            if await load(journal, newest, partial(records, backend, key, head_class)):
+            if await load(
+                backend, key, journal, newest, partial(records, backend, key, head_class), make_room
+            ):
                 return journal
         except parts.PartsMissing:
             pass

@@ -8,15 +8,17 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from mesh.core.format.base import replace
-from mesh.core.format.codec import decode_message, encode_message
+from mesh.core.format.codec import as_queued, decode_message
 from mesh.core.format.job import JobHead
 from mesh.core.format.messages import Start
 from mesh.core.job.start_message import may_take_id
 from mesh.errors import InvalidData
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head
+from mesh.store.messages import send_with_values
+from mesh.store.retries import jittered
 from mesh.transport import parts
-from mesh.transport.port import Conflict
+from mesh.transport.port import EXPECT_ON, Conflict, Stored
 
 
 class WaitingStart(NamedTuple):
@@ -26,21 +28,23 @@ class WaitingStart(NamedTuple):
 
 def queue_start(backend: Backend, start: Start) -> Awaitable[object]:
     """The result is false if another job has its id. Safe to repeat."""
-    if start.job_id == start.run_id:
-        # Nobody else can want a generated id.
+    # Nobody else can want a generated id.
+    if start.job_id == start.run_id and backend.catalog.record.upgrade is None:
         return _put(backend, start, None)
     return _reserve(backend, start)
 
 
 def _put(backend: Backend, start: Start, expect: int | None) -> Awaitable[int]:
-    layout, key, raw = backend.layout, start.to, encode_message(start)
-    return parts.send(
-        backend.transport, layout.reservation(key), raw, layout.values(key), expect=expect
-    )
+    layout, key = backend.layout, start.to
+    headers = {} if expect is None else {EXPECT_ON: layout.reservation(key)}
+    subject, owner = layout.reserve(start.topic, key), layout.values(key)
+    return send_with_values(backend.writer, subject, as_queued(start), owner, headers, expect)
 
 
 async def _reserve(backend: Backend, start: Start) -> bool:
-    delay = 0.005
+    await backend.catalog.require_upgraded()
+    rival: Start | None = None
+    expect, delay = 0, 0.005
     while True:
         head = await read_head(backend, start.to, JobHead)
         if _has_run(start, head):
@@ -48,16 +52,18 @@ async def _reserve(backend: Backend, start: Start) -> bool:
         if not may_take_id(start, head, backend.transport.now_ms()):
             return False
         replaces = head.run_id if head.exists else None
+        # A start stays in the queue for a while after it has run, or has lost its id.
+        if rival is not None and (not head.exists or rival.replaces == replaces):
+            return rival.run_id == start.run_id
         try:
-            await _put(backend, replace(start, replaces=replaces), 0)
+            await _put(backend, replace(start, replaces=replaces), expect)
         except Conflict:
-            rival = await waiting_start(backend, start.to)
-            if rival is None or rival.start.replaces != replaces:
-                # The subject is about to be free: the start there has run, or can never run.
-                await asyncio.sleep(delay := min(delay * 2, 0.5))
-                continue
-            if rival.start.run_id != start.run_id:
-                return False
+            stored = await _last_reservation(backend, start.to)
+            if stored is None or stored.sequence == expect:
+                # Another write is under way.
+                await asyncio.sleep(jittered(delay := min(delay * 2, 0.5)))
+            expect, rival = (stored.sequence, await _read(backend, stored)) if stored else (0, None)
+            continue
         # A rival may have come and gone since the first read. If none did, none can.
         head = await read_head(backend, start.to, JobHead)
         return not head.exists or head.run_id == replaces or _has_run(start, head)
@@ -68,13 +74,20 @@ def _has_run(start: Start, head: JobHead) -> bool:
 
 
 async def waiting_start(backend: Backend, key: str) -> WaitingStart | None:
-    """The start that has reserved a job's id. Read this before the journal, never after."""
-    stored = await backend.transport.last(backend.layout.queue, backend.layout.reservation(key))
-    if stored is None:
-        return None
+    """The last start that reserved a job's id; it may have run. Read this before the journal."""
+    stored = await _last_reservation(backend, key)
+    start = None if stored is None else await _read(backend, stored)
+    return WaitingStart(start, stored.sequence) if stored and start else None
+
+
+async def _last_reservation(backend: Backend, key: str) -> Stored | None:
+    return await backend.transport.last(backend.layout.queue, backend.layout.reservation(key))
+
+
+async def _read(backend: Backend, stored: Stored) -> Start | None:
     try:
         start = decode_message(await parts.body(backend.transport, backend.layout, stored))
     except InvalidData:
         # It has just been dealt with, or is on its way to the dead letters.
         return None
-    return WaitingStart(start, stored.sequence) if isinstance(start, Start) else None
+    return start if isinstance(start, Start) else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -19,6 +20,11 @@ _FIRST_DELAY_SECONDS = 0.02
 _MAX_DELAY_SECONDS = 1.0
 _FAILURES_KEPT = 20
 _LOG_EVERY_MS = 10_000
+
+
+def jittered(seconds: float) -> float:
+    """So that what failed together is not tried again together."""
+    return seconds * random.uniform(0.5, 1)
 
 
 @dataclass(slots=True)
@@ -66,7 +72,7 @@ class Retries:
         try:
             while True:
                 self.note(what, error)
-                await asyncio.sleep(delay)
+                await asyncio.sleep(jittered(delay))
                 delay = min(delay * 2, _MAX_DELAY_SECONDS)
                 try:
                     return await operation()
@@ -103,5 +109,5 @@ async def with_retries(what: str, operation: Callable[[], Awaitable[Result]]) ->
                 raise Timeout(
                     f"could not {what} within {CALLER_RETRY_SECONDS:g} s: {error}"
                 ) from None
-        await asyncio.sleep(delay)
+        await asyncio.sleep(jittered(delay))
         delay = min(delay * 2, _MAX_DELAY_SECONDS / 2)

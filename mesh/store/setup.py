@@ -16,7 +16,6 @@ from functools import partial
 from mesh.errors import PermissionDenied, ServerError, Timeout, Unavailable
 from mesh.store.retries import with_retries
 from mesh.store.setup_lock import LockLost, SetupLock
-from mesh.transport import parts
 from mesh.transport.layout import Layout
 from mesh.transport.port import (
     Conflict,
@@ -27,6 +26,7 @@ from mesh.transport.port import (
     StreamSpec,
     Transport,
 )
+from mesh.transport.writer import Writer
 
 _RELEASE_SECONDS = 2.0
 _PING_SECONDS = 1.0
@@ -125,7 +125,7 @@ class Setup:
 
     async def store_version(self, subject: str, raw: bytes) -> None:
         self._version = subject
-        await parts.send(self._transport, subject, raw, self._layout.values("flow="), expect=0)
+        await Writer(self._transport).send(subject, raw, self._layout.values("flow="), expect=0)
 
     async def _undo(self) -> None:
         transport, layout = self._transport, self._layout

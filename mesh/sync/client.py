@@ -126,6 +126,7 @@ class App(Mirror):
 
     deploy = blocking(AsyncApp.deploy)
     activate = blocking(AsyncApp.activate)
+    upgrade = blocking(AsyncApp.upgrade)
     versions = blocking(AsyncApp.versions)
     flow = blocking(AsyncApp.flow)
     publish = _giving_job(AsyncApp.publish)

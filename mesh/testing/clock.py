@@ -12,7 +12,7 @@ from mesh.errors import InvalidOption
 from mesh.flow.durations import duration_ms
 from mesh.transport.memory.server import MemoryServer
 from mesh.transport.memory.transport import MemoryTransport
-from mesh.transport.port import Notice
+from mesh.transport.port import SCHEDULE, Headers, Notice
 
 Result = TypeVar("Result")
 
@@ -54,11 +54,13 @@ class WatchedTransport(MemoryTransport):
         self._note_use()
         return await super().listen(pattern, receive, group)
 
-    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
+    def append(
+        self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
+    ) -> asyncio.Future[int]:
         # Expired jobs are gone for readers at once. Purging them would only cost time here.
-        if isinstance(decode_message(data), Purge):
+        if headers and SCHEDULE in headers and isinstance(decode_message(data), Purge):
             return self.request("append", lambda: 0)
-        return super().schedule(subject, at_ms, target, data)
+        return super().append(subject, data, headers, expect)
 
 
 class VirtualClock:

@@ -1,5 +1,6 @@
 """The streams, subjects and consumers of one app."""
 
+from collections.abc import Iterable
 from zlib import crc32
 
 from mesh.transport.port import RETURNED, ConsumerSpec, StreamSpec
@@ -27,13 +28,27 @@ class Layout:
         self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
         self.returned_tasks = f"{RETURNED}.{self.tasks}.*"
-        self.router = ConsumerSpec(self.queue, "router", f"{root}.>")
+        self.messages, self.cancelled = f"{root}.>", f"{root}.cancelled"
+        """The pattern of all in the queue but timers, and where a timer's cancellation goes."""
+        self.reservations, self.outside_starts = f"{root}.slot.*.*", f"{root}.start.>"
+        self.steps = ConsumerSpec(self.queue, "steps", self.step, also=(self.reply,))
+        self.signals = ConsumerSpec(self.queue, "signals", self.signal(">"))
+        self.stray_starts = ConsumerSpec(
+            self.queue, "stray-starts", self.outside_starts, also=(f"{root}.slot.*",)
+        )
+        """For the starts that no graph's own consumer takes."""
 
     def streams(self, replicas: int | None = None) -> list[StreamSpec]:
         root = self.root
         routed = [f"{root}.start.>", f"{root}.signal.>", f"{root}.slot.*", self.reply, self.step]
         return [
-            StreamSpec(self.queue, [*routed, self.timer("*")], True, True, replicas=replicas),
+            StreamSpec(
+                self.queue,
+                [*routed, self.cancelled, self.timer("*")],
+                schedules=True,
+                replicas=replicas,
+                split=(f"{root}.slot", f"{root}.slot"),
+            ),
             StreamSpec(self.tasks, [f"{root}.task.>"], work_queue=True, replicas=replicas),
             StreamSpec(
                 self.events,
@@ -81,8 +96,24 @@ class Layout:
         return f"mesh._timer.{self.app}.{identity}"
 
     def reservation(self, key: str) -> str:
-        """Where a job's start waits. While it does, no other start can take the job's id."""
-        return f"{self.root}.slot.{key}"
+        """The pattern of where a job's start waits. Meanwhile no other can take its id."""
+        return f"{self.root}.slot.*.{key}"
+
+    def reserve(self, topic: str, key: str) -> str:
+        """Where a start is published. The server stores it on `slot.<graph>.<key>`."""
+        return f"{self.root}.slot.{topic.replace('.', '=')}~{key}"
+
+    def start_consumer(self, topic: str) -> ConsumerSpec:
+        """Each graph has its own, so that a backlog of its starts holds up no other."""
+        name, own = f"start~{topic.replace('.', '~')}", topic.replace(".", "=")
+        outside = f"{self.root}.start.{topic}"
+        return ConsumerSpec(self.queue, name, f"{self.root}.slot.{own}.*", also=(outside,))
+
+    def queue_consumers(self, graphs: Iterable[str]) -> list[ConsumerSpec]:
+        return [self.steps, self.signals, self.stray_starts, *map(self.start_consumer, graphs)]
+
+    def graph_of_consumer(self, name: str) -> str | None:
+        return name.removeprefix("start~").replace("~", ".") if name.startswith("start~") else None
 
     def done(self, key: str) -> str:
         return f"{self.root}.done.{key}"

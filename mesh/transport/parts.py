@@ -6,17 +6,21 @@ under its subjects, so the purge that removes the owner removes them too.
 
 import asyncio
 import re
-from collections.abc import Awaitable
-from contextlib import suppress
 
-from mesh.errors import InvalidData, ServerError
+from mesh.errors import InvalidData
+from mesh.jsondata import memory_of
+from mesh.limits import PART_BYTES as PART_BYTES
 from mesh.transport.layout import Layout
-from mesh.transport.port import Conflict, Headers, NoStream, Stored, StoreFull, Transport
+from mesh.transport.port import NoStream, Stored, Transport
 
 PARTS = "Mesh-Parts"
-PART_BYTES = 256 * 1024
-_AT_ONCE = 16
-_MAX_PARTS = 2048
+SIZE = "Mesh-Size"
+"""Beside `PARTS`: about how much memory the body takes once it is parsed."""
+VALUES = "Mesh-Values"
+"""Beside `PARTS`: the runs of them, such as `1-4,6-6`, that each hold a large value. Such parts
+belong to the job, and stay when the message goes."""
+MAX_PARTS = 2048
+_AT_ONCE = 8
 _SEQUENCE = re.compile(r"[1-9][0-9]{0,17}")
 
 
@@ -24,88 +28,58 @@ class PartsMissing(InvalidData):
     """The parts are gone: their owner was purged."""
 
 
-def send(
-    transport: Transport,
-    subject: str,
-    data: bytes,
-    owner: tuple[str, str],
-    headers: Headers | None = None,
-    expect: int | None = None,
-) -> Awaitable[int]:
-    """Append a message of any size. `owner` is the stream and subject for its parts."""
-    if len(data) <= PART_BYTES:
-        return transport.append(subject, data, headers, expect)
-
-    async def send_in_parts() -> int:
-        numbers = await _store(transport, data, owner)
-        named = {**(headers or {}), PARTS: f"{owner[0]} {','.join(map(str, numbers))}"}
-        try:
-            return await transport.append(subject, b"", named, expect)
-        except (Conflict, StoreFull):
-            # After any other error the message may have landed, and then it needs its parts.
-            await _take_back(transport, owner[0], numbers)
-            raise
-
-    return send_in_parts()
-
-
-async def _store(transport: Transport, data: bytes, owner: tuple[str, str]) -> list[int]:
-    stream, subject = owner
-    if len(data) > PART_BYTES * _MAX_PARTS:
-        raise InvalidData(f"{len(data):,} bytes are too many to store at once")
-    numbers: list[int] = []
-    for start in range(0, len(data), PART_BYTES * _AT_ONCE):
-        offsets = range(start, min(len(data), start + PART_BYTES * _AT_ONCE), PART_BYTES)
-        writes = [transport.append(subject, data[at : at + PART_BYTES]) for at in offsets]
-        results = await asyncio.gather(*writes, return_exceptions=True)
-        numbers += [each for each in results if isinstance(each, int)]
-        if errors := [each for each in results if isinstance(each, BaseException)]:
-            await _take_back(transport, stream, numbers)
-            raise errors[0]
-    return numbers
-
-
-async def _take_back(transport: Transport, stream: str, numbers: list[int]) -> None:
-    """Or each try at a value that does not fit would use up what room the store has left."""
-    with suppress(ServerError):
-        for sequence in numbers:
-            await transport.delete(stream, sequence)
-
-
 def sequences(layout: Layout, named: str) -> tuple[str, list[int]]:
     stream, _, listed = named.partition(" ")
     numbers = listed.split(",")
     own = {layout.events, layout.dead, *map(layout.journal_stream, range(layout.shards))}
-    fits = len(numbers) <= _MAX_PARTS and all(map(_SEQUENCE.fullmatch, numbers))
+    fits = len(numbers) <= MAX_PARTS and all(map(_SEQUENCE.fullmatch, numbers))
     if stream not in own or not fits:
         raise InvalidData(f"the {PARTS} header does not name parts of this app")
     return stream, [int(each) for each in numbers]
 
 
+def size(message: Stored) -> int:
+    """About how much memory a message takes, once it is put together and parsed."""
+    if PARTS not in message.headers:
+        return memory_of(message.data)
+    given = message.headers.get(SIZE, "")
+    parts = message.headers[PARTS].count(",") + 1
+    return int(given) if _SEQUENCE.fullmatch(given) else parts * PART_BYTES
+
+
+def value_runs(message: Stored) -> list[range]:
+    runs = re.findall(r"([0-9]{1,4})-([0-9]{1,4})", message.headers.get(VALUES, ""))
+    return [range(int(first), int(last) + 1) for first, last in runs]
+
+
 async def body(transport: Transport, layout: Layout, message: Stored) -> bytes:
     if PARTS not in message.headers:
         return message.data
-    return await load(transport, layout, message.headers[PARTS])
+    found = await read(transport, *sequences(layout, message.headers[PARTS]))
+    return b"".join(part.data for part in found)
 
 
-async def load(transport: Transport, layout: Layout, named: str) -> bytes:
-    stream, numbers = sequences(layout, named)
-    chunks = []
-    for sequence in numbers:
-        try:
-            part = await transport.get(stream, sequence)
-        except NoStream:
-            part = None
-        if part is None:
-            raise PartsMissing("the parts of a large message are gone")
-        chunks.append(part.data)
-    return b"".join(chunks)
+async def read(transport: Transport, stream: str, numbers: list[int]) -> list[Stored]:
+    found: dict[int, Stored] = {}
+    wanted = list(dict.fromkeys(numbers))
+    for start in range(0, len(wanted), _AT_ONCE):
+        reads = [transport.get(stream, each) for each in wanted[start : start + _AT_ONCE]]
+        for part in await asyncio.gather(*reads, return_exceptions=True):
+            if part is None or isinstance(part, NoStream):
+                raise PartsMissing("the parts of a large message are gone")
+            if isinstance(part, BaseException):
+                raise part
+            found[part.sequence] = part
+    return [found[each] for each in numbers]
 
 
-async def discard(transport: Transport, layout: Layout, named: str) -> None:
+async def discard(
+    transport: Transport, layout: Layout, message: Stored, *, with_values: bool = False
+) -> None:
     """Remove the parts of a message that has been dealt with."""
-    stream, numbers = sequences(layout, named)
-    for sequence in numbers:
+    stream, numbers = sequences(layout, message.headers[PARTS])
+    kept = () if with_values else {index for run in value_runs(message) for index in run}
+    for sequence in (each for index, each in enumerate(numbers) if index not in kept):
         part = await transport.get(stream, sequence)
         # The header may come from outside, so it must not be able to remove records.
         if part is not None and part.subject.endswith((".value", ".dead.part")):

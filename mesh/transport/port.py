@@ -4,20 +4,37 @@ Any call may raise `Unavailable`, after which a write may or may not have landed
 `PermissionDenied`. A call that names a stream which does not exist raises `NoStream`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from mesh.errors import ServerError, Unavailable
+from mesh.flow.durations import iso_text
 
 Headers = dict[str, str]
 
 MESSAGE_ID = "Nats-Msg-Id"
+EXPECT_ON = "Nats-Expected-Last-Subject-Sequence-Subject"
+"""A pattern of subjects that an append's `expect` is about, in place of its own subject."""
+SCHEDULE, SCHEDULE_TARGET, SCHEDULER = "Nats-Schedule", "Nats-Schedule-Target", "Nats-Scheduler"
 RETURNED = "$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED"
 """On `<RETURNED>.<stream>.<consumer>`, the server announces each message that is handed back,
 with its `stream_seq` and `deliveries`."""
 ACK_WAIT_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 2.0
+PULL_BYTES = 8 * 1024 * 1024
+"""By default the server drops a client that falls 64 MB behind."""
+
+
+def schedule_headers(at_ms: int, target: str) -> Headers:
+    """Have the message appear on `target` at a time, unless its subject is written again."""
+    return {SCHEDULE: f"@at {iso_text(at_ms)}", SCHEDULE_TARGET: target}
+
+
+def cancel_headers(schedule_subject: str) -> Headers:
+    """Have storing the message remove a schedule. Unlike a purge, that can be part of a batch."""
+    return {SCHEDULER: schedule_subject, "Nats-Schedule-Next": "purge"}
 
 
 class Conflict(Exception):
@@ -74,6 +91,9 @@ class StreamSpec:
     max_age_seconds: int = 0
     replicas: int | None = None
     """None is three, or as many as there are servers if they are fewer."""
+    split: tuple[str, str] | None = None
+    """With `("a", "b")`, what is published on `a.x~y` is stored on `b.x.y`."""
+    first_sequence: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +104,8 @@ class ConsumerSpec:
     only_new: bool = False
     idle_seconds: int = 0
     """The server deletes the consumer after this long without a pull; 0 is never."""
+    also: tuple[str, ...] = ()
+    """More subjects that it delivers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +113,7 @@ class StreamInfo:
     messages: int
     bytes: int
     last_sequence: int
+    replicas: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +131,9 @@ class ConsumerInfo:
     redelivered: int
     """Those of `held` that have been delivered more than once."""
     paused: bool = False
+    acknowledged: int = 0
+    """All of its messages up to this sequence are acknowledged. It may lag, or go back."""
+    also: tuple[str, ...] = ()
 
 
 class Puller(Protocol):
@@ -127,6 +153,9 @@ class Transport(Protocol):
     async def create_stream(self, spec: StreamSpec) -> None:
         """Does nothing if the stream exists."""
 
+    async def update_stream(self, spec: StreamSpec) -> None:
+        """Give an existing stream these `subjects` and `split`, and let it take batches."""
+
     async def delete_stream(self, stream: str) -> None: ...
 
     async def stream_names(self) -> list[str]: ...
@@ -137,15 +166,12 @@ class Transport(Protocol):
 
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
-    ) -> Awaitable[int]:
+    ) -> asyncio.Future[int]:
         """Store a message and give its sequence. It is on its way when the call returns, so
         messages are stored in the order of the calls. Any other call may overtake it.
 
         With `expect`, raises `Conflict` unless that is the subject's last sequence (0 for none).
         """
-
-    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> Awaitable[int]:
-        """Have `data` appear on `target` at a time, unless `subject` is purged or set again."""
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         """Read from the leader, like `get` and `first`: these see every acknowledged write."""
@@ -155,7 +181,8 @@ class Transport(Protocol):
     async def first(self, stream: str, pattern: str, start: int = 1) -> Stored | None: ...
 
     async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
-        """Many messages at once, from any replica: the newest may be missing."""
+        """Many messages at once, from any replica: the newest may be missing. Fewer than `limit`
+        come where they are large."""
 
     async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
         """Remove the matching messages whose sequence is under `below`; with 0, all of them."""
@@ -175,8 +202,13 @@ class Transport(Protocol):
         """All of them: raises `Unavailable` if one does not answer."""
 
     async def puller(
-        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
-    ) -> Puller: ...
+        self,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Delivery], None],
+        max_bytes: int = PULL_BYTES,
+    ) -> Puller:
+        """One pull brings `max_bytes` at most, or one message if that is larger."""
 
     async def acknowledge(self, delivery: Delivery) -> None:
         """Returns once the server has confirmed it."""
@@ -205,3 +237,13 @@ class Transport(Protocol):
 
     async def flush(self) -> None:
         """Return once the server has seen all that was sent."""
+
+
+async def read_page(
+    transport: Transport, stream: str, pattern: str, start: int, limit: int = 1000
+) -> list[Stored]:
+    """The next messages from a sequence on. Empty only if the leader has none either."""
+    if found := await transport.scan(stream, pattern, start, limit):
+        return found
+    stored = await transport.first(stream, pattern, start)
+    return [stored] if stored else []

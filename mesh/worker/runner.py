@@ -15,6 +15,7 @@ from mesh.core.format.values import TraceHeaders
 from mesh.core.job.outcome import POISONED
 from mesh.core.job.tasks import wants_task
 from mesh.core.job.timeouts import has_given_up
+from mesh.core.values.cover import Parts
 from mesh.errors import InvalidData, MeshError
 from mesh.jsondata import copy_object
 from mesh.limits import MAX_VALUE_BYTES
@@ -22,6 +23,7 @@ from mesh.models.codec import plain_data
 from mesh.store.backend import RESUMED, Backend
 from mesh.store.dead_letters import store_dead_letter
 from mesh.store.journals import read_job_head
+from mesh.store.messages import read_with_values
 from mesh.store.poison import POISON_REASON, SUSPECT_FROM_DELIVERY, counting_crashes
 from mesh.store.timed_tasks import TIMED, notice
 from mesh.telemetry import metrics, spans
@@ -70,16 +72,17 @@ class Runner:
                 tasks = self._backend.layout.tasks
                 counting = counting_crashes(self._backend, tasks, delivery.sequence)
                 may_run = await stack.enter_async_context(counting)
-            raw = delivery.data
+            raw, bases = delivery.data, []
             try:
                 if parts.PARTS in delivery.headers:
-                    load = partial(parts.body, transport, self._backend.layout, delivery)
-                    raw = await retry("read a large task", load)
+                    load = partial(read_with_values, transport, self._backend.layout, delivery)
+                    raw, values = await retry("read a large task", load)
+                    bases = [each for some in values.values() for each in some]
                 envelope = decode_task(raw, held.queue.topic.name)
             except InvalidData as error:
                 await self._dead_letter(delivery, raw, str(error))
             else:
-                await self._answer(held, delivery, envelope, raw, may_run)
+                await self._answer(held, delivery, envelope, raw, bases, may_run)
             held.is_replying = True
             await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
 
@@ -89,6 +92,7 @@ class Runner:
         delivery: Delivery,
         envelope: TaskEnvelope,
         raw: bytes,
+        bases: list[Parts],
         may_run: bool,
     ) -> None:
         metadata, backend = envelope.metadata, self._backend
@@ -101,7 +105,7 @@ class Runner:
             async with in_order:
                 reply = replace(reply, metadata=replace(reply.metadata, after=after))
                 after = await backend.retries.forever(
-                    "send a reply", partial(backend.send_reply, reply)
+                    "send a reply", partial(backend.send_reply, reply, bases)
                 )
 
         waited_ms = self._transport.now_ms() - delivery.time_ms

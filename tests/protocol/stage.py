@@ -58,7 +58,7 @@ class Scripted(Connection):
         for puller in self.pullers:
             self.network.carry(self._departure(), lambda puller=puller: puller.withdraw())
 
-    async def puller(self, stream, consumer, receive):
+    async def puller(self, stream, consumer, receive, max_bytes=0):
         def intercept(delivery):
             if not any(rule(self, delivery) for rule in self.network.intercepts):
                 receive(delivery)

@@ -34,7 +34,8 @@ class Client:
         start = Start(self._token(), endings, holds)
         self._evidence.starts.append(start)
         # With a large state, records hold only changes, and loading a job takes a scan.
-        ballast = "x" * self.random.choice([0, 12_000])
+        # A larger value is stored apart, and a larger one still is shared with its start.
+        ballast = "x" * self.random.choice([0, 0, 6000, 6000, 12_000, 70_000])
         expire = self.random.choice([1, 1, 600])
         return start, {"token": start.token, "expire": expire, "ballast": ballast, **data}
 

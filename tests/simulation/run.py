@@ -133,10 +133,13 @@ class _Run:
                 break
             await world.skip(max(due - server.now_ms(), QUIET_MS) / 1000)
             await asyncio.sleep(_UPKEEP_SECONDS)
+        # The last sweep.
+        await asyncio.sleep(_UPKEEP_SECONDS)
         self.evidence.leftovers = [
             subject
             for name, stream in server.streams.items()
-            if stream.spec.work_queue or "JOURNAL" in name or name == world.layout.objects
+            if "JOURNAL" in name
+            or name in (world.layout.objects, world.layout.queue, world.layout.tasks)
             for subject in stream.by_subject
             if ".schedule=" not in subject and ".flow=" not in subject
         ]

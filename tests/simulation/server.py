@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from mesh.errors import Unavailable
-from mesh.transport.memory.server import MemoryServer
+from mesh.transport.memory.server import MemoryServer, Stream
 from mesh.transport.parts import PARTS
 from mesh.transport.port import Headers, Stored
 
@@ -18,11 +18,13 @@ class Server(MemoryServer):
         """Every message in the order of storing, large ones put together."""
         self.up = True
 
-    def append(self, subject: str, data: bytes, headers: Headers | None, expect: int | None) -> int:
-        stream = self.stream_for(subject)
+    def store(
+        self, stream: Stream, subject: str, data: bytes, headers: Headers, expect: int | None
+    ) -> int:
         before = stream.last_sequence
-        sequence = super().append(subject, data, headers, expect)
+        sequence = super().store(stream, subject, data, headers, expect)
         if sequence > before and not subject.endswith((".part", ".value", ".part.event")):
+            subject = stream.messages[sequence].subject
             if headers and PARTS in headers:
                 with suppress(KeyError, ValueError):
                     name, numbers = headers[PARTS].split()
@@ -48,16 +50,22 @@ class Server(MemoryServer):
                     timer.cancel()
                 consumer.held.clear()
                 # A work queue has removed what was acknowledged; other streams still have it.
-                recent = [m.sequence for m in stream.select(consumer.spec.subject)][-_FORGOTTEN:]
+                recent = [at for at, m in stream.messages.items() if consumer.takes(m.subject)][
+                    -_FORGOTTEN:
+                ]
                 consumer.waiting = sorted({*consumer.waiting, *consumer.counts, *recent})
                 consumer.counts.clear()
 
     def waiting(self) -> list[Stored]:
-        """What is in the work queues, apart from timers."""
-        return [
-            message
-            for stream in self.streams.values()
-            if stream.spec.work_queue
-            for message in stream.messages.values()
-            if not message.subject.startswith("mesh._timer.")
-        ]
+        """The tasks, and the messages in the queue that are not acknowledged."""
+        found = []
+        for stream in self.streams.values():
+            if stream.spec.work_queue:
+                found += stream.messages.values()
+            elif stream.spec.schedules:
+                consumers = stream.consumers.values()
+                unacknowledged = {at for each in consumers for at in (*each.waiting, *each.counts)}
+                found += [
+                    stream.messages[at] for at in sorted(unacknowledged & stream.messages.keys())
+                ]
+        return found

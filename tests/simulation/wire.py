@@ -217,7 +217,7 @@ class Connection(MemoryTransport):
         return stop
 
     async def puller(
-        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
+        self, stream: str, consumer: str, receive: Callable[[Delivery], None], max_bytes: int = 0
     ) -> MemoryPuller:
         def note_and_receive(delivery: Delivery) -> None:
             what = f"got {delivery.subject} {delivery.sequence} (delivery {delivery.count})"

@@ -10,7 +10,7 @@ import zlib
 from dataclasses import asdict
 from pathlib import Path
 
-from mesh.transport.port import ConsumerSpec, StreamSpec
+from mesh.transport.port import ConsumerSpec, StreamSpec, schedule_headers
 
 SAMPLE = Path(__file__).with_name("format-1.jsonl")
 WHOLE_SAMPLE = SAMPLE.with_name("format-1-whole.jsonl")
@@ -70,7 +70,8 @@ async def load(transport, lines):
     # Timers come last, since one that is due would take a sequence by firing. Nothing names theirs.
     for line in lines:
         if "target" in line:
-            await transport.schedule(line["subject"], line["at"], line["target"], _raw(line))
+            headers = schedule_headers(line["at"], line["target"])
+            await transport.append(line["subject"], _raw(line), headers)
 
 
 async def _fill(transport, spec, last, messages, consumers):

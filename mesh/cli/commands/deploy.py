@@ -1,4 +1,4 @@
-"""`mesh deploy` and `mesh activate`."""
+"""`mesh deploy`, `mesh activate` and `mesh upgrade`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -59,3 +59,14 @@ async def activate(version: str, /, *, common: Common = COMMON) -> None:
         common.json,
         f"New jobs of {app.name} on {server} use version {version}.",
     )
+
+
+async def upgrade(*, common: Common = COMMON) -> None:
+    """Bring what an earlier mesh stored up to date.
+
+    Stop the old routers first. If this is cut short, run it again.
+    """
+    async with connected(common) as app:
+        upgraded = await app.upgrade()
+    sentence = f"Upgraded {app.name}." if upgraded else f"{app.name} needs no upgrade."
+    print_done({"app": app.name, "upgraded": upgraded}, common.json, sentence)

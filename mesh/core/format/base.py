@@ -32,3 +32,5 @@ class Head(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """The highest sequence of any message that was applied."""
     expires: int | None = None
     """From when the machine counts as gone, and may be purged."""
+    has_values: bool = False
+    """Some record of it has named a large value."""

@@ -1,5 +1,7 @@
 """An app's versions and settings."""
 
+from typing import Literal
+
 from msgspec import field
 
 from mesh.core.format.base import Row
@@ -29,6 +31,10 @@ class CatalogRecord(Row):
     schedules: tuple[str, ...] = ()
     """The graphs that have had a schedule in an active version."""
     throttles: dict[str, Throttle] = {}
+    graphs: tuple[str, ...] = ()
+    """The topics of all versions' graphs."""
+    upgrade: Literal["needed", "copy out", "copy in", "reopen"] | None = None
+    """The next stage in rebuilding an earlier release's queue; see `mesh.store.upgrade`."""
 
 
 class StoredVersion(Row):

@@ -37,6 +37,11 @@ _END_NOTICES = json.Decoder(EndNotice)
 _TASKS = json.Decoder(TaskEnvelope)
 
 
+def as_queued(message: Message) -> Row:
+    """What `encode_message` encodes."""
+    return _Queued(FORMAT, message)
+
+
 def encode_message(message: Message | Purge) -> bytes:
     return encode(_Queued(FORMAT, message))
 

@@ -96,6 +96,8 @@ class TrimJournal(_Effect, tag="trim"):
     below: int
     archive: tuple[int, ...] = ()
     """The bounds of the segments that move to the history archive."""
+    dropped: tuple[int, ...] = ()
+    """The starts of the segments that have just left the history's window."""
 
 
 class Expire(_Effect, tag="expire"):

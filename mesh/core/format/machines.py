@@ -53,6 +53,8 @@ class StoredMailbox(State):
     waiters: Table[str, Waiter]
     offered: Table[str, bool]
     """The waiters that have yet to answer the open offer."""
+    closing: Table[str, bool]
+    """The waiters whose time is up, and who may yet be offered signals that came in time."""
     ids: Table[str, int]
     """Senders' ids -> until when a second signal with that id is dropped."""
 

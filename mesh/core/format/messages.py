@@ -238,6 +238,13 @@ class WaitListed(_Message, tag="listed"):
     mailbox: str
 
 
+class WaitClosed(_Message, tag="closed"):
+    """The mailbox has no more signals that came in time for the wait."""
+
+    waiter: str
+    mailbox: str
+
+
 class Offer(_Message, tag="offer"):
     offer: str
     waiter: str
@@ -280,6 +287,7 @@ Answer = (
     | CheckTask
     | Timer
     | WaitListed
+    | WaitClosed
     | Offer
     | Grant
     | UndoWanted
@@ -309,11 +317,21 @@ class Waiter(Row):
     queue: bool = False
     after: int = 0
     """In a mailbox: the last signal that had come when the wait was listed."""
+    until: int | None = None
+    """Signals that are stored later are not for it."""
 
 
 class BeginWait(_Message, tag="begin_wait"):
     id: str
     waiter: Waiter
+
+
+class CloseWait(_Message, tag="close_wait"):
+    """A listed wait's time is up. Routers first give the mailbox every signal that is stored."""
+
+    id: str
+    job: str
+    until: int
 
 
 class EndWait(_Message, tag="end_wait"):
@@ -337,7 +355,7 @@ class CopyTaken(_Message, tag="copy_taken"):
     sequence: int
 
 
-MailboxMessage = Deliver | BeginWait | EndWait | AnswerOffer | CopyTaken | Timer
+MailboxMessage = Deliver | BeginWait | CloseWait | EndWait | AnswerOffer | CopyTaken | Timer
 
 
 # To a semaphore

@@ -174,8 +174,14 @@ class State:
         self.head = self.committed_head
         self.commit()
 
-    def load(self, head: Head, tables: Raw, removed: Mapping[str, Iterable[Key]]) -> None:
-        """Take in a record's changes, outside any transaction."""
+    def restore(self, name: str, key: str | int, row: object) -> None:
+        """Put a row in place of one that stands for the same, outside any transaction."""
+        _set(self.tables[name], key, row)
+
+    def load(
+        self, head: Head, tables: Raw, removed: Mapping[str, Iterable[Key]]
+    ) -> Mapping[str, Iterable[str | int]]:
+        """Take in a record's changes, outside any transaction. Gives the keys that it wrote."""
         try:
             rows = _TABLES.decode(tables).items()
             decoded = {name: self._declared[name].decoder.decode(raw) for name, raw in rows}
@@ -187,3 +193,4 @@ class State:
         for name, table in decoded.items():
             _update(getattr(self, name), table)
         self.head = head
+        return decoded

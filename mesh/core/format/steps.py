@@ -205,6 +205,8 @@ class MailboxWait(Row):
     """Field -> the start of the value that is waited for."""
     listed: bool = False
     """The mailbox has confirmed that it lists this wait."""
+    closed: bool = False
+    """The time is up, and the mailbox has nothing more for it."""
 
 
 class WaitStep(_Step, tag="wait", kw_only=True):
@@ -214,7 +216,7 @@ class WaitStep(_Step, tag="wait", kw_only=True):
     times_out: bool = False
     """Whether its timer ends it with an error."""
     due: int | None = None
-    """When its timer ran out, if the wait is held open for signals that were sent before that."""
+    """When its timer ran out, while its mailboxes may still have signals from before that."""
     mailboxes: dict[str, MailboxWait] = {}
 
 

@@ -26,13 +26,22 @@ def on_command(turn: JobTurn, command: Command) -> Job | None:
     if isinstance(command, messages.StopChild):
         # An await that tries again may give up on several runs of one job id.
         identity = adoption.left_mark(command.parent_generation_id, command.run_id)
-    if head.is_gone(turn.now) or refusal(head, type(command)) or not _is_current(turn, command):
+    seen = turn.state.seen
+    if head.is_gone(turn.now) or identity in seen or refused_mark(command) in seen:
         return None
-    if not turn.first_time(identity):
+    if refusal(head, type(command)) or not _is_current(turn, command):
+        if not isinstance(command, adoption.FromParent):
+            turn.first_time(refused_mark(command))
         return None
+    turn.first_time(identity)
     job = Job(turn)
     obey(job, command)
     return job
+
+
+def refused_mark(command: Command) -> str:
+    """In `seen`, so that its sender knows, and no copy of the command is obeyed later."""
+    return f"refused/{command.id}"
 
 
 def _is_current(turn: JobTurn, command: Command) -> bool:

@@ -69,6 +69,8 @@ def _on_answer(job: Job, message: messages.Answer) -> Job:
             results.on_offer(job, message)
         case messages.WaitListed():
             waits.on_listed(job, message)
+        case messages.WaitClosed():
+            results.on_wait_closed(job, message)
         case messages.Grant():
             on_grant(job, message)
         case messages.Wake():

@@ -15,7 +15,7 @@ _ALWAYS_BELOW = 32
 def drop_unused_outputs(job: Job) -> None:
     """With many branches, this runs only as often as pays for it."""
     state, head = job.state, job.head
-    if len(state.outputs) <= len(job.graph.activities) and not job.turn.is_heavy:
+    if len(state.outputs) <= len(job.graph.activities):
         # That is no more than one pass through the graph may leave.
         return
     size = len(state.steps) + len(state.parked) + len(state.joins) + len(state.abandoned)

@@ -44,8 +44,9 @@ def put_step(job: Job, step: Step) -> None:
 def close_step(job: Job, step: Step) -> None:
     stop_timer(job, step)
     if isinstance(step, WaitStep):
-        for mailbox in step.mailboxes:
-            job.turn.send(EndWait(mailbox, waiter_id(job, step), job.head.origin))
+        for mailbox, wait in step.mailboxes.items():
+            if not wait.closed:
+                job.turn.send(EndWait(mailbox, waiter_id(job, step), job.head.origin))
     job.state.steps.pop(step.key)
     _count_active(job, step, -1)
 

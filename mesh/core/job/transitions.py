@@ -11,7 +11,6 @@ from mesh.core.job.reading import read, read_object, require_fit, require_limits
 from mesh.core.job.scope import StepScope
 from mesh.core.job.steps import close_step, put_step, restartable
 from mesh.core.job.tracing import span_details
-from mesh.flow.compile.output_use import is_read_after
 from mesh.flow.model import Transition
 from mesh.flow.values.base import MISSING, ExpressionError, Maps
 from mesh.jsondata import Json, Object
@@ -59,10 +58,6 @@ def apply_result(
         job.fail_at(restartable(job, branch, step), outcome)
         return number
     visible = {**branch.visible, activity.id: number}
-    if job.turn.is_heavy:
-        visible = {
-            name: visible[name] for name in visible if is_read_after(job.graph, name, activity)
-        }
     _branch_out(job, branch, chosen, visible, step if pending else None)
     if (emits or persists) and outcome.error is None:
         announce_early(job, final=persists and not pending)

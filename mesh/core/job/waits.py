@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mesh.core.format.base import replace
 from mesh.core.format.events import AwaitedSignal, Signalled, Started
-from mesh.core.format.messages import BeginWait, Waiter, WaitListed
+from mesh.core.format.messages import BeginWait, CloseWait, WaitClosed, Waiter, WaitListed
 from mesh.core.format.steps import Branch, MailboxWait, WaitStep
 from mesh.core.format.values import ReceivedSignal
 from mesh.core.job.job import Job
@@ -15,8 +15,6 @@ from mesh.core.job.transitions import apply_result
 from mesh.core.signals import schema_problem
 from mesh.flow.model import SignalRule
 from mesh.limits import MAX_DURATION_MS
-
-_GRACE_MS = 1000
 
 
 class SignalWanted(NamedTuple):
@@ -42,7 +40,13 @@ def open_wait(
         step = with_timer(job, step, min(until, now + MAX_DURATION_MS))
     for key, (_, rule, _) in wanted.items():
         waiter = Waiter(
-            job.turn.key, now, job.turn.sequence, job.head.origin, rule.fresh, rule.queue
+            job.turn.key,
+            now,
+            job.turn.sequence,
+            job.head.origin,
+            rule.fresh,
+            rule.queue,
+            until=step.wakes,
         )
         job.turn.send(BeginWait(key, waiter_id(job, step), waiter))
     awaited = [AwaitedSignal(each.topic, each.match) for each in mailboxes.values()]
@@ -62,14 +66,27 @@ def _replay_signals(job: Job, key: str) -> None:
             wake_by_signal(job, step, replay.mailbox, replay.signal)
 
 
-def is_held_open(job: Job, step: WaitStep) -> bool:
-    """For a wait whose timer has fired. After an outage, a signal that was sent in time may still
-    be on its way through its mailbox, so the wait is given a moment more."""
-    now = job.turn.now
-    if not step.mailboxes or step.due is not None or now - (step.wakes or now) <= _GRACE_MS:
-        return False
-    put_step(job, with_timer(job, replace(step, due=step.wakes), now + _GRACE_MS))
-    return True
+def begin_closing(job: Job, step: WaitStep) -> None:
+    """The timer has fired, but signals that were stored in time may still be on their way."""
+    put_step(job, step := replace(step, due=step.due or step.wakes))
+    for mailbox, wait in step.mailboxes.items():
+        if wait.listed:
+            _ask_to_close(job, step, mailbox)
+
+
+def _ask_to_close(job: Job, step: WaitStep, mailbox: str) -> None:
+    assert step.due is not None
+    job.turn.send(CloseWait(mailbox, waiter_id(job, step), job.turn.key, step.due))
+
+
+def note_closed(job: Job, message: WaitClosed) -> WaitStep | None:
+    """Gives the step if that was the last of its mailboxes."""
+    step = waiting_step(job, message.waiter)
+    if step is None or (wait := step.mailboxes[message.mailbox]).closed:
+        return None
+    step = replace(step, mailboxes=step.mailboxes | {message.mailbox: replace(wait, closed=True)})
+    put_step(job, step)
+    return step if all(each.closed for each in step.mailboxes.values()) else None
 
 
 def is_too_late(step: WaitStep, signal: ReceivedSignal) -> bool:
@@ -88,6 +105,8 @@ def on_listed(job: Job, message: WaitListed) -> None:
     if step is not None and not (wait := step.mailboxes[message.mailbox]).listed:
         mailboxes = step.mailboxes | {message.mailbox: replace(wait, listed=True)}
         put_step(job, replace(step, mailboxes=mailboxes))
+        if step.due is not None:
+            _ask_to_close(job, step, message.mailbox)
 
 
 def has_had(job: Job, step: WaitStep, signal: ReceivedSignal) -> bool:

@@ -2,7 +2,8 @@
 
 It offers one signal at a time to all who wait. Each says yes or no, because its wait may just have
 closed. A signal that nobody took stays at the front, unless it did not fit a hook's schema or is
-one of the `leftovers` of an earlier job: then it becomes a dead letter.
+one of the `leftovers` of an earlier job: then it becomes a dead letter. A wait whose time is up is
+closed only once it has been offered every signal that was stored in time.
 
 A signal that hooks match in several ways has a copy in the mailbox of each. Once one copy is taken
 the others are *spent*, and wake only those who were waiting when they came.
@@ -35,6 +36,8 @@ def apply(turn: MailboxTurn, message: messages.MailboxMessage) -> None:
             _on_signal(turn, message)
         case messages.BeginWait():
             _on_begin_wait(turn, message)
+        case messages.CloseWait():
+            _on_close_wait(turn, message)
         case messages.EndWait():
             _on_end_wait(turn, message)
         case messages.AnswerOffer():
@@ -50,6 +53,8 @@ def apply(turn: MailboxTurn, message: messages.MailboxMessage) -> None:
         return
     if head.offer is None:
         _offer_next(turn)
+    if state.closing:
+        _close_waits(turn)
     _watch_expiry(turn)
     is_idle = not state.signals and not state.waiters and head.offer is None
     needed_until = max(turn.now, head.ids_kept_until, leftovers.needed_until(state))
@@ -115,6 +120,35 @@ def _on_begin_wait(turn: MailboxTurn, message: messages.BeginWait) -> None:
         turn.send(messages.WaitListed(waiter.job, message.id, turn.key))
 
 
+def _on_close_wait(turn: MailboxTurn, message: messages.CloseWait) -> None:
+    state = turn.state
+    if (waiter := state.waiters.get(message.id)) is None:
+        turn.send(messages.WaitClosed(message.job, message.id, turn.key))
+    elif message.id not in state.closing:
+        state.waiters.put(message.id, replace(waiter, until=message.until))
+        state.closing.put(message.id, True)
+
+
+def _close_waits(turn: MailboxTurn) -> None:
+    state = turn.state
+    for identity in list(state.closing):
+        waiter = state.waiters[identity]
+        # With no open offer, nobody wants any of the signals.
+        if state.head.offer is None or not (identity in state.offered or _has_more(state, waiter)):
+            _remove_waiter(turn, identity)
+            turn.send(messages.WaitClosed(waiter.job, identity, turn.key))
+
+
+def _has_more(state: StoredMailbox, waiter: messages.Waiter) -> bool:
+    for position in range(state.head.front + 1, state.head.back + 1):
+        if (signal := state.signals.get(position)) is not None:
+            if _is_late(waiter, signal):
+                break
+            if _wants(waiter, signal):
+                return True
+    return False
+
+
 def _on_end_wait(turn: MailboxTurn, message: messages.EndWait) -> None:
     # Marking the id stops a `BeginWait` that this message has overtaken.
     if turn.first_time(message.id):
@@ -126,6 +160,7 @@ def _remove_waiter(turn: MailboxTurn, identity: str) -> None:
     if (waiter := turn.state.waiters.get(identity)) is not None:
         leftovers.note_wait(turn.state, waiter.origin, waiter.began, turn.now)
         turn.state.waiters.pop(identity)
+        turn.state.closing.pop(identity)
 
 
 def _on_answer(turn: MailboxTurn, answer: messages.AnswerOffer) -> None:
@@ -202,7 +237,13 @@ def _offer_next(turn: MailboxTurn) -> None:
             head.front = position
 
 
+def _is_late(waiter: messages.Waiter, signal: ReceivedSignal) -> bool:
+    return waiter.until is not None and signal.at > waiter.until
+
+
 def _wants(waiter: messages.Waiter, signal: ReceivedSignal) -> bool:
+    if _is_late(waiter, signal):
+        return False
     # Expiry is judged by when the wait began, so that an outage of the routers costs no signal.
     if signal.expires < waiter.began or (signal.spent and signal.sequence <= waiter.after):
         return False

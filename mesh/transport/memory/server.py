@@ -3,19 +3,26 @@
 import asyncio
 import heapq
 import random
+import re
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import orjson
 
 from mesh.errors import ServerError, Unavailable
+from mesh.flow.durations import instant_ms
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
+    EXPECT_ON,
     MESSAGE_ID,
     RETURNED,
+    SCHEDULE,
+    SCHEDULE_TARGET,
+    SCHEDULER,
     Conflict,
     ConsumerSpec,
     Delivery,
@@ -31,14 +38,15 @@ DUPLICATE_WINDOW_MS = 120_000
 
 
 def matches(pattern: str, subject: str) -> bool:
-    wanted, tokens = pattern.split("."), subject.split(".")
-    if wanted[-1] == ">":
-        if len(tokens) < len(wanted):
-            return False
-        del wanted[-1], tokens[len(wanted) :]
-    return len(wanted) == len(tokens) and all(
-        one in ("*", other) for one, other in zip(wanted, tokens, strict=True)
-    )
+    if "*" not in pattern:
+        return subject.startswith(pattern[:-1]) if pattern[-1] == ">" else subject == pattern
+    return _compiled(pattern).fullmatch(subject) is not None
+
+
+@lru_cache(1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    wildcards = {"*": r"[^.]+", ">": r".+"}
+    return re.compile(r"\.".join(wildcards.get(t) or re.escape(t) for t in pattern.split(".")))
 
 
 def _is_literal(pattern: str) -> bool:
@@ -63,6 +71,10 @@ class Consumer:
     paused: bool = False
     delivered: int = 0
 
+    def takes(self, subject: str) -> bool:
+        spec = self.spec
+        return matches(spec.subject, subject) or any(matches(each, subject) for each in spec.also)
+
     def forget(self, sequence: int) -> None:
         self.counts.pop(sequence, None)
         if sequence in self.held:
@@ -78,6 +90,7 @@ class Stream:
     last_sequence: int = 0
     messages: dict[int, Stored] = field(default_factory=dict)
     by_subject: dict[str, list[int]] = field(default_factory=dict)
+    by_last_token: dict[str, dict[str, None]] = field(default_factory=dict)
     ids: dict[str, tuple[int, int]] = field(default_factory=dict)
     consumers: dict[str, Consumer] = field(default_factory=dict)
 
@@ -94,12 +107,31 @@ class Stream:
             if message and sequence >= start and matches(pattern, message.subject):
                 yield message
 
+    def last(self, pattern: str) -> int:
+        """0 if there is none. The pattern's last token must not be a wildcard."""
+        if _is_literal(pattern):
+            return self.by_subject.get(pattern, [0])[-1]
+        start, _, token = pattern.rpartition(".")
+        subjects = self.by_last_token.get(token, ())
+        found = (each for each in subjects if matches(start, each.rpartition(".")[0]))
+        return max((self.by_subject[each][-1] for each in found), default=0)
+
+    def add(self, message: Stored) -> None:
+        subject = message.subject
+        self.messages[message.sequence] = message
+        self.by_subject.setdefault(subject, []).append(message.sequence)
+        self.by_last_token.setdefault(subject.rpartition(".")[2], {})[subject] = None
+
     def remove(self, sequence: int) -> None:
         if message := self.messages.pop(sequence, None):
             sequences = self.by_subject[message.subject]
             del sequences[bisect_left(sequences, sequence)]
             if not sequences:
                 del self.by_subject[message.subject]
+                alike = self.by_last_token[token := message.subject.rpartition(".")[2]]
+                del alike[message.subject]
+                if not alike:
+                    del self.by_last_token[token]
 
 
 class MemoryServer:
@@ -142,33 +174,42 @@ class MemoryServer:
     def append(self, subject: str, data: bytes, headers: Headers | None, expect: int | None) -> int:
         if len(data) > MAX_PAYLOAD_BYTES:
             raise ServerError(f"a message on {subject} is over the server's max_payload")
-        stream, now = self.stream_for(subject), self.now_ms()
-        earlier = stream.by_subject.get(subject, [0])[-1]
-        if expect is not None and expect != earlier:
+        return self.store(self.stream_for(subject), subject, data, headers or {}, expect)
+
+    def store(
+        self, stream: Stream, subject: str, data: bytes, headers: Headers, expect: int | None
+    ) -> int:
+        now, split = self.now_ms(), stream.spec.split
+        if split and matches(f"{split[0]}.*", subject):
+            subject = f"{split[1]}.{subject.rpartition('.')[2].replace('~', '.')}"
+        if expect is not None and expect != stream.last(headers.get(EXPECT_ON, subject)):
             raise Conflict(subject)
-        identity = headers.get(MESSAGE_ID) if headers else None
+        identity = headers.get(MESSAGE_ID)
         if identity in stream.ids and stream.ids[identity][1] > now - DUPLICATE_WINDOW_MS:
             return stream.ids[identity][0]
         sequence = stream.last_sequence = stream.last_sequence + 1
         if identity:
             stream.ids[identity] = (sequence, now)
-        if stream.spec.latest_only:
-            stream.remove(earlier)
-        stream.messages[sequence] = Stored(subject, sequence, data, dict(headers or {}), now)
-        stream.by_subject.setdefault(subject, []).append(sequence)
+        if stream.spec.latest_only or SCHEDULE in headers or SCHEDULER in headers:
+            stream.remove(stream.last(headers.get(SCHEDULER, subject)))
+        stream.add(Stored(subject, sequence, data, dict(headers), now))
+        if SCHEDULE in headers:
+            at_ms = instant_ms(headers[SCHEDULE].removeprefix("@at "))
+            schedule = (at_ms, sequence, stream.spec.name, headers[SCHEDULE_TARGET])
+            heapq.heappush(self._schedules, schedule)
+            self._set_alarm()
         for consumer in stream.consumers.values():
-            if matches(consumer.spec.subject, subject):
+            if consumer.takes(subject):
                 heapq.heappush(consumer.waiting, sequence)
                 self.deliver(stream, consumer)
         return sequence
 
-    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> int:
-        stream = self.stream_for(subject)
-        self.purge(stream.spec.name, subject, 0)
-        sequence = self.append(subject, data, None, None)
-        heapq.heappush(self._schedules, (at_ms, sequence, stream.spec.name, target))
-        self._set_alarm()
-        return sequence
+    def create_stream(self, spec: StreamSpec) -> None:
+        self.streams.setdefault(spec.name, Stream(spec, max(spec.first_sequence - 1, 0)))
+
+    def delete_stream(self, name: str) -> None:
+        self.streams.pop(name, None)
+        self._schedules = sorted(each for each in self._schedules if each[2] != name)
 
     def next_schedule(self) -> int | None:
         """When the next timer that is still wanted fires."""
@@ -191,7 +232,7 @@ class MemoryServer:
             _, sequence, name, target = heapq.heappop(self._schedules)
             data = self.streams[name].messages[sequence].data
             self.streams[name].remove(sequence)
-            self.append(target, data, None, None)
+            self.store(self.streams[name], target, data, {}, None)
         self._set_alarm()
 
     def purge(self, name: str, pattern: str, below: int) -> None:
@@ -199,6 +240,9 @@ class MemoryServer:
         for message in reversed(list(stream.select(pattern))):
             if not below or message.sequence < below:
                 stream.remove(message.sequence)
+        for consumer in stream.consumers.values():
+            for sequence in consumer.counts.keys() - stream.messages.keys():
+                consumer.forget(sequence)
 
     def delete(self, name: str, sequence: int) -> None:
         stream = self.stream(name)
@@ -209,8 +253,11 @@ class MemoryServer:
     def create_consumer(self, spec: ConsumerSpec) -> None:
         stream = self.stream(spec.stream)
         if spec.name not in stream.consumers:
-            waiting = [] if spec.only_new else [m.sequence for m in stream.select(spec.subject)]
-            stream.consumers[spec.name] = Consumer(spec, waiting)
+            consumer = stream.consumers[spec.name] = Consumer(spec)
+            if not spec.only_new:
+                consumer.waiting = [
+                    at for at, m in stream.messages.items() if consumer.takes(m.subject)
+                ]
 
     def deliver(self, stream: Stream, consumer: Consumer) -> None:
         while consumer.pulls and consumer.waiting and not consumer.paused:
@@ -279,6 +326,6 @@ class MemoryServer:
         return not any(
             consumer.held or (consumer.waiting and consumer.pulls and not consumer.paused)
             for stream in self.streams.values()
-            if stream.spec.work_queue
+            if stream.spec.work_queue or stream.spec.schedules
             for consumer in stream.consumers.values()
         )

@@ -7,6 +7,7 @@ faults: `request`, `post` and `arrive`.
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from mesh.errors import ServerError, Unavailable
 from mesh.transport.memory.server import Consumer, MemoryServer, Pull, Stream, matches
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
+    PULL_BYTES,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -65,12 +67,17 @@ class MemoryTransport:
         return self.server.random.randbytes(12).hex()
 
     async def create_stream(self, spec: StreamSpec) -> None:
-        await self.request(
-            "create", lambda: self.server.streams.setdefault(spec.name, Stream(spec))
-        )
+        await self.request("create", lambda: self.server.create_stream(spec))
+
+    async def update_stream(self, spec: StreamSpec) -> None:
+        def update() -> None:
+            found = self.server.stream(spec.name)
+            found.spec = replace(found.spec, subjects=spec.subjects, split=spec.split)
+
+        await self.request("create", update)
 
     async def delete_stream(self, stream: str) -> None:
-        await self.request("delete", lambda: self.server.streams.pop(stream, None))
+        await self.request("delete", lambda: self.server.delete_stream(stream))
 
     async def stream_names(self) -> list[str]:
         return await self.request("info", lambda: sorted(self.server.streams))
@@ -95,13 +102,10 @@ class MemoryTransport:
     ) -> asyncio.Future[int]:
         return self.request("append", lambda: self.server.append(subject, data, headers, expect))
 
-    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
-        return self.request("append", lambda: self.server.schedule(subject, at_ms, target, data))
-
     async def last(self, stream: str, subject: str) -> Stored | None:
         def read() -> Stored | None:
             found = self.server.stream(stream)
-            return found.messages.get(found.by_subject.get(subject, [0])[-1])
+            return found.messages.get(found.last(subject))
 
         return await self.request("read", read)
 
@@ -142,18 +146,24 @@ class MemoryTransport:
 
     async def consumer(self, stream: str, name: str) -> ConsumerInfo | None:
         def describe() -> ConsumerInfo | None:
-            found = self.server.stream(stream).consumers.get(name)
-            return None if found is None else _describe(found)
+            found = self.server.stream(stream)
+            return _describe(found, found.consumers[name]) if name in found.consumers else None
 
         return await self.request("info", describe)
 
     async def consumers(self, stream: str) -> list[ConsumerInfo]:
-        return await self.request(
-            "info", lambda: list(map(_describe, self.server.stream(stream).consumers.values()))
-        )
+        def describe() -> list[ConsumerInfo]:
+            found = self.server.stream(stream)
+            return [_describe(found, each) for each in found.consumers.values()]
+
+        return await self.request("info", describe)
 
     async def puller(
-        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
+        self,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Delivery], None],
+        max_bytes: int = PULL_BYTES,
     ) -> "MemoryPuller":
         return MemoryPuller(self, stream, consumer, receive)
 
@@ -214,12 +224,13 @@ class MemoryTransport:
         await self.request("flush", lambda: None)
 
 
-def _describe(consumer: Consumer) -> ConsumerInfo:
-    waiting = sum(sequence not in consumer.counts for sequence in consumer.waiting)
+def _describe(stream: Stream, consumer: Consumer) -> ConsumerInfo:
+    waiting = [at for at in consumer.waiting if at not in consumer.counts and at in stream.messages]
     spec, held, pulls = consumer.spec, len(consumer.counts), len(consumer.pulls)
     redelivered = sum(count > 1 for count in consumer.counts.values())
-    counts = (waiting, held, pulls, consumer.delivered, redelivered)
-    return ConsumerInfo(spec.name, spec.subject, *counts, consumer.paused)
+    counts = (len(waiting), held, pulls, consumer.delivered, redelivered)
+    acknowledged = min((*waiting, *consumer.counts, consumer.delivered + 1)) - 1
+    return ConsumerInfo(spec.name, spec.subject, *counts, consumer.paused, acknowledged, spec.also)
 
 
 class MemoryPuller:

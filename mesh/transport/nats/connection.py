@@ -7,6 +7,7 @@ connection also survives the errors that close a client for good, such as change
 import asyncio
 import logging
 import math
+import random
 import re
 import secrets
 import sys
@@ -87,20 +88,17 @@ class Connection:
             f"{self._inbox}.*", self.on_answer, is_essential=True
         )
 
-    def batch_bytes(self, usual: int) -> int:
+    def batch_bytes(self, usual: int, cautious: int = 0) -> int:
         """How much to ask the server for at once: at least one message of any size.
 
         A server drops a client that falls `max_pending` bytes behind, and reports neither the limit
-        nor the cause. So for a while after any lost connection, batches are as small as can be.
+        nor the cause. So for a while after any lost connection, batches are only `cautious`.
         """
         if self._client is None:
             return usual
         least = self._client.max_payload + _HEADER_BYTES
-        return (
-            least
-            if self._loop.time() < self._lost_at + _GUESSED_LIMIT_SECONDS
-            else max(least, usual)
-        )
+        is_cautious = self._loop.time() < self._lost_at + _GUESSED_LIMIT_SECONDS
+        return max(least, cautious if is_cautious else usual)
 
     async def open(self) -> None:
         try:
@@ -209,7 +207,7 @@ class Connection:
                 if isinstance(error, InvalidOption):
                     self._failure = Unavailable(str(error))
                 self._warn("reconnecting", f"not connected yet: {error}")
-                await asyncio.sleep(delay)
+                await asyncio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(delay * 2, 1)
             else:
                 logger.warning("connected to %s again", self._urls[0])

@@ -14,8 +14,8 @@ from typing import Any
 import orjson
 
 from mesh.errors import ServerError, Unavailable
-from mesh.flow.durations import iso_text
 from mesh.jsondata import Object
+from mesh.transport.budget import ByteBudget
 from mesh.transport.nats import answers
 from mesh.transport.nats.answers import SECOND, NoJetStream, Refused, status_of, time_ms
 from mesh.transport.nats.connection import Connection, NoService
@@ -23,6 +23,7 @@ from mesh.transport.nats.puller import JetStreamPuller
 from mesh.transport.nats.wire import Packet, parse_headers
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
+    PULL_BYTES,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -40,7 +41,9 @@ logger = logging.getLogger("mesh")
 _REPLICAS = 3
 _MAX_CONSUMERS = 30_000
 """With no limit on the stream or the account, the server would allow 1,000."""
-_SCAN_BYTES = 8 * 1024 * 1024
+_READ_BYTES = 512 * 1024
+"""What a scan asks for, and what any read counts as: the size of its answer is not known before."""
+_BYTES_IN_READS = 32 * 1024 * 1024
 _PROBE_SECONDS = 1.0
 _SCAN_HEADERS = frozenset(
     f"Nats-{name}"
@@ -57,16 +60,28 @@ def _fewer_replicas(replicas: int, error: Refused) -> int:
 
 
 def _consumer_info(answer: Object) -> ConsumerInfo:
+    config = answer["config"]
+    subject, *also = config.get("filter_subjects") or [config.get("filter_subject", ">")]
     return ConsumerInfo(
         answer["name"],
-        answer["config"].get("filter_subject", ">"),
+        subject,
         answer["num_pending"],
         answer["num_ack_pending"],
         answer["num_waiting"],
         answer["delivered"]["stream_seq"],
         answer["num_redelivered"],
         answer.get("paused", False),
+        answer["ack_floor"]["stream_seq"],
+        tuple(also),
     )
+
+
+def _changeable(spec: StreamSpec) -> Object:
+    transform = spec.split and {
+        "src": f"{spec.split[0]}.*",
+        "dest": f"{spec.split[1]}.{{{{split(1,~)}}}}",
+    }
+    return {"subjects": list(spec.subjects), "subject_transform": transform, "allow_atomic": True}
 
 
 class JetStreamTransport:
@@ -74,6 +89,7 @@ class JetStreamTransport:
         self.folder = folder
         """Where the server keeps its data, if it is the local one."""
         self._connection = connection
+        self._reads = ByteBudget(_BYTES_IN_READS)
         domain = connection.settings.domain
         self._api = f"$JS.{domain}.API" if domain else "$JS.API"
 
@@ -116,7 +132,8 @@ class JetStreamTransport:
     async def create_stream(self, spec: StreamSpec) -> None:
         config = {
             "name": spec.name,
-            "subjects": list(spec.subjects),
+            **_changeable(spec),
+            "first_seq": spec.first_sequence,
             "retention": "workqueue" if spec.work_queue else "limits",
             "storage": "file",
             "max_age": spec.max_age_seconds * SECOND,
@@ -149,6 +166,10 @@ class JetStreamTransport:
         # The account allows fewer. A stream with no limit of its own follows the account's.
         return await add(config)
 
+    async def update_stream(self, spec: StreamSpec) -> None:
+        config = (await self._call(f"STREAM.INFO.{spec.name}"))["config"]
+        await self._call(f"STREAM.UPDATE.{spec.name}", config | _changeable(spec))
+
     async def delete_stream(self, stream: str) -> None:
         with suppress(NoStream):
             await self._call(f"STREAM.DELETE.{stream}")
@@ -164,8 +185,9 @@ class JetStreamTransport:
                 return list(names)
 
     async def stream_info(self, stream: str) -> StreamInfo:
-        state = (await self._call(f"STREAM.INFO.{stream}"))["state"]
-        return StreamInfo(state["messages"], state["bytes"], state["last_seq"])
+        answer = await self._call(f"STREAM.INFO.{stream}")
+        state, replicas = answer["state"], answer["config"]["num_replicas"]
+        return StreamInfo(state["messages"], state["bytes"], state["last_seq"], replicas)
 
     async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]:
         found: dict[str, int] = {}
@@ -184,12 +206,16 @@ class JetStreamTransport:
         read = answers.read_sequence
         return self._connection.request(subject, data, read, headers, is_append=True)
 
-    def schedule(self, subject: str, at_ms: int, target: str, data: bytes) -> asyncio.Future[int]:
-        headers = {"Nats-Schedule": f"@at {iso_text(at_ms)}", "Nats-Schedule-Target": target}
-        return self.append(subject, data, headers)
+    async def _begin_read(self) -> None:
+        self._reads.limit = self._connection.batch_bytes(_BYTES_IN_READS, cautious=8 * _READ_BYTES)
+        await self._reads.acquire(_READ_BYTES)
 
     async def _read(self, stream: str, query: Object) -> Stored | None:
-        answer = await self._call_unless(answers.NO_MESSAGE, f"STREAM.MSG.GET.{stream}", query)
+        await self._begin_read()
+        try:
+            answer = await self._call_unless(answers.NO_MESSAGE, f"STREAM.MSG.GET.{stream}", query)
+        finally:
+            self._reads.release(_READ_BYTES)
         if answer is None:
             return None
         found = answer["message"]
@@ -229,16 +255,18 @@ class JetStreamTransport:
             own = {name: headers[name] for name in headers.keys() - _SCAN_HEADERS}
             found.append(Stored(headers["Nats-Subject"], sequence, message.data, own, at))
 
-        size = self._connection.batch_bytes(_SCAN_BYTES)
-        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": size}
-        subject = f"{self._api}.DIRECT.GET.{stream}"
+        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": _READ_BYTES}
+        await self._begin_read()
         try:
-            await self._connection.request(subject, orjson.dumps(query), read)
-        except NoJetStream:
-            # The leader answers when replicas do not, and tells a missing stream from an outage.
-            stored = await self.first(stream, pattern, start)
-            return [stored] if stored else []
-        return found
+            with suppress(NoJetStream):
+                subject = f"{self._api}.DIRECT.GET.{stream}"
+                await self._connection.request(subject, orjson.dumps(query), read)
+                return found
+        finally:
+            self._reads.release(_READ_BYTES)
+        # The leader answers when replicas do not, and tells a missing stream from an outage.
+        stored = await self.first(stream, pattern, start)
+        return [stored] if stored else []
 
     async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
         # The server reads a bound of 1 as no bound.
@@ -253,9 +281,13 @@ class JetStreamTransport:
         # Asking first lets a process that may not create consumers use those that exist.
         if await self.consumer(spec.stream, spec.name):
             return
+        subjects = [spec.subject, *spec.also]
+        filters: Object = (
+            {"filter_subjects": subjects} if spec.also else {"filter_subject": spec.subject}
+        )
         config = {
             "durable_name": spec.name,
-            "filter_subject": spec.subject,
+            **filters,
             "deliver_policy": "new" if spec.only_new else "all",
             "ack_policy": "explicit",
             "ack_wait": int(ACK_WAIT_SECONDS * SECOND),
@@ -300,10 +332,14 @@ class JetStreamTransport:
                 return [each for each in found.values() if each is not None]
 
     async def puller(
-        self, stream: str, consumer: str, receive: Callable[[Delivery], None]
+        self,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Delivery], None],
+        max_bytes: int = PULL_BYTES,
     ) -> JetStreamPuller:
         subject = f"{self._api}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
-        return JetStreamPuller(self._connection, subject, receive)
+        return JetStreamPuller(self._connection, subject, receive, max_bytes)
 
     async def acknowledge(self, delivery: Delivery) -> None:
         def read(future: asyncio.Future[Any], message: Packet) -> None:

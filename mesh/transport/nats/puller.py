@@ -17,8 +17,6 @@ from mesh.transport.nats.connection import REQUEST_SECONDS, Connection, NoServic
 from mesh.transport.nats.wire import Packet
 from mesh.transport.port import Delivery
 
-_PULL_BYTES = 16 * 1024 * 1024
-"""By default the server drops a client that falls 64 MB behind."""
 _EXCEEDED = re.compile(r"Exceeded MaxRequest(Batch|MaxBytes|Expires) of (\S+)")
 _OUT_OF_BYTES = "Message Size Exceeds MaxBytes"
 
@@ -31,9 +29,14 @@ class JetStreamPuller:
     """Raw pull requests feeding a callback: several times as fast as nats-py's `fetch`."""
 
     def __init__(
-        self, connection: Connection, subject: str, receive: Callable[[Delivery], None]
+        self,
+        connection: Connection,
+        subject: str,
+        receive: Callable[[Delivery], None],
+        max_bytes: int,
     ) -> None:
         self._connection, self._subject, self._receive = connection, subject, receive
+        self._usual_bytes = max_bytes
         self._inbox = connection.new_inbox()
         self._listener = connection.subscriptions.add(
             f"{self._inbox}.*", self._on_message, is_essential=True
@@ -60,7 +63,7 @@ class JetStreamPuller:
 
     async def _request(self, count: int, seconds: float) -> None:
         wait = {"expires": int(seconds * SECOND)} if seconds else {"no_wait": True}
-        size = min(self._connection.batch_bytes(_PULL_BYTES), self._max_bytes)
+        size = min(self._connection.batch_bytes(self._usual_bytes), self._max_bytes)
         self._remaining = count
         self._open = self._connection.request(
             self._subject,

@@ -8,7 +8,7 @@ from mesh.jsondata import Object
 
 def catalog(old: Object, sequence: int) -> Object:
     """It did not record which versions had been active, so any that is older than it may have."""
-    return old | {"once_active_below": sequence if "active" in old else 0}
+    return old | {"once_active_below": sequence if "active" in old else 0, "upgrade": "needed"}
 
 
 def version(old: Object) -> Object:

@@ -1,0 +1,128 @@
+"""A process's appends, of any size, and how much of them is on its way to the server."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from mesh.errors import InvalidData, ServerError
+from mesh.jsondata import memory_of
+from mesh.transport.budget import ByteBudget
+from mesh.transport.parts import MAX_PARTS, PART_BYTES, PARTS, SIZE
+from mesh.transport.port import Conflict, Headers, StoreFull, Transport
+
+_MAX_WRITES = 2000
+_MAX_BYTES = 16 * 1024 * 1024
+_PARTS_AT_ONCE = 16
+
+Owner = tuple[str, str]
+"""The stream and the subject for a message's parts."""
+
+
+class Writer:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._writes = self._bytes = 0
+        self._has_room = asyncio.Event()
+        self._parts = ByteBudget(_MAX_BYTES)
+
+    @property
+    def is_full(self) -> bool:
+        """Whoever has much more to write should `wait_for_room`. Nothing is refused."""
+        return self._writes >= _MAX_WRITES or self._bytes >= _MAX_BYTES
+
+    async def wait_for_room(self) -> None:
+        while self.is_full:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    def append(
+        self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
+    ) -> asyncio.Future[int]:
+        """As `Transport.append`."""
+        stored = self._transport.append(subject, data, headers, expect)
+        self._writes += 1
+        self._bytes += len(data)
+        stored.add_done_callback(partial(self._on_end, len(data)))
+        return stored
+
+    def _on_end(self, size: int, stored: object = None) -> None:
+        self._writes -= 1
+        self._bytes -= size
+        self._has_room.set()
+
+    def counted(self, size: int, write: Awaitable[int]) -> Awaitable[int]:
+        """For a write of several steps, whose data is in memory from now until it ends."""
+        self._writes += 1
+        self._bytes += size
+
+        async def run() -> int:
+            try:
+                return await write
+            finally:
+                self._on_end(size)
+
+        return run()
+
+    def send(
+        self,
+        subject: str,
+        data: bytes,
+        owner: Owner,
+        headers: Headers | None = None,
+        expect: int | None = None,
+    ) -> Awaitable[int]:
+        """Append a message of any size."""
+        if len(data) <= PART_BYTES:
+            return self.append(subject, data, headers, expect)
+
+        async def send_in_parts() -> int:
+            if len(data) > PART_BYTES * MAX_PARTS:
+                raise InvalidData(f"{len(data):,} bytes are too many to store at once")
+            view = memoryview(data)
+            pieces = [view[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES)]
+            numbers = await self.store_parts(owner, pieces)
+            sized = {**(headers or {}), SIZE: str(memory_of(data))}
+            return await self.send_named(subject, owner, numbers, numbers, sized, expect)
+
+        return self.counted(len(data), send_in_parts())
+
+    async def send_named(
+        self,
+        subject: str,
+        owner: Owner,
+        numbers: list[int],
+        own: list[int],
+        headers: Headers,
+        expect: int | None,
+    ) -> int:
+        """Append a message whose body is these parts. Those in `own` were stored only for it."""
+        named = headers | {PARTS: f"{owner[0]} {','.join(map(str, numbers))}"}
+        try:
+            return await self.append(subject, b"", named, expect)
+        except (Conflict, StoreFull):
+            # After any other error the message may have landed, and then it needs its parts.
+            await self.take_back(owner, own)
+            raise
+
+    async def store_parts(self, owner: Owner, pieces: Sequence[bytes | memoryview]) -> list[int]:
+        numbers: list[int] = []
+        for start in range(0, len(pieces), _PARTS_AT_ONCE):
+            some = pieces[start : start + _PARTS_AT_ONCE]
+            await self._parts.acquire(size := sum(map(len, some)))
+            try:
+                writes = [self.append(owner[1], bytes(each)) for each in some]
+                results = await asyncio.gather(*writes, return_exceptions=True)
+            finally:
+                self._parts.release(size)
+            numbers += [each for each in results if isinstance(each, int)]
+            if errors := [each for each in results if isinstance(each, BaseException)]:
+                await self.take_back(owner, numbers)
+                raise errors[0]
+        return numbers
+
+    async def take_back(self, owner: Owner, numbers: list[int]) -> None:
+        """Or each try at a value that does not fit would use up what room the store has left."""
+        with suppress(ServerError):
+            for sequence in numbers:
+                await self._transport.delete(owner[0], sequence)
