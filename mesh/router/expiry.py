@@ -72,6 +72,9 @@ class Expiry:
 
         So does a batch that comes while many wait, which would crowd out the jobs' own messages.
         """
+        soon = self._backend.transport.now_ms() + QUIET_MS
+        await asyncio.gather(*(self.plan(each) for each in purge.machines if each.expires > soon))
+        purge = replace(purge, machines=[each for each in purge.machines if each.expires <= soon])
         if self._batches_waiting < _MAX_BATCHES_WAITING:
             self._batches_waiting += 1
             try:

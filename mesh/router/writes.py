@@ -22,13 +22,12 @@ from mesh.router.expiry import Expiry
 from mesh.store.archive import trim
 from mesh.store.backend import CODE, RESUMED, STATUS, Backend
 from mesh.store.dead_letters import store_dead_letter
-from mesh.store.messages import send_with_values
+from mesh.store.messages import Destination, send_task
 from mesh.store.reservations import queue_start
 from mesh.store.timed_tasks import notice, timed_headers, withdraw
 from mesh.transport.port import MESSAGE_ID
 
 Write = Callable[[], Awaitable[object]]
-_NO_VALUES = HeldValues()
 
 
 class Writes:
@@ -89,8 +88,8 @@ class Writes:
         headers = {MESSAGE_ID: digest(attempt.generation_id, attempt.step, attempt.retries)}
         headers |= task.trace | timed_headers(metadata) | ({RESUMED: "1"} if resumed else {})
         subject, owner = self._layout.task(task.priority, metadata.topic), self._layout.values(key)
-        writer, held = self._backend.writer, held or _NO_VALUES
-        send = partial(send_with_values, writer, subject, task.envelope, owner, headers, held=held)
+        to = Destination(subject, owner, headers)
+        send = partial(send_task, self._backend.writer, to, task.envelope, held)
         if metadata.queue_timeout_ms is None:
             return send
 

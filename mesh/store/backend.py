@@ -10,7 +10,7 @@ from mesh.core.format.values import Signal
 from mesh.core.turn import SHORT_WAIT_MS
 from mesh.core.values.cover import Parts
 from mesh.store.catalog import Catalog
-from mesh.store.messages import send_with_values
+from mesh.store.messages import Destination, send_with_values
 from mesh.store.retries import Retries
 from mesh.transport.layout import Layout
 from mesh.transport.port import Stored, Transport, cancel_headers, schedule_headers
@@ -82,4 +82,6 @@ class Backend:
         if reply.status == "pending":
             # Its job could not tell when to let go of its values.
             return self.writer.send(layout.reply, encode(reply), owner, headers)
-        return send_with_values(self.writer, layout.reply, reply, owner, headers, bases=bases)
+        return send_with_values(
+            self.writer, Destination(layout.reply, owner, headers), reply, bases
+        )

@@ -4,13 +4,15 @@ Such a message is in parts like any other, but its parts are cut where each larg
 ends. So whoever has read it can name the same parts again, in a record or in a reply.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Container, Sequence
+from typing import NamedTuple
 
 from msgspec import Raw
 
 from mesh.core.format.codec import encode
+from mesh.core.format.record import StoredValue
 from mesh.core.values.cover import Part, Parts
-from mesh.core.values.cut import Cutter
+from mesh.core.values.cut import Cutter, Large
 from mesh.core.values.held import HeldValues
 from mesh.jsondata import memory_of
 from mesh.limits import PART_BYTES
@@ -20,70 +22,87 @@ from mesh.transport.layout import Layout
 from mesh.transport.port import Conflict, Headers, Stored, StoreFull, Transport
 from mesh.transport.writer import Owner, Writer
 
-_INLINE_BYTES = 64 * 1024
+INLINE_BYTES = 64 * 1024
+"""A start or a reply up to this size is sent as it is."""
 _MAX_VALUES = 64
 _GAP = b"\0"
 """Stands for a large value. JSON never has this byte."""
 
 
+class Destination(NamedTuple):
+    subject: str
+    owner: Owner
+    headers: Headers
+    expect: int | None = None
+
+
 def send_with_values(
-    writer: Writer,
-    subject: str,
-    message: object,
-    owner: Owner,
-    headers: Headers,
-    expect: int | None = None,
-    *,
-    bases: Sequence[Parts] = (),
-    held: HeldValues | None = None,
-    before_parts: Callable[[], Awaitable[object]] | None = None,
+    writer: Writer, to: Destination, message: object, bases: Sequence[Parts] = ()
 ) -> Awaitable[int]:
-    """For a task, `held` has its job's values. It stores no others: nothing would own them."""
-    raw = b"" if held and held.size else encode(message)
-    if raw and (held or len(raw) <= _INLINE_BYTES):
-        return writer.send(subject, raw, owner, headers, expect)
-    cutter = Cutter(held.by_id if held else (), lambda value: Raw(_GAP))
-    between = encode(cutter.cut(message, ())).split(_GAP)
-    known = [held.by_id.get(id(each.value)) if held else None for each in cutter.found]
-    size = sum(map(len, between)) + sum(part.size for each in known if each for part in each.parts)
-    if not 0 < len(known) <= _MAX_VALUES or (held and not (all(known) and size > PART_BYTES)):
-        return writer.send(subject, raw or encode(message), owner, headers, expect)
+    """Send a start or a reply. Its large values may use the parts of the values in `bases`."""
+    raw = encode(message)
+    if len(raw) > INLINE_BYTES:
+        between, found = _cut(message, ())
+        if 0 < len(found) <= _MAX_VALUES:
+            return writer.counted(len(raw), _store_and_send(writer, to, between, found, bases))
+    return writer.send(to.subject, raw, to.owner, to.headers, to.expect)
 
-    storing = StoringValues(writer, owner)
 
-    async def send_or_take_back() -> int:
-        try:
-            return await send()
-        except (Conflict, StoreFull):
-            await storing.take_back()
-            raise
+def send_task(
+    writer: Writer, to: Destination, task: object, held: HeldValues | None
+) -> Awaitable[int]:
+    """It may name the values that its job holds. It stores no others: nothing would own them."""
+    if held is not None and held.size:
+        between, found = _cut(task, held.by_id)
+        if 0 < len(found) <= _MAX_VALUES and all(id(each.value) in held.by_id for each in found):
+            values = [held.by_id[id(each.value)] for each in found]
+            size = sum(map(len, between)) + sum(p.size for each in values for p in each.parts)
+            if size > PART_BYTES:
+                stored = [each.stored for each in values]
+                return writer.counted(size, _send_around(writer, to, between, stored))
+    return writer.send(to.subject, encode(task), to.owner, to.headers, to.expect)
 
-    async def send() -> int:
-        values = []
-        for found, each in zip(cutter.found, known, strict=True):
-            if each is None:
-                values.append((await storing.store(found.raw or encode(found.value), bases))[0])
-            else:
-                values.append(each.stored)
-        for index, value in enumerate(values):
-            between[index] += value.first.encode()
-            between[index + 1] = value.last.encode() + between[index + 1]
-        pieces = [
-            [text[at : at + PART_BYTES] for at in range(0, len(text), PART_BYTES)]
-            for text in between
-        ]
-        own = await writer.store_parts(owner, [piece for some in pieces for piece in some])
-        numbers, runs, left = [], [], iter(own)
-        for some, stored in zip(pieces, [*values, None], strict=True):
-            numbers += [next(left) for _ in some]
-            if stored is not None:
-                runs.append(f"{len(numbers)}-{len(numbers) + len(stored.parts) - 1}")
-                numbers += stored.parts
-        memory = sum(map(memory_of, between)) + sum(each.size for each in values)
-        described = headers | {parts.VALUES: ",".join(runs), parts.SIZE: str(memory)}
-        return await writer.send_named(subject, owner, numbers, own, described, expect)
 
-    return writer.counted(size if held else len(raw), send_or_take_back())
+def _cut(message: object, known: Container[int]) -> tuple[list[bytes], list[Large]]:
+    """Its large values, and its JSON before, between and after them."""
+    cutter = Cutter(known, lambda value: Raw(_GAP))
+    return encode(cutter.cut(message, ())).split(_GAP), cutter.found
+
+
+async def _store_and_send(
+    writer: Writer,
+    to: Destination,
+    between: list[bytes],
+    found: list[Large],
+    bases: Sequence[Parts],
+) -> int:
+    storing = StoringValues(writer, to.owner)
+    try:
+        values = [(await storing.store(each.raw or encode(each.value), bases))[0] for each in found]
+        return await _send_around(writer, to, between, values)
+    except (Conflict, StoreFull):
+        await storing.take_back()
+        raise
+
+
+async def _send_around(
+    writer: Writer, to: Destination, between: list[bytes], values: list[StoredValue]
+) -> int:
+    """Store the text around the values, and then the message that names all the parts."""
+    for index, value in enumerate(values):
+        between[index] += value.first.encode()
+        between[index + 1] = value.last.encode() + between[index + 1]
+    pieces = [parts.split(text) for text in between]
+    own = await writer.store_parts(to.owner, [piece for some in pieces for piece in some])
+    numbers, runs, left = [], [], iter(own)
+    for some, stored in zip(pieces, [*values, None], strict=True):
+        numbers += [next(left) for _ in some]
+        if stored is not None:
+            runs.append(f"{len(numbers)}-{len(numbers) + len(stored.parts) - 1}")
+            numbers += stored.parts
+    memory = sum(map(memory_of, between)) + sum(each.size for each in values)
+    headers = to.headers | {parts.VALUES: ",".join(runs), parts.SIZE: str(memory)}
+    return await writer.send_named(to.subject, to.owner, numbers, own, headers, to.expect)
 
 
 async def read_with_values(

@@ -8,17 +8,20 @@ from collections.abc import Awaitable
 from typing import NamedTuple
 
 from mesh.core.format.base import replace
-from mesh.core.format.codec import as_queued, decode_message
+from mesh.core.format.codec import as_queued, decode_message, encode, encode_message
 from mesh.core.format.job import JobHead
-from mesh.core.format.messages import Start
+from mesh.core.format.messages import ExpiredMachine, Purge, Start
 from mesh.core.job.start_message import may_take_id
 from mesh.errors import InvalidData
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head
-from mesh.store.messages import send_with_values
+from mesh.store.messages import INLINE_BYTES, Destination, send_with_values
 from mesh.store.retries import jittered
 from mesh.transport import parts
 from mesh.transport.port import EXPECT_ON, Conflict, Stored
+
+_UPLOAD_MS = 86_400_000
+"""How long the parts of a large start wait for the start itself."""
 
 
 class WaitingStart(NamedTuple):
@@ -37,8 +40,18 @@ def queue_start(backend: Backend, start: Start) -> Awaitable[object]:
 def _put(backend: Backend, start: Start, expect: int | None) -> Awaitable[int]:
     layout, key = backend.layout, start.to
     headers = {} if expect is None else {EXPECT_ON: layout.reservation(key)}
-    subject, owner = layout.reserve(start.topic, key), layout.values(key)
-    return send_with_values(backend.writer, subject, as_queued(start), owner, headers, expect)
+    to = Destination(layout.reserve(start.topic, key), layout.values(key), headers, expect)
+    message = as_queued(start)
+    if len(raw := encode(message)) <= INLINE_BYTES:
+        return backend.writer.append(to.subject, raw, headers, expect)
+
+    async def put_in_parts() -> int:
+        # If the process dies before the start is stored, no job will ever purge its parts.
+        abandoned = ExpiredMachine(key, backend.transport.now_ms() + _UPLOAD_MS, 0)
+        await backend.writer.append(layout.before_start(key), encode_message(Purge([abandoned])))
+        return await send_with_values(backend.writer, to, message)
+
+    return put_in_parts()
 
 
 async def _reserve(backend: Backend, start: Start) -> bool:

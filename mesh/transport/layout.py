@@ -103,6 +103,10 @@ class Layout:
         """Where a start is published. The server stores it on `slot.<graph>.<key>`."""
         return f"{self.root}.slot.{topic.replace('.', '=')}~{key}"
 
+    def before_start(self, key: str) -> str:
+        """Where a client, which may not set timers, asks for a purge. It reserves nothing."""
+        return f"{self.root}.slot.{key}"
+
     def start_consumer(self, topic: str) -> ConsumerSpec:
         """Each graph has its own, so that a backlog of its starts holds up no other."""
         name, own = f"start~{topic.replace('.', '~')}", topic.replace(".", "=")

@@ -38,6 +38,11 @@ def sequences(layout: Layout, named: str) -> tuple[str, list[int]]:
     return stream, [int(each) for each in numbers]
 
 
+def split(data: bytes) -> list[memoryview]:
+    view = memoryview(data)
+    return [view[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES)]
+
+
 def size(message: Stored) -> int:
     """About how much memory a message takes, once it is put together and parsed."""
     if PARTS not in message.headers:

@@ -8,7 +8,7 @@ from functools import partial
 from mesh.errors import InvalidData, ServerError
 from mesh.jsondata import memory_of
 from mesh.transport.budget import ByteBudget
-from mesh.transport.parts import MAX_PARTS, PART_BYTES, PARTS, SIZE
+from mesh.transport.parts import MAX_PARTS, PART_BYTES, PARTS, SIZE, split
 from mesh.transport.port import Conflict, Headers, StoreFull, Transport
 
 _MAX_WRITES = 2000
@@ -79,9 +79,7 @@ class Writer:
         async def send_in_parts() -> int:
             if len(data) > PART_BYTES * MAX_PARTS:
                 raise InvalidData(f"{len(data):,} bytes are too many to store at once")
-            view = memoryview(data)
-            pieces = [view[at : at + PART_BYTES] for at in range(0, len(data), PART_BYTES)]
-            numbers = await self.store_parts(owner, pieces)
+            numbers = await self.store_parts(owner, split(data))
             sized = {**(headers or {}), SIZE: str(memory_of(data))}
             return await self.send_named(subject, owner, numbers, numbers, sized, expect)
 
