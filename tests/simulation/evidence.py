@@ -116,7 +116,7 @@ class Evidence:
             elif tokens[2] == "event":
                 event = orjson.loads(stored.data)
                 self.events[event["metadata"]["guid"]] = event
-            elif tokens[2] == "slot":
+            elif tokens[2] == "slot" and len(tokens) == 5:
                 start = decode_message(stored.data)
                 self.stamped[start.run_id].add(start.version)
         self._read = len(log)

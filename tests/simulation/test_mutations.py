@@ -1,7 +1,5 @@
 """A simulator that passes proves little, unless it fails when a safeguard is taken away."""
 
-from msgspec import json
-
 from mesh.core.format.base import replace
 from mesh.core.format.catalog import WatermarkProgress
 from mesh.core.job import machine, steps
@@ -28,7 +26,7 @@ def test_without_the_outbox(monkeypatch):
     encode = committer.encode
 
     def encode_without_outbox(record):
-        return encode(replace(record, tables=json.decode(record.tables) | {"outbox": {}}))
+        return encode(replace(record, tables={**record.tables, "outbox": {}}))
 
     monkeypatch.setattr(committer, "encode", encode_without_outbox)
     assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
@@ -58,11 +56,12 @@ def test_without_retaining_a_message_for_its_outbox(monkeypatch):
     """The invariant itself notices this, before anything is lost."""
     start = Outbox._start
 
-    def start_and_release(self, actor, entry, source, on_end):
-        start(self, actor, entry, source, lambda: None)
-        self._in_flight.release(source)
+    def start_and_release(self, sending):
+        start(self, sending)
+        self._in_flight.release(sending.source)
 
     monkeypatch.setattr(Outbox, "_start", start_and_release)
+    monkeypatch.setattr(Outbox, "_on_answer", lambda self, sending, first: None)
     assert_caught("mesh logged")
 
 
