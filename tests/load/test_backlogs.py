@@ -1,0 +1,104 @@
+"""A backlog of starts holds up nothing else, and takes bounded memory."""
+
+import asyncio
+
+import pytest
+
+from mesh.router import intake, shares
+from tests.protocol.stage import DAY, FREEZE, staged
+
+ROUND_TRIP = 0.02
+
+
+async def backlog(stage, topic, count, **data):
+    return await asyncio.gather(*(stage.start(topic, **data) for _ in range(count)))
+
+
+def has_begun(stage, job):
+    return bool(stage.stored(f".{job.id}.log."))
+
+
+@pytest.mark.parametrize(("topic", "key"), [("nap", None), ("limited", "cold")])
+@staged
+async def test_starts_on_one_key_hold_up_no_other_job(stage, topic, key):
+    await backlog(stage, "limited", 600, key="hot", seconds=1)
+    stage.network.weather.latency = ROUND_TRIP
+    other = await stage.start(topic, key=key, seconds=0)
+    stage.serve("both")
+    # In virtual time. The 600 would take 12 s if each waited for a round trip.
+    await other.result(3)
+
+
+@staged
+async def test_jobs_get_a_key_in_the_order_of_their_starts(stage):
+    jobs = [await stage.start("limited", key="hot", seconds=0.5) for _ in range(40)]
+    stage.network.weather.latency = ROUND_TRIP
+    stage.serve("both")
+    await asyncio.gather(*(job.result(60) for job in jobs))
+    ran = [call.metadata["jid"] for call in stage.evidence.calls]
+    assert all(abs(ran.index(job.id) - index) < 2 for index, job in enumerate(jobs))
+
+
+@staged
+async def test_a_backlog_of_starts_holds_up_no_running_job_and_no_other_graph(stage, monkeypatch):
+    monkeypatch.setattr(shares, "MAX_MESSAGES", 10)
+    router = stage.serve("both")
+    running = [await stage.start("nap", seconds=5), await stage.listen()]
+    await stage.quiet()
+    router.stop()
+    await router.task
+    waiting = await backlog(stage, "sequence", 1500)
+    await stage.signal("in time")
+    other = await stage.start("single")
+    await asyncio.sleep(5)
+    stage.network.weather.latency = ROUND_TRIP
+    stage.serve("both")
+    await asyncio.gather(*(job.result(60) for job in [*running, other]))
+    assert not has_begun(stage, waiting[len(waiting) // 2])
+
+
+@pytest.mark.parametrize("size", [50_000, 300_000])
+@staged
+async def test_a_router_holds_only_so_many_bytes_of_a_backlog(stage, monkeypatch, size):
+    monkeypatch.setattr(shares, "MAX_BYTES", 1_000_000)
+    monkeypatch.setattr(shares, "MAX_LOADED_BYTES", 1_000_000)
+    jobs = await backlog(stage, "nap", 6_000_000 // size, seconds=0, padding="x" * size)
+    sources, held, route = [], [], intake.Intake._route
+
+    def watching(self, source, *rest):
+        sources.append(source)
+        held.append(sum(size for each in sources if each.retained))
+        return route(self, source, *rest)
+
+    monkeypatch.setattr(intake.Intake, "_route", watching)
+    stage.network.weather.latency = ROUND_TRIP
+    stage.serve("both")
+    await asyncio.gather(*(job.result(60) for job in jobs))
+    # One pull may come on top of the limit.
+    assert size < max(held) < 2_500_000
+
+
+@staged
+async def test_the_parts_of_a_start_that_never_came_are_purged(stage):
+    stage.serve("both")
+    client = stage.process("client").run(lambda process: asyncio.Future())
+    trap = stage.trap(client, r"append .*\.value", FREEZE, after=1)
+    starting = asyncio.create_task(stage.start("single", "lost", client, padding="x" * 600_000))
+    await trap.wait()
+    client.crash()
+    await stage.quiet()
+    assert stage.stored(".lost.")
+    await stage.skip(DAY)
+    await stage.pass_minutes(8)
+    assert not stage.stored(".lost.")
+    starting.cancel()
+
+
+@staged
+async def test_the_parts_of_a_start_that_came_stay(stage):
+    stage.serve("both")
+    job = await stage.start("nap", seconds=2 * DAY, padding="x" * 600_000)
+    await stage.quiet()
+    await stage.skip(DAY)
+    await stage.pass_minutes(8)
+    assert (await job.history())[0].input["padding"] == "x" * 600_000
