@@ -9,6 +9,7 @@ from mesh.core.format.messages import Message, Reply
 from mesh.core.format.values import Signal
 from mesh.core.turn import SHORT_WAIT_MS
 from mesh.core.values.cover import Parts
+from mesh.limits import PART_BYTES
 from mesh.store.catalog import Catalog
 from mesh.store.messages import Destination, send_with_values
 from mesh.store.retries import Retries
@@ -78,10 +79,10 @@ class Backend:
     def send_reply(self, reply: Reply, bases: Sequence[Parts] = ()) -> Awaitable[int]:
         """`bases` are the large values that came with its task."""
         layout, headers = self.layout, {GUID: reply.id} if reply.id else {}
-        owner = layout.values(reply.to)
-        if reply.status == "pending":
-            # Its job could not tell when to let go of its values.
-            return self.writer.send(layout.reply, encode(reply), owner, headers)
-        return send_with_values(
-            self.writer, Destination(layout.reply, owner, headers), reply, bases
-        )
+        owner, raw = layout.values(reply.to), encode(reply)
+        # A router finds more to share in a reply that comes whole. And a job could not tell when
+        # to let go of the values of a pending one.
+        if len(raw) <= PART_BYTES or reply.status == "pending":
+            return self.writer.send(layout.reply, raw, owner, headers)
+        to = Destination(layout.reply, owner, headers)
+        return send_with_values(self.writer, to, reply, raw, bases)

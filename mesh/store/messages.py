@@ -22,8 +22,6 @@ from mesh.transport.layout import Layout
 from mesh.transport.port import Conflict, Headers, Stored, StoreFull, Transport
 from mesh.transport.writer import Owner, Writer
 
-INLINE_BYTES = 64 * 1024
-"""A start or a reply up to this size is sent as it is."""
 _MAX_VALUES = 64
 _GAP = b"\0"
 """Stands for a large value. JSON never has this byte."""
@@ -37,14 +35,12 @@ class Destination(NamedTuple):
 
 
 def send_with_values(
-    writer: Writer, to: Destination, message: object, bases: Sequence[Parts] = ()
+    writer: Writer, to: Destination, message: object, raw: bytes, bases: Sequence[Parts] = ()
 ) -> Awaitable[int]:
-    """Send a start or a reply. Its large values may use the parts of the values in `bases`."""
-    raw = encode(message)
-    if len(raw) > INLINE_BYTES:
-        between, found = _cut(message, ())
-        if 0 < len(found) <= _MAX_VALUES:
-            return writer.counted(len(raw), _store_and_send(writer, to, between, found, bases))
+    """Send a large start or reply, whose JSON is `raw`. It may use the parts of `bases`."""
+    between, found = _cut(message, ())
+    if 0 < len(found) <= _MAX_VALUES:
+        return writer.counted(len(raw), _store_and_send(writer, to, between, found, bases))
     return writer.send(to.subject, raw, to.owner, to.headers, to.expect)
 
 

@@ -15,11 +15,13 @@ from mesh.core.job.start_message import may_take_id
 from mesh.errors import InvalidData
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head
-from mesh.store.messages import INLINE_BYTES, Destination, send_with_values
+from mesh.store.messages import Destination, send_with_values
 from mesh.store.retries import jittered
 from mesh.transport import parts
 from mesh.transport.port import EXPECT_ON, Conflict, Stored
 
+_INLINE_BYTES = 64 * 1024
+"""A start up to this size is sent as it is."""
 _UPLOAD_MS = 86_400_000
 """How long the parts of a large start wait for the start itself."""
 
@@ -42,14 +44,14 @@ def _put(backend: Backend, start: Start, expect: int | None) -> Awaitable[int]:
     headers = {} if expect is None else {EXPECT_ON: layout.reservation(key)}
     to = Destination(layout.reserve(start.topic, key), layout.values(key), headers, expect)
     message = as_queued(start)
-    if len(raw := encode(message)) <= INLINE_BYTES:
+    if len(raw := encode(message)) <= _INLINE_BYTES:
         return backend.writer.append(to.subject, raw, headers, expect)
 
     async def put_in_parts() -> int:
         # If the process dies before the start is stored, no job will ever purge its parts.
         abandoned = ExpiredMachine(key, backend.transport.now_ms() + _UPLOAD_MS, 0)
         await backend.writer.append(layout.before_start(key), encode_message(Purge([abandoned])))
-        return await send_with_values(backend.writer, to, message)
+        return await send_with_values(backend.writer, to, message, raw)
 
     return put_in_parts()
 

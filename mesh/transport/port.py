@@ -174,7 +174,8 @@ class Transport(Protocol):
         """
 
     async def last(self, stream: str, subject: str) -> Stored | None:
-        """Read from the leader, like `get` and `first`: these see every acknowledged write."""
+        """`subject` may be a pattern. Like `get` and `first`, this reads from the leader, and so
+        sees every acknowledged write."""
 
     async def get(self, stream: str, sequence: int) -> Stored | None: ...
 
@@ -208,7 +209,7 @@ class Transport(Protocol):
         receive: Callable[[Delivery], None],
         max_bytes: int = PULL_BYTES,
     ) -> Puller:
-        """One pull brings `max_bytes` at most, or one message if that is larger."""
+        """One pull brings about `max_bytes` at most, or one message if that is larger."""
 
     async def acknowledge(self, delivery: Delivery) -> None:
         """Returns once the server has confirmed it."""

@@ -65,10 +65,10 @@ async def test_a_router_holds_only_so_many_bytes_of_a_backlog(stage, monkeypatch
     jobs = await backlog(stage, "nap", 6_000_000 // size, seconds=0, padding="x" * size)
     sources, held, route = [], [], intake.Intake._route
 
-    def watching(self, source, *rest):
-        sources.append(source)
-        held.append(sum(size for each in sources if each.retained))
-        return route(self, source, *rest)
+    def watching(self, source, delivery, incoming, bytes_read):
+        sources.append((source, bytes_read))
+        held.append(sum(read for each, read in sources if each.retained))
+        return route(self, source, delivery, incoming, bytes_read)
 
     monkeypatch.setattr(intake.Intake, "_route", watching)
     stage.network.weather.latency = ROUND_TRIP

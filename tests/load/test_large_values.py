@@ -89,7 +89,7 @@ async def test_a_value_that_is_passed_on_is_stored_once(app, connect, layout, si
         job = await app.publish("go", {"value": value})
         assert await job.result(timeout=60) == {"value": value}
     assert await in_journals(app) < 2 * size
-    steps = [each for each in await job.history() if each.type in ("started", "succeeded")]
+    steps = [each for each in await job.history() if (each.activity or "").startswith("a")]
     assert [each.input or each.output for each in steps] == [{"value": value}] * 10
 
 
@@ -142,9 +142,9 @@ async def test_values_leave_with_the_history_that_names_them(app, connect, layou
 
         await until(is_trimmed)
         history = await job.history()
-        kept = [each.output["said"] for each in history if each.type == "succeeded"]
+        kept = [each.output["said"] for each in history if each.output and each.activity == "turn"]
         assert len(history) > 100
         assert kept == [[n, blob(100 * KB, n)] for n in range(rounds - len(kept), rounds)]
 
-        await job.rewind(next(each for each in history if each.type == "started").number)
+        await job.rewind([each for each in history if each.type == "started"][2].number)
         assert await job.result(timeout=100) == {"said": kept[-1]}

@@ -42,8 +42,10 @@ async def test_signals_stored_in_time_win_however_late_they_are_routed(stage, ro
 @staged
 async def test_a_signal_in_time_wins_while_a_frozen_router_holds_it(stage):
     _, [job] = await listening(stage, ["key"], 3)
-    stage.withhold("for-key", on=".signal.")
+    release = stage.withhold("for-key", on=".signal.")
     await poke(stage, "key")
+    await asyncio.sleep(8)
+    release()
     assert await job.result(5) == {"count": 1}
 
 
@@ -68,7 +70,7 @@ activities:
 transitions:
   start: [{to: top}]
   top: [{to: wait}]
-  wait: [{to: again, when: '{{ not wait.output.data.last }}'}]
+  wait: [{to: again, when: '{{ wait.output.data.last is not defined }}'}]
 """
 
 

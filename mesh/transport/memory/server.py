@@ -56,6 +56,7 @@ def _is_literal(pattern: str) -> bool:
 @dataclass
 class Pull:
     count: int
+    bytes: int
     receive: Callable[[Delivery], None]
     finish: Callable[[], None]
 
@@ -108,10 +109,13 @@ class Stream:
                 yield message
 
     def last(self, pattern: str) -> int:
-        """0 if there is none. The pattern's last token must not be a wildcard."""
+        """0 if there is none."""
         if _is_literal(pattern):
             return self.by_subject.get(pattern, [0])[-1]
         start, _, token = pattern.rpartition(".")
+        if not _is_literal(token):
+            newest_first = reversed(self.messages.values())
+            return next((m.sequence for m in newest_first if matches(pattern, m.subject)), 0)
         subjects = self.by_last_token.get(token, ())
         found = (each for each in subjects if matches(start, each.rpartition(".")[0]))
         return max((self.by_subject[each][-1] for each in found), default=0)
@@ -270,10 +274,11 @@ class MemoryServer:
             self.hold(stream, consumer, sequence, ACK_WAIT_SECONDS)
             pull = consumer.pulls.pop(0)
             pull.count -= 1
+            pull.bytes -= len(message.data)
             receipt = f"{stream.spec.name} {consumer.spec.name}"
             fields = (message.subject, sequence, message.data, message.headers, message.time_ms)
             pull.receive(Delivery(*fields, count, len(consumer.waiting), receipt))
-            if pull.count:
+            if pull.count and pull.bytes > 0:
                 consumer.pulls.append(pull)
             else:
                 pull.finish()

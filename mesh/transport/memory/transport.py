@@ -165,7 +165,7 @@ class MemoryTransport:
         receive: Callable[[Delivery], None],
         max_bytes: int = PULL_BYTES,
     ) -> "MemoryPuller":
-        return MemoryPuller(self, stream, consumer, receive)
+        return MemoryPuller(self, stream, consumer, receive, max_bytes)
 
     async def acknowledge(self, delivery: Delivery) -> None:
         await self.request("acknowledge", lambda: self.server.answer(delivery, None))
@@ -240,9 +240,10 @@ class MemoryPuller:
         stream: str,
         consumer: str,
         receive: Callable[[Delivery], None],
+        max_bytes: int,
     ) -> None:
         self._transport, self._stream, self._consumer = transport, stream, consumer
-        self._receive = receive
+        self._receive, self._max_bytes = receive, max_bytes
         self.withdraw: Callable[[], None] = lambda: None
         self._closed = False
 
@@ -251,6 +252,7 @@ class MemoryPuller:
         over = asyncio.Event()
         pull = Pull(
             count,
+            self._max_bytes,
             lambda delivery: transport.arrive("delivery", lambda: self._receive(delivery)),
             lambda: transport.arrive("finish", over.set),
         )
