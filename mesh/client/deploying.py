@@ -39,6 +39,7 @@ async def activate_if_new(backend: Backend, version: str) -> str:
 async def _activate(backend: Backend, version: str, may_replace: MayReplace | None) -> str:
     catalog = backend.catalog
     flow = await catalog.flow(version)
+    await catalog.require_upgraded()
     while True:
         await catalog.refresh()
         seen = catalog.record

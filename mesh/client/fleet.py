@@ -119,6 +119,7 @@ async def _require_app(backend: Backend) -> None:
     if not backend.catalog.exists:
         app, hint = backend.layout.app, await other_app_hint(backend)
         raise UnknownApp(f"the server has no app {app}: deploy its flow first{hint}")
+    await backend.catalog.require_upgraded()
 
 
 async def status(backend: Backend) -> Status:

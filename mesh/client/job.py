@@ -180,6 +180,7 @@ class Job:
         if reason := refusal(head, type(command)):
             raise WrongState(reason)
         what = f"{type(command).__name__.lower()} the job"
+        await with_retries(what, backend.catalog.require_upgraded)
         sequence = await with_retries(what, partial(backend.send, command))
         with suppress(TimeoutError, ServerError, UnknownJob):
             async with asyncio.timeout(_OBEY_SECONDS):

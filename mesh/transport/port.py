@@ -25,6 +25,7 @@ ACK_WAIT_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 2.0
 PULL_BYTES = 8 * 1024 * 1024
 """By default the server drops a client that falls 64 MB behind."""
+SCAN_BYTES = 512 * 1024
 
 
 def schedule_headers(at_ms: int, target: str) -> Headers:

@@ -16,6 +16,7 @@ from mesh.transport.memory.server import Consumer, MemoryServer, Pull, Stream, m
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     PULL_BYTES,
+    SCAN_BYTES,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -118,9 +119,15 @@ class MemoryTransport:
         )
 
     async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
-        return await self.request(
-            "scan", lambda: list(islice(self.server.stream(stream).select(pattern, start), limit))
-        )
+        def read() -> list[Stored]:
+            found, size = [], 0
+            for message in islice(self.server.stream(stream).select(pattern, start), limit):
+                found.append(message)
+                if (size := size + len(message.data)) >= SCAN_BYTES:
+                    break
+            return found
+
+        return await self.request("scan", read)
 
     async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
         await self.request("purge", lambda: self.server.purge(stream, pattern, below))

@@ -41,7 +41,6 @@ logger = logging.getLogger("mesh")
 _REPLICAS = 3
 _MAX_CONSUMERS = 30_000
 """With no limit on the stream or the account, the server would allow 1,000."""
-_READ_BYTES = 512 * 1024
 """What a scan asks for, and what any read counts as: the size of its answer is not known before."""
 _BYTES_IN_READS = 32 * 1024 * 1024
 _PROBE_SECONDS = 1.0
