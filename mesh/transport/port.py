@@ -26,6 +26,7 @@ KEEP_ALIVE_SECONDS = 2.0
 PULL_BYTES = 8 * 1024 * 1024
 """By default the server drops a client that falls 64 MB behind."""
 SCAN_BYTES = 512 * 1024
+"""What a scan asks for, and what any read counts as: the size of its answer is not known before."""
 
 
 def schedule_headers(at_ms: int, target: str) -> Headers:

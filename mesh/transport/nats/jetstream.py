@@ -24,6 +24,7 @@ from mesh.transport.nats.wire import Packet, parse_headers
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     PULL_BYTES,
+    SCAN_BYTES,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -41,7 +42,6 @@ logger = logging.getLogger("mesh")
 _REPLICAS = 3
 _MAX_CONSUMERS = 30_000
 """With no limit on the stream or the account, the server would allow 1,000."""
-"""What a scan asks for, and what any read counts as: the size of its answer is not known before."""
 _BYTES_IN_READS = 32 * 1024 * 1024
 _PROBE_SECONDS = 1.0
 _SCAN_HEADERS = frozenset(
@@ -206,15 +206,15 @@ class JetStreamTransport:
         return self._connection.request(subject, data, read, headers, is_append=True)
 
     async def _begin_read(self) -> None:
-        self._reads.limit = self._connection.batch_bytes(_BYTES_IN_READS, cautious=8 * _READ_BYTES)
-        await self._reads.acquire(_READ_BYTES)
+        self._reads.limit = self._connection.batch_bytes(_BYTES_IN_READS, cautious=8 * SCAN_BYTES)
+        await self._reads.acquire(SCAN_BYTES)
 
     async def _read(self, stream: str, query: Object) -> Stored | None:
         await self._begin_read()
         try:
             answer = await self._call_unless(answers.NO_MESSAGE, f"STREAM.MSG.GET.{stream}", query)
         finally:
-            self._reads.release(_READ_BYTES)
+            self._reads.release(SCAN_BYTES)
         if answer is None:
             return None
         found = answer["message"]
@@ -254,7 +254,7 @@ class JetStreamTransport:
             own = {name: headers[name] for name in headers.keys() - _SCAN_HEADERS}
             found.append(Stored(headers["Nats-Subject"], sequence, message.data, own, at))
 
-        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": _READ_BYTES}
+        query = {"seq": start, "next_by_subj": pattern, "batch": limit, "max_bytes": SCAN_BYTES}
         await self._begin_read()
         try:
             with suppress(NoJetStream):
@@ -262,7 +262,7 @@ class JetStreamTransport:
                 await self._connection.request(subject, orjson.dumps(query), read)
                 return found
         finally:
-            self._reads.release(_READ_BYTES)
+            self._reads.release(SCAN_BYTES)
         # The leader answers when replicas do not, and tells a missing stream from an outage.
         stored = await self.first(stream, pattern, start)
         return [stored] if stored else []
