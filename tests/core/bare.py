@@ -10,6 +10,7 @@ from mesh.core.format.base import replace
 from mesh.core.format.codec import decode_message, decode_record, encode, encode_message
 from mesh.core.format.effects import RunTask, Send
 from mesh.core.format.messages import Reply, Wake
+from mesh.core.job.commands import refused_mark
 from mesh.core.job.start_message import make_start
 from mesh.core.job.tasks import task_for
 from mesh.core.journal import Journal, StoredRecord
@@ -21,6 +22,7 @@ from tests.support.flows import flow
 
 NOW = 1_000_000
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
+_UPKEEP = ("seen", "outbox")
 
 
 def compiled(*graphs, version="1"):
@@ -100,9 +102,9 @@ class BareMachine:
         journal = self.journal
         self.rows_written = sum(map(len, self.state.changes()[0].values()))
         finish_turn(turn, journal, {}, self.oldest_unacknowledged or turn.sequence, self.watermark)
-        raw = encode(record := journal.draft(turn.events))
+        raw = encode(draft := journal.draft(turn.events, turn.now))
         read, sequence = decode_record(raw, self.state.head_class), journal.sequence + 1
-        journal.written(StoredRecord(record, sequence, len(raw)))
+        journal.written(draft, sequence, len(raw))
         assert self._reader.can_read(read) and read.events == turn.events
         self._reader.read(StoredRecord(read, sequence, len(raw)))
         assert contents(self._reader.state) == contents(self.state)
@@ -136,6 +138,17 @@ class BareJob(BareMachine):
                 self.tasks.append(task.envelope)
         self.wakes += only(Wake, effects)
         return effects
+
+    def refuses(self, command):
+        """Whether the command does nothing but leave the mark that tells its sender so."""
+        before = self._substance()
+        is_quiet = not self.send(command) and not self.events
+        is_marked = refused_mark(command) in self.state.seen and command.id not in self.state.seen
+        return is_quiet and is_marked and self._substance() == before
+
+    def _substance(self):
+        head, tables = contents(self.state)
+        return encode([head, [rows for name, rows in tables.items() if name not in _UPKEEP]])
 
     def reply(self, task, data=None, code=200):
         return self.send(reply_to(task, data, code))

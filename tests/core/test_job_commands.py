@@ -20,7 +20,7 @@ from mesh.core.format.messages import (
     Retry,
 )
 from mesh.core.format.values import AttemptId, Error
-from mesh.core.job.commands import abort_for
+from mesh.core.job.commands import abort_for, refused_mark
 from tests.core.bare import DAY, HOUR, NOW, BareJob, compiled, reply_to
 from tests.core.jobs import ACTIVITIES, FLOW, grant, interrupt, job_in, result, rewind
 from tests.language.stage import graph
@@ -39,9 +39,41 @@ def ends_with(answer, expires=NOW + 7 * DAY):
 
 def test_a_command_for_another_run_of_the_job_id_is_dropped():
     job = job_in("running")
-    assert job.ignores(Pause("run", "pause", run_id="an earlier run"))
-    job.send(Pause("run", "pause", run_id="run"))
+    assert job.refuses(Pause("run", "first", run_id="an earlier run"))
+    job.send(Pause("run", "second", run_id="run"))
     assert job.status == "paused"
+
+
+def test_a_late_copy_of_a_refused_command_is_not_obeyed_once_it_would_apply():
+    job, early = job_in("ending"), Retry("run", "early", generation=0)
+    assert job.refuses(early)
+    job.reply(job.tasks.pop())
+    assert job.status == "failed"
+    assert job.ignores(early)
+    job.send(replace(early, id="another"))
+    assert job.status == "running"
+
+
+def test_a_copy_of_an_obeyed_command_is_not_marked_as_refused():
+    job, retry = job_in("failed"), Retry("run", "retry", generation=0)
+    job.send(retry)
+    assert job.ignores(retry)
+    assert refused_mark(retry) not in job.state.seen
+
+
+def test_a_refusal_is_forgotten_once_the_watermark_has_passed_its_message():
+    job, retry = job_in("running"), Retry("run", "retry", generation=0)
+    assert job.refuses(retry)
+    job.watermark = job.sequence
+    job.send(Pause("run", "pause"))
+    assert refused_mark(retry) not in job.state.seen
+
+
+def test_a_refusal_does_not_make_an_ended_job_live_longer():
+    job = job_in("completed")
+    job.now += DAY
+    assert job.refuses(Pause("run", "pause"))
+    assert job.head.expires == NOW + 7 * DAY
 
 
 def test_a_job_that_has_expired_obeys_nothing():
@@ -195,14 +227,14 @@ def test_a_retry_queues_again_does_the_undone_step_again_and_then_the_failed_one
 def test_of_two_retries_that_saw_the_same_failure_one_counts():
     job = job_in("redoing")
     job.reply(job.tasks.pop(), code=400)
-    assert job.ignores(Retry("run", "second", generation=0))
+    assert job.refuses(Retry("run", "second", generation=0))
 
 
 def test_a_retry_moves_the_job_only_to_a_version_that_fits():
     job = job_in("failed")
     job.flows["fits"] = compiled(graph(ACTIVITIES, "start > book > pay > mail"), version="fits")
     job.flows["lacks pay"] = compiled(graph(ACTIVITIES, "start > book"), version="lacks pay")
-    assert job.ignores(Retry("run", "first", generation=0, version="lacks pay"))
+    assert job.refuses(Retry("run", "first", generation=0, version="lacks pay"))
     job.send(Retry("run", "second", generation=0, version="fits"))
     job.reply(job.tasks.pop(), {"seat": 8})
     assert job.reply(job.tasks.pop()) == [task(("mail", ",0,0,0,0"), "run-g1")]
@@ -225,4 +257,4 @@ def test_a_rewind_gives_up_the_key_undoes_nothing_and_runs_again_with_new_guids(
 @pytest.mark.parametrize("count", ["generation", "signalled"])
 def test_a_rewind_that_was_worked_out_for_another_state_is_dropped(count):
     job = job_in("running")
-    assert job.ignores(replace(rewind(job), **{count: 1}))
+    assert job.refuses(replace(rewind(job), **{count: 1}))

@@ -9,7 +9,9 @@ from mesh.core.format import messages
 from mesh.core.format.job import JobHead, Phase
 from mesh.core.format.messages import Command
 from mesh.core.job import lifecycle
+from mesh.core.job.commands import refused_mark
 from mesh.core.job.lifecycle import LIFECYCLE, refusal
+from mesh.core.job.repair.adoption import FromParent
 from tests.core.jobs import commands_for, grant, interrupt, job_in
 
 PHASES, COMMANDS = list(LIFECYCLE), get_args(Command)
@@ -90,10 +92,15 @@ def test_a_command_is_obeyed_or_refused_as_the_table_says(phase, kind):
     job, is_allowed = job_in(phase), kind in LIFECYCLE[phase].commands
     sent = commands_for(job)[kind]
     assert (refusal(job.head, kind) is None) == is_allowed
-    effects = job.send(sent)
-    assert (job.record is not None) == is_allowed
-    if not is_allowed and kind not in (messages.Adopt, messages.ReplaceChild):
-        assert effects == []
+    if is_allowed:
+        job.send(sent)
+        assert job.record is not None and refused_mark(sent) not in job.state.seen
+    elif phase != "absent" and not isinstance(sent, FromParent):
+        assert job.refuses(sent)
+    else:
+        effects = job.send(sent)
+        assert job.record is None
+        assert effects == [] or kind in (messages.Adopt, messages.ReplaceChild)
     job.send(sent)
     assert job.record is None, "a copy of the command was obeyed"
 

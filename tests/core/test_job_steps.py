@@ -21,6 +21,7 @@ from mesh.core.format.messages import (
     Acquire,
     AnswerOffer,
     BeginWait,
+    CloseWait,
     EndWait,
     EnterIndex,
     Grant,
@@ -31,13 +32,14 @@ from mesh.core.format.messages import (
     Resume,
     TickEnded,
     Timer,
+    WaitClosed,
     Waiter,
     WaitListed,
     Wake,
 )
 from mesh.core.format.values import AttemptId, Error, ReceivedSignal
 from mesh.core.keys import machine_key
-from tests.core.bare import DAY, HOUR, MINUTE, NOW, SECOND, BareJob, compiled, one, reply_to
+from tests.core.bare import DAY, HOUR, MINUTE, NOW, SECOND, BareJob, compiled, one, only, reply_to
 from tests.core.jobs import interrupt
 from tests.language.stage import graph
 
@@ -274,10 +276,19 @@ class Waiting(BareJob):
     def ends_wait(self):
         return Send(EndWait(MAILBOX, self.waiter, origin=1))
 
+    def learn_of_listing(self):
+        return self.send(WaitListed("run", self.waiter, MAILBOX))
+
+    def asks_to_close(self):
+        return Send(CloseWait(MAILBOX, self.waiter, "run", NOW + HOUR))
+
+    def closed(self):
+        return WaitClosed("run", self.waiter, MAILBOX)
+
 
 def test_a_hook_waits_in_the_mailbox_of_its_key_and_notes_when_it_is_listed():
     job = Waiting()
-    waiter = Waiter("run", began=NOW, sequence=1, origin=1)
+    waiter = Waiter("run", began=NOW, sequence=1, origin=1, until=NOW + HOUR)
     assert job.effects == [timer(NOW + HOUR), Send(BeginWait(MAILBOX, ANY, waiter))]
     listed = WaitListed("run", job.waiter, MAILBOX)
     assert job.send(listed) == []
@@ -329,16 +340,29 @@ def test_a_signal_that_does_not_fit_is_declined_unless_it_is_an_error():
     assert job.head.error.code == 402
 
 
-def test_a_wait_that_times_out_leaves_its_mailbox():
+def test_a_wait_times_out_once_its_mailbox_has_closed_it():
     job = Waiting()
-    assert job.fire(job.timeout) == [job.ends_wait(), task("late", SECOND_STEP)]
+    job.learn_of_listing()
+    assert job.fire(job.timeout) == [job.asks_to_close()]
+    assert job.ignores(job.timeout.message)
+    assert job.send(job.closed()) == [task("late", SECOND_STEP)]
+    assert job.ignores(job.closed())
+
+
+def test_a_wait_asks_to_be_closed_only_once_it_is_listed():
+    job = Waiting()
+    assert job.fire(job.timeout) == []
+    assert job.learn_of_listing() == [job.asks_to_close()]
+    assert (job.learn_of_listing(), job.record) == ([], None)
 
 
 def test_a_signal_that_was_sent_too_late_loses_even_if_it_overtakes_the_timer():
     job = Waiting()
+    job.learn_of_listing()
     job.now += 2 * HOUR
-    effects = job.send(job.offer(at=NOW + HOUR + 1))
-    assert effects == [job.ends_wait(), job.answer(), task("late", SECOND_STEP)]
+    assert job.send(job.offer(at=NOW + HOUR + 1)) == [job.answer()]
+    assert job.fire(job.timeout) == [job.asks_to_close()]
+    assert job.send(job.closed()) == [task("late", SECOND_STEP)]
 
 
 @pytest.mark.parametrize(("sent", "following"), [(HOUR, "a"), (HOUR + 1, "late"), (None, "late")])
@@ -346,10 +370,64 @@ def test_after_an_outage_a_signal_that_was_sent_in_time_wins_although_the_timer_
     sent, following
 ):
     job = Waiting()
+    job.learn_of_listing()
     job.now += 2 * HOUR
-    [grace] = job.fire(job.timeout)
-    effects = job.fire(grace) if sent is None else job.send(job.offer(at=NOW + sent))
-    assert one(RunTask, effects) == task(following, SECOND_STEP)
+    assert job.fire(job.timeout) == [job.asks_to_close()]
+    job.now += DAY
+    effects = [] if sent is None else job.send(job.offer(at=NOW + sent))
+    assert one(RunTask, effects + job.send(job.closed())) == task(following, SECOND_STEP)
+
+
+def test_a_pending_signal_that_was_sent_in_time_does_not_put_off_the_timeout():
+    job = Waiting()
+    job.learn_of_listing()
+    job.fire(job.timeout)
+    assert job.send(job.offer(status="pending", code=202)) == [job.answer(taken=True, waits=True)]
+    assert job.send(job.closed()) == [task("late", SECOND_STEP)]
+
+
+def test_a_job_that_is_interrupted_while_its_wait_closes_leaves_the_mailbox():
+    job = Waiting()
+    job.learn_of_listing()
+    job.fire(job.timeout)
+    assert job.ends_wait() in job.send(interrupt())
+    assert job.ignores(job.closed())
+
+
+def test_the_closing_of_an_earlier_generations_wait_ends_no_wait_of_this_one():
+    job = Waiting()
+    assert job.ignores(replace(job.closed(), waiter=job.waiter.replace("run", "earlier")))
+
+
+def waiting_in_two_mailboxes():
+    """Gives a job whose time is up, and its requests to close."""
+    hook = """
+    wait:
+      type: hook
+      signal: [{topic: paid, match: {order: 7}}, {topic: waived, match: {order: 7}}]
+      timeout: 1h
+    """
+    job = run(hook, "start > wait > a", "wait > late | on: timeout")
+    timeout = one(SetTimer, job.effects)
+    for begin in only(BeginWait, job.effects):
+        job.send(WaitListed("run", begin.id, begin.to))
+    return job, only(CloseWait, job.fire(timeout))
+
+
+def test_a_wait_in_two_mailboxes_times_out_once_both_have_closed_it():
+    job, requests = waiting_in_two_mailboxes()
+    first, second = (WaitClosed("run", each.id, each.to) for each in requests)
+    assert job.send(first) == []
+    assert job.ignores(first)
+    assert job.send(second) == [task("late", SECOND_STEP)]
+
+
+def test_a_signal_in_one_mailbox_wins_although_the_other_has_closed_the_wait():
+    job, (first, second) = waiting_in_two_mailboxes()
+    job.send(WaitClosed("run", first.id, first.to))
+    signal = ReceivedSignal("waived", {}, "success", 200, NOW, sequence=9, expires=NOW + DAY)
+    effects = job.send(Offer("run", "offer", second.id, second.to, signal))
+    assert (one(EndWait, effects).to, one(RunTask, effects)) == (second.to, task("a", SECOND_STEP))
 
 
 def test_a_pending_signal_runs_the_output_maps_that_it_has_values_for():

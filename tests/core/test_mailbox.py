@@ -8,11 +8,13 @@ from mesh.core.format.effects import CancelTimer, Expire, Send, SetTimer, StoreD
 from mesh.core.format.messages import (
     AnswerOffer,
     BeginWait,
+    CloseWait,
     CopyTaken,
     Deliver,
     EndWait,
     Offer,
     Timer,
+    WaitClosed,
     Waiter,
     WaitListed,
 )
@@ -48,6 +50,9 @@ class Mailbox(BareMachine):
         self.sequence += 1
         return self.wait(job, origin=self.sequence, **fields)
 
+    def close(self, job, until=NOW):
+        return self.send(CloseWait(KEY, job, job, until))
+
     def answer(self, offer, **fields):
         return self.send(AnswerOffer(KEY, offer.offer, offer.waiter, **fields))
 
@@ -66,6 +71,10 @@ def offered(effects):
 
 def dead(effects):
     return [letter.data["n"] for letter in only(StoreDeadLetter, effects)]
+
+
+def closed(effects):
+    return [each.waiter for each in only(WaitClosed, effects)]
 
 
 def timer(at):
@@ -151,6 +160,94 @@ def test_an_older_signal_is_offered_only_to_the_waits_that_are_not_fresh(box):
     box.now += 1
     box.wait("a", fresh=True, sequence=0)
     assert offered(box.wait("b")) == [("b", 1)]
+
+
+# Waits whose time is up
+
+
+def test_a_wait_with_no_signal_is_closed_at_once_and_is_offered_nothing_more(box):
+    box.wait("a", until=NOW)
+    assert box.close("a") == [Send(WaitClosed("a", "a", KEY)), Expire(ANY)]
+    assert offered(box.signal(1)) == []
+    assert not box.state.waiters and not box.state.closing
+
+
+def test_a_wait_that_is_not_listed_is_closed_without_a_record(box):
+    assert (box.close("a"), box.record) == ([Send(WaitClosed("a", "a", KEY))], None)
+
+
+@pytest.mark.parametrize(("sent", "offers"), [(NOW + HOUR, [("a", 1)]), (NOW + HOUR + 1, [])])
+def test_a_wait_is_offered_only_what_was_stored_by_its_deadline(box, sent, offers):
+    box.wait("a", until=NOW + HOUR)
+    box.now += DAY
+    assert offered(box.signal(1, at=sent)) == offers
+
+
+def test_a_signal_that_was_too_late_for_one_wait_is_kept_for_the_next(box):
+    box.wait("a", until=NOW)
+    box.now += 1
+    box.signal(1)
+    assert closed(box.close("a")) == ["a"]
+    assert offered(box.wait("b")) == [("b", 1)]
+
+
+def test_a_wait_is_not_closed_before_it_has_answered_its_offer(box):
+    box.wait("a", until=NOW)
+    offer = one(Offer, box.signal(1))
+    assert box.close("a") == []
+    assert (box.close("a"), box.record) == ([], None)
+    assert closed(box.take(offer)) == []
+    assert not box.state.closing
+
+
+def test_a_wait_is_offered_every_signal_that_came_in_time_before_it_is_closed(box):
+    box.wait("a", until=NOW)
+    offer = one(Offer, box.signal(1, status="pending", code=202))
+    box.signal(2)
+    box.now += 1
+    box.signal(3)
+    assert box.close("a") == []
+    effects = box.answer(offer, taken=True, waits=True)
+    assert (offered(effects), closed(effects)) == ([("a", 2)], [])
+    effects = box.answer(one(Offer, effects), waits=True, problem="no cents")
+    assert (offered(effects), closed(effects), dead(effects)) == ([], ["a"], [2])
+
+
+@pytest.mark.parametrize(("taken", "offers", "ends"), [(False, [("b", 1)], []), (True, [], ["b"])])
+def test_a_wait_stays_open_for_a_signal_that_is_on_offer_to_another(box, taken, offers, ends):
+    box.wait("a")
+    offer = one(Offer, box.signal(1))
+    box.wait("b", until=NOW)
+    assert box.close("b") == []
+    effects = box.answer(offer, taken=taken)
+    assert (offered(effects), closed(effects)) == (offers, ends)
+
+
+def test_an_offer_of_a_late_signal_to_another_does_not_hold_a_wait_open(box):
+    box.wait("a")
+    box.wait("b", until=NOW)
+    box.now += 1
+    assert offered(box.signal(1)) == [("a", 1)]
+    assert closed(box.close("b")) == ["b"]
+
+
+def test_a_wait_that_was_listed_without_a_deadline_gets_it_when_it_closes(box):
+    box.wait("a")
+    offer = one(Offer, box.signal(1, status="pending", code=202))
+    box.now += 1
+    box.signal(2)
+    box.close("a", until=NOW)
+    effects = box.take(offer, waits=True)
+    assert (offered(effects), closed(effects)) == ([], ["a"])
+
+
+def test_a_wait_that_ends_while_it_closes_is_forgotten(box):
+    box.wait("a", until=NOW)
+    offer = one(Offer, box.signal(1))
+    box.close("a")
+    assert box.send(EndWait(KEY, "a")) == []
+    assert closed(box.answer(offer)) == []
+    assert not box.state.closing
 
 
 # Signals that do not fit

@@ -1,6 +1,7 @@
 """The port's contract: consumers, pulls and acknowledgements."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,9 @@ async def test_a_pull_gives_matching_messages_in_order(port, name, queue):
     assert (first.headers, first.time_ms) == ({"Status": "408"}, stored.time_ms)
     assert (first.count, first.backlog, second.data, second.backlog) == (1, 2, b"second", 1)
     counts = {"waiting": 1, "held": 2, "pulls": 0, "delivered": 3, "redelivered": 0}
-    assert await port.consumers(name) == [ConsumerInfo("reader", f"{name}.in.*", **counts)]
+    [info] = await port.consumers(name)
+    assert info.acknowledged < 2
+    assert replace(info, acknowledged=0) == ConsumerInfo("reader", f"{name}.in.*", **counts)
 
 
 @pytest.mark.parametrize("wait", [0, 0.05])
@@ -190,3 +193,70 @@ async def test_creating_a_consumer_again_keeps_its_progress(port, name, queue):
     await take(port, name)
     await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in.*"))
     assert await take(port, name) == []
+
+
+async def test_a_consumer_delivers_all_of_its_subjects_in_one_order(port, name, create):
+    await create()
+    spec = ConsumerSpec(name, "reader", f"{name}.a", also=(f"{name}.b.*", f"{name}.c.>"))
+    for tail in ("b.1", "other", "a"):
+        await port.append(f"{name}.{tail}", b"")
+    await port.create_consumer(spec)
+    for tail in ("c.1.2", "b.1.2", "a"):
+        await port.append(f"{name}.{tail}", b"")
+    assert [each.sequence for each in await take(port, name, 4, 30)] == [1, 3, 4, 6]
+    info = await port.consumer(name, "reader")
+    assert (info.subject, info.also, info.waiting, info.held) == (spec.subject, spec.also, 0, 4)
+
+
+async def test_acknowledged_stays_below_every_message_that_is_not(port, name, create):
+    await create()
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in"))
+    for tail in ("in", "other", "in", "in", "other", "in"):
+        await port.append(f"{name}.{tail}", b"")
+
+    async def acknowledged():
+        return (await port.consumer(name, "reader")).acknowledged
+
+    first, third, fourth = await take(port, name, 3, 30)
+    await port.acknowledge(fourth)
+    assert await acknowledged() == 0
+    await port.acknowledge(first)
+    port.hand_back(third)
+    assert 1 <= await acknowledged() < 3
+    await port.acknowledge(*await take(port, name, 1, 30))
+    assert 4 <= await acknowledged() < 6
+    await port.acknowledge(*await take(port, name, 1, 30))
+    assert await acknowledged() == 6
+    assert (await port.stream_info(name)).messages == 6
+
+
+@pytest.mark.parametrize("how", ["delete", "purge"])
+async def test_a_held_message_that_is_removed_holds_nothing_up(port, name, create, how):
+    await create()
+    await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.*"))
+    for tail in "aba":
+        await port.append(f"{name}.{tail}", b"")
+    first, second, third = await take(port, name, 3, 30)
+    await port.acknowledge(first)
+    await (port.delete(name, 2) if how == "delete" else port.purge(name, f"{name}.b"))
+    port.acknowledge_nowait(second)
+    await port.acknowledge(third)
+
+    async def is_done():
+        info = await port.consumer(name, "reader")
+        return (info.held, info.acknowledged) == (0, 3)
+
+    await until(is_done)
+
+
+@pytest.mark.parametrize(("max_bytes", "most"), [(2_000_000, 3), (1000, 1)])
+async def test_a_pull_brings_its_bytes_at_most_or_one_message(port, name, queue, max_bytes, most):
+    for _ in range(8):
+        await port.append(queue, b"x" * 600_000)
+    received = []
+    puller = await port.puller(name, "reader", received.append, max_bytes)
+    while (before := len(received)) < 8:
+        await puller.pull(100, 0)
+        assert 1 <= len(received) - before <= most
+    await puller.close()
+    assert [(each.sequence, each.count) for each in received] == [(n + 1, 1) for n in range(8)]

@@ -52,6 +52,7 @@ def consumer(name, waiting=7):
         "num_waiting": 0,
         "num_redelivered": 0,
         "delivered": {"stream_seq": 0},
+        "ack_floor": {"stream_seq": 0},
     }
 
 
