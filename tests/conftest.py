@@ -1,10 +1,12 @@
 import os
+import sys
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
 import pytest
 
 import mesh
+from mesh.core.values import cut
 from mesh.telemetry.logs import USER_CODE
 from mesh.transport.memory.server import MemoryServer
 from mesh.transport.memory.transport import MemoryTransport
@@ -27,6 +29,12 @@ def no_internal_errors(caplog):
     for record in caplog.get_records("call"):
         if record.name.partition(".")[0] == "mesh" and record.exc_info:
             assert USER_CODE.keys() <= vars(record).keys(), record.getMessage()
+
+
+@pytest.fixture
+def inline_values(monkeypatch):
+    """No value counts as large, so a few long texts make a record large, or put it in parts."""
+    monkeypatch.setattr(cut, "LARGE_BYTES", sys.maxsize)
 
 
 @pytest.fixture(scope="session")

@@ -383,7 +383,7 @@ def test_a_pending_signal_that_was_sent_in_time_does_not_put_off_the_timeout():
     job.learn_of_listing()
     job.fire(job.timeout)
     assert job.send(job.offer(status="pending", code=202)) == [job.answer(taken=True, waits=True)]
-    assert job.send(job.closed()) == [task("late", SECOND_STEP)]
+    assert job.send(job.closed()) == [task("late", ",0,1,0")]
 
 
 def test_a_job_that_is_interrupted_while_its_wait_closes_leaves_the_mailbox():

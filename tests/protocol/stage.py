@@ -9,6 +9,7 @@ from functools import wraps
 import orjson
 
 from mesh.core.keys import job_key
+from mesh.store.queue import sweep
 from tests.simulation import checkers
 from tests.simulation.evidence import Evidence
 from tests.simulation.loop import run_virtually
@@ -168,6 +169,10 @@ class Stage(World):
     async def quiet_router(self):
         """Tasks may still wait."""
         await self.until(lambda: all(".task." in each.subject for each in self.server.waiting()))
+
+    async def sweep(self):
+        """Remove the acknowledged messages from the queue, as a router would within seconds."""
+        await sweep(self.app.backend)
 
     async def pass_minutes(self, minutes):
         for _ in range(minutes):

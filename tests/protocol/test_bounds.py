@@ -2,13 +2,14 @@
 
 import asyncio
 
-from mesh.router import actors, expiry, in_flight, signal_order
+from mesh.router import actors, expiry, shares
 from tests.protocol.stage import staged
 
 
 @staged
 async def test_a_router_takes_no_more_messages_than_it_may_hold(stage, monkeypatch):
-    monkeypatch.setattr(in_flight, "MAX_MESSAGES", 2)
+    monkeypatch.setattr(shares, "MAX_MESSAGES", 2)
+    monkeypatch.setattr(shares, "_ALWAYS_MESSAGES", 1)
     jobs = [await stage.start("join", seconds=0.5) for _ in range(5)]
     router = stage.serve("both")
     await asyncio.sleep(0.25)
@@ -43,13 +44,16 @@ async def test_a_full_cache_keeps_a_job_whose_task_is_running(stage, monkeypatch
 
 
 @staged
-async def test_signals_keep_their_order_on_a_topic_that_a_router_has_forgotten(stage, monkeypatch):
-    monkeypatch.setattr(signal_order, "_TOPICS_REMEMBERED", 0)
+async def test_signals_keep_their_order_when_a_router_forgets_those_that_are_done(stage):
     stage.serve("router")
     job, release = await stage.listen(rounds=3), stage.withhold('"b"', on=".signal.")
-    for token in "abc":
-        await stage.signal(token)
-        await asyncio.sleep(0.1)
+    await stage.signal("a")
+    await stage.signal("b")
+    # For this one the router reads "b", and has to remember it through several sweeps.
+    await stage.app.signal("poke", {"key": "another", "token": "other"})
+    await asyncio.sleep(16)
+    await stage.signal("c")
+    await asyncio.sleep(0.1)
     release()
     await job.result(60)
     assert stage.heard(job) == list("abc")

@@ -78,7 +78,7 @@ async def test_a_stale_cache_drops_no_reply(stage):
 
 
 @staged
-async def test_a_replica_that_lags_hides_no_record(stage):
+async def test_a_replica_that_lags_hides_no_record(stage, inline_values):
     stage.network.weather.stale = 1
     first = stage.serve("both")
     death = stage.trap(first, RECORD, Fate.FATAL, after=6)
@@ -210,7 +210,7 @@ async def test_a_large_message_that_another_router_finished_is_no_dead_letter(st
 async def test_a_large_message_keeps_its_parts_while_it_may_come_again(stage):
     router = stage.serve("router")
     frozen = stage.trap(router, r"append .*\.task\.", FREEZE)
-    await stage.start("single", padding="x" * 600_000)
+    job = await stage.start("single", padding="x" * 600_000)
     await frozen.wait()
     await asyncio.sleep(0.1)
     # The server no longer knows the delivery that the router is about to acknowledge.
@@ -220,7 +220,10 @@ async def test_a_large_message_keeps_its_parts_while_it_may_come_again(stage):
     await stage.quiet_router()
     await asyncio.sleep(1)
     assert not stage.evidence.dead
-    assert not stage.stored(".value")
+    # Of its parts, those that the job's record names are left.
+    stream, subject = stage.layout.values(job.id)
+    [[(_, named, _, _), _]] = stage.records(job)[-1]["values"]
+    assert stage.server.streams[stream].by_subject[subject] == named
 
 
 @staged

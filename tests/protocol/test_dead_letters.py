@@ -218,7 +218,7 @@ async def test_a_report_for_no_job_is_left_to_the_router_that_holds_it(stage):
 
 async def test_an_unusable_message_that_reserves_an_id_is_no_job_and_frees_the_id(app):
     await app.deploy(flow(app, chain("go")))
-    await app.backend.transport.append(app.backend.layout.reservation("A"), b"{")
+    await app.backend.transport.append(app.backend.layout.reserve("go", "A"), b"{")
     with pytest.raises(mesh.UnknownJob):
         await app.job("A").state()
     async with app.serve():

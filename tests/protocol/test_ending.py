@@ -9,6 +9,14 @@ from tests.simulation.wire import Fate
 LARGE = 300_000
 
 
+@pytest.fixture(params=["value", "log.part"])
+def kind_of_part(request):
+    """The end of the subject of a job's parts: those of large values, or of large records."""
+    if request.param == "log.part":
+        request.getfixturevalue("inline_values")
+    return request.param
+
+
 @staged
 async def test_a_journal_outlasts_its_expiry_while_its_start_may_come_again(stage):
     router = stage.serve("both")
@@ -93,7 +101,7 @@ async def test_jobs_spread_over_the_shards_and_share_a_timer_to_expire(stage):
 
 
 @staged
-async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage):
+async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage, kind_of_part):
     stage.serve("router"), stage.serve("worker")
     jobs = [
         await stage.start("sequence", grow=LARGE, padding="x" * LARGE, expire=60),
@@ -102,7 +110,7 @@ async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage):
     ]
     await stage.app.signal("poke", {"key": "key", "token": "large", "padding": "x" * LARGE})
     await asyncio.gather(*(job.result(60) for job in jobs))
-    for kind in (".value", ".log.part", "mailbox=", "semaphore="):
+    for kind in (".value", f".{kind_of_part}", "mailbox=", "semaphore="):
         assert stage.stored(kind)
     await stage.pass_minutes(10)
     # For 7 days, a mailbox remembers that a job waited on its key.
@@ -114,8 +122,8 @@ async def test_expiry_removes_large_values_mailboxes_and_semaphores(stage):
 
 
 @staged
-async def test_expiry_removes_parts_that_landed_after_the_last_record(stage):
-    late = stage.trap(stage.serve("both"), r"append .*\.log\.part", Fate.LATE)
+async def test_expiry_removes_parts_that_landed_after_the_last_record(stage, kind_of_part):
+    late = stage.trap(stage.serve("both"), rf"append .*\.{kind_of_part}", Fate.LATE)
     job = await stage.start("sequence", grow=LARGE, expire=60)
     await job.result(10)
     assert late.sprung.is_set()
@@ -124,12 +132,12 @@ async def test_expiry_removes_parts_that_landed_after_the_last_record(stage):
 
 
 @staged
-async def test_removing_such_parts_spares_a_new_job_with_the_same_id(stage):
-    stage.trap(stage.serve("both"), r"append .*\.log\.part", Fate.LATE)
+async def test_removing_such_parts_spares_a_new_job_with_the_same_id(stage, kind_of_part):
+    stage.trap(stage.serve("both"), rf"append .*\.{kind_of_part}", Fate.LATE)
     await (await stage.start("sequence", "A", grow=LARGE, expire=60)).result(10)
     while stage.stored(".A.log.record"):
         await stage.pass_minutes(1)
-    assert stage.stored(".A.log.part")
+    assert stage.stored(f".A.{kind_of_part}")
     job = await stage.listen(id="A", expire=1, padding="x" * LARGE)
     await stage.pass_minutes(10)
     assert (await job.state()).input["padding"] == "x" * LARGE

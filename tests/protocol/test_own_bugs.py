@@ -11,7 +11,7 @@ from mesh.router import committer, intake, signal_order, writes
 from mesh.router.in_flight import InFlight
 from mesh.router.inputs import OutboxOnly, Queued
 from mesh.router.unusable import set_aside
-from mesh.transport import parts
+from mesh.transport import parts, writer
 from tests.protocol.stage import staged
 
 
@@ -127,8 +127,8 @@ async def test_a_signal_that_is_handed_back_is_not_overtaken(stage, plant, bug, 
 
 
 @staged
-async def test_a_state_that_is_too_large_to_store_fails_its_job(stage, monkeypatch):
-    monkeypatch.setattr(parts, "_MAX_PARTS", 2)
+async def test_a_state_that_is_too_large_to_store_fails_its_job(stage, monkeypatch, inline_values):
+    monkeypatch.setattr(writer, "MAX_PARTS", 2)
     stage.serve("both")
     job = await stage.start("single", padding="x" * (parts.PART_BYTES + 1))
     with pytest.raises(mesh.JobFailed, match="its state cannot be stored"):

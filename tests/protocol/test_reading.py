@@ -13,6 +13,7 @@ from mesh.errors import PermissionDenied, Unavailable
 from mesh.store import apps, archive, objects
 from mesh.store.journals import catch_up, read_job_head, record_subject
 from mesh.store.objects import HISTORY_URL
+from mesh.store.queue import sweep
 from mesh.store.retries import Retries
 from mesh.transport import parts
 from mesh.transport.memory.transport import MemoryTransport
@@ -75,7 +76,7 @@ async def loaded_head(backend, key):
 
 @pytest.mark.parametrize("read", [read_job_head, loaded_head])
 @virtually
-async def test_a_large_job_that_is_purged_as_it_is_read_is_simply_gone(stage, read):
+async def test_a_large_job_that_is_purged_as_it_is_read_is_simply_gone(stage, read, inline_values):
     await stage.deploy(graph(""))
     await stage.run({"text": "x" * parts.PART_BYTES}, id="A")
     app = await reader(stage)
@@ -84,7 +85,25 @@ async def test_a_large_job_that_is_purged_as_it_is_read_is_simply_gone(stage, re
 
 
 @virtually
-async def test_a_record_whose_parts_are_lost_is_an_error(stage):
+async def test_a_job_that_is_purged_as_its_large_values_are_read_is_simply_gone(stage):
+    await stage.deploy(graph(""))
+    await stage.run({"text": "x" * parts.PART_BYTES}, id="A")
+    app = await reader(stage)
+    before_first(app, "get", lambda: purge(stage, ">"))
+    assert not (await loaded_head(app.backend, "A")).exists
+
+
+@virtually
+async def test_a_job_whose_large_values_are_lost_is_an_error(stage):
+    await stage.deploy(graph(""))
+    await stage.run({"text": "x" * parts.PART_BYTES}, id="A")
+    await purge(stage, "value")
+    with pytest.raises(Unavailable, match="journal"):
+        await loaded_head(stage.app.backend, "A")
+
+
+@virtually
+async def test_a_record_whose_parts_are_lost_is_an_error(stage, inline_values):
     await stage.deploy(graph(""))
     await stage.run({"text": "x" * parts.PART_BYTES}, id="A")
     await purge(stage, "log.part")
@@ -94,7 +113,7 @@ async def test_a_record_whose_parts_are_lost_is_an_error(stage):
 
 @pytest.mark.parametrize("lost", [slice(1, 2), slice(-1)], ids=["one record", "all but the last"])
 @virtually
-async def test_a_journal_with_a_gap_gives_no_state(stage, lost):
+async def test_a_journal_with_a_gap_gives_no_state(stage, lost, inline_values):
     await looping(stage, 3, {"text": "x" * 50_000})
     port, (stream, subject) = stage.app.backend.transport, record_subject(stage.app.backend, "A")
     stored = await port.scan(stream, subject, 1, 100)
@@ -143,6 +162,8 @@ async def test_a_history_does_not_run_on_into_the_next_job_with_the_same_id(stag
     job = await looping(stage, 3)
     then = await position(stage)
     await job.delete()
+    # A router purges a journal only once its start has left the queue.
+    await sweep(stage.app.backend)
     await purge(stage, ">")
     assert await numbers_read(stage, *then) == []
     await stage.start(id="A")

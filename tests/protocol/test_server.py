@@ -7,6 +7,7 @@ import nats
 
 import mesh
 from mesh.router.watermark import Watermark
+from mesh.store.queue import sweep
 from tests.support.flows import chain, flow, until, until_waiting, worker
 
 
@@ -60,6 +61,7 @@ async def test_a_parked_timer_is_not_delivered_and_does_not_hold_the_watermark_b
         watermark = Watermark(app.backend)
 
         async def passed():
+            await sweep(app.backend)
             await watermark.advance()
             return watermark.oldest_unacknowledged > parked.sequence
 
@@ -73,14 +75,15 @@ async def test_the_oldest_unacknowledged_never_passes_a_message_that_is_held(app
     # More than a consumer lets out unacknowledged by default.
     count, held = 1200, []
     await asyncio.gather(*(transport.append(layout.step, b"") for _ in range(count)))
-    puller = await transport.puller(layout.queue, layout.router.name, held.append)
+    puller = await transport.puller(layout.queue, layout.steps.name, held.append)
     await puller.pull(count, 5)
     await puller.close()
     assert len(held) == count
     await asyncio.gather(*map(transport.acknowledge, held[:7] + held[8:]))
+    await sweep(app.backend)
     watermark = Watermark(app.backend)
     await watermark.advance()
-    assert watermark.oldest_unacknowledged <= held[7].sequence
+    assert watermark.oldest_unacknowledged == held[7].sequence
 
 
 async def test_starts_wait_in_any_number_for_a_router(app):

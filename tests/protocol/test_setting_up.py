@@ -73,7 +73,7 @@ async def test_a_frozen_deploy_is_overtaken_and_then_removes_nothing(connect, ap
 
 async def test_no_stream_is_made_while_its_namesake_is_being_deleted(connect, app, monkeypatch):
     """The server forgets a stream first, and then removes its folder, whoever has it by then."""
-    _, refuse = stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))
+    _, refuse = stall_at(app, "steps", monkeypatch, mesh.ServerError("refused"))
     refuse.set()
     port, meta = app.backend.transport, app.backend.layout.meta
     delete, forgotten, removed = port.delete_stream, asyncio.Event(), asyncio.Event()
@@ -102,7 +102,7 @@ async def test_no_stream_is_made_while_its_namesake_is_being_deleted(connect, ap
 
 
 async def test_a_job_that_was_started_during_a_refused_deploy_is_kept(app, monkeypatch):
-    reached, go_on = stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))
+    reached, go_on = stall_at(app, "steps", monkeypatch, mesh.ServerError("refused"))
     steps = flow(app, chain("run", {"type": "hook"}))
     refused = asyncio.create_task(app.deploy(steps))
     await reached.wait()
@@ -125,13 +125,16 @@ def refuse(app, monkeypatch, operation, target, error=None, then=None):
     port = app.backend.transport
     original = getattr(port, operation)
 
-    async def refusing(name, *arguments, **options):
-        if name != target:
-            return await original(name, *arguments, **options)
-        monkeypatch.setattr(port, operation, original)
+    async def fail():
         if then is not None:
             await then()
         raise error or mesh.ServerError("refused")
+
+    def refusing(name, *arguments, **options):
+        if name != target:
+            return original(name, *arguments, **options)
+        monkeypatch.setattr(port, operation, original)
+        return asyncio.ensure_future(fail())
 
     monkeypatch.setattr(port, operation, refusing)
 
@@ -175,7 +178,7 @@ async def test_a_refused_first_deploy_leaves_no_version_in_a_stream_that_it_foun
     if refused == "the catalog":
         refuse(app, monkeypatch, "append", layout.catalog)
     else:
-        stall_at(app, "router", monkeypatch, mesh.ServerError("refused"))[1].set()
+        stall_at(app, "steps", monkeypatch, mesh.ServerError("refused"))[1].set()
     with pytest.raises(mesh.ServerError, match="refused"):
         await app.deploy(version(app, 1))
     assert await streams_of(app) == [layout.meta]

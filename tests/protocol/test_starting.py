@@ -24,16 +24,20 @@ async def contend(stage, pattern, after=0, **data):
     return wake
 
 
+@pytest.mark.parametrize("is_swept", [True, False])
 @staged
-async def test_a_rival_that_passed_through_the_slot_between_two_reads_wins(stage):
+async def test_a_rival_that_passed_through_the_slot_between_two_reads_wins(stage, is_swept):
     stage.serve("both")
     wake = await contend(stage, "read")
     await (await stage.start("single", "A", token="winner")).result(60)
     await stage.quiet()
+    if is_swept:
+        await stage.sweep()
     with pytest.raises(mesh.DuplicateJob):
         await wake()
     await stage.quiet()
-    assert len(stage.logged(r"\.slot\.A")) == 2, "the slot was free again, and took the loser"
+    # After a sweep the slot was free again, and took the loser.
+    assert len(stage.logged(r"\.slot\.single\.A")) == 1 + is_swept
     assert list(stage.evidence.by_token) == ["winner"]
 
 
@@ -60,7 +64,7 @@ async def test_a_start_that_is_sent_again_is_not_its_own_rival(stage, fate, id):
 
 @staged
 async def test_a_start_from_outside_respects_a_waiting_start(stage):
-    release = stage.withhold(on=".slot.A")
+    release = stage.withhold(on=".slot.single.A")
     stage.serve("both")
     job = await stage.start("single", "A", token="winner")
     body = orjson.dumps({"token": "loser"})
@@ -88,6 +92,7 @@ async def test_a_refused_start_does_not_run_when_the_winner_has_expired(stage):
     wake = await contend(stage, "read", token="loser")
     await (await stage.start("single", "A", token="winner", expire=1)).result(60)
     await stage.quiet()
+    await stage.sweep()
     with pytest.raises(mesh.DuplicateJob):
         await wake()
     await stage.pass_minutes(10)

@@ -14,10 +14,12 @@ from tests.simulation.wire import Fate
 async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(stage):
     stage.serve("router")
     release = stage.withhold('"type":"offer"')
-    closed = await stage.listen(seconds=1)
+    closed = await stage.listen()
     await stage.quiet()
     await stage.signal("first")
     await stage.signal("second")
+    await asyncio.sleep(1)
+    await closed.interrupt()
     with pytest.raises(mesh.JobFailed):
         await closed.result(60)
     release()
@@ -26,12 +28,33 @@ async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(s
     assert (stage.heard(closed), stage.heard(job)) == ([], ["first", "second"])
 
 
+@pytest.mark.parametrize(
+    "slow",
+    [{"on": ".signal."}, {"text": '"type":"begin_wait"'}, {"text": '"type":"offer"'}],
+    ids=["signal", "wait", "offer"],
+)
+@staged
+async def test_a_signal_that_was_stored_in_time_wins_whichever_message_is_slow(stage, slow):
+    stage.serve("router")
+    release = stage.withhold(**slow)
+    job = await stage.listen(seconds=1)
+    await asyncio.sleep(0.5)
+    await stage.signal("in time")
+    await asyncio.sleep(30)
+    release()
+    await job.result(60)
+    assert stage.heard(job) == ["in time"]
+
+
 @staged
 async def test_a_cancel_that_overtakes_its_wait_leaves_no_waiter(stage):
     stage.serve("router")
     release = stage.withhold('"type":"begin_wait"')
+    job = await stage.listen(expire=60)
+    await asyncio.sleep(1)
+    await job.interrupt()
     with pytest.raises(mesh.JobFailed):
-        await (await stage.listen(seconds=1, expire=60)).result(60)
+        await job.result(60)
     await asyncio.sleep(1)
     release()
     await stage.quiet()
@@ -97,7 +120,7 @@ async def test_pending_replies_come_before_the_result_that_overtook_them(stage):
 
 @staged
 async def test_a_timer_that_fires_twice_wakes_only_its_own_wait(stage):
-    stage.trap(stage.serve("both"), "append$", Fate.LATE)
+    stage.trap(stage.serve("both"), r"append .*\._timer\.", Fate.LATE)
     job = await stage.listen(seconds=15, rounds=2)
     await asyncio.sleep(14)
     await stage.signal("in time")
@@ -117,6 +140,7 @@ async def test_a_closed_wait_withdraws_its_timer(stage):
     await stage.signal("in time")
     await job.result(60)
     await stage.quiet()
+    await stage.sweep()
     timers = stage.server.streams[stage.layout.queue].messages.values()
     assert {orjson.loads(timer.data)["message"]["type"] for timer in timers} <= {"purge"}
 
