@@ -401,13 +401,10 @@ def test_the_closing_of_an_earlier_generations_wait_ends_no_wait_of_this_one():
 
 def waiting_in_two_mailboxes():
     """Gives a job whose time is up, and its requests to close."""
-    hook = """
-    wait:
-      type: hook
-      signal: [{topic: paid, match: {order: 7}}, {topic: waived, match: {order: 7}}]
-      timeout: 1h
-    """
-    job = run(hook, "start > wait > a", "wait > late | on: timeout")
+    match = {"match": [{"expected": "7", "actual": "{{ output.order }}"}]}
+    hooks = {topic: [{"to": "wait", "conditions": match}] for topic in ("paid", "waived")}
+    paths = ("start > wait > a", "wait > late | on: timeout")
+    job = run("wait: {type: hook, timeout: 1h}", *paths, hooks=hooks)
     timeout = one(SetTimer, job.effects)
     for begin in only(BeginWait, job.effects):
         job.send(WaitListed("run", begin.id, begin.to))

@@ -10,6 +10,7 @@ import orjson
 
 from mesh.core.keys import job_key
 from mesh.store.queue import sweep
+from mesh.transport.port import PULL_BYTES
 from tests.simulation import checkers
 from tests.simulation.evidence import Evidence
 from tests.simulation.loop import run_virtually
@@ -59,12 +60,12 @@ class Scripted(Connection):
         for puller in self.pullers:
             self.network.carry(self._departure(), lambda puller=puller: puller.withdraw())
 
-    async def puller(self, stream, consumer, receive, max_bytes=0):
+    async def puller(self, stream, consumer, receive, max_bytes=PULL_BYTES):
         def intercept(delivery):
             if not any(rule(self, delivery) for rule in self.network.intercepts):
                 receive(delivery)
 
-        self.pullers.append(await super().puller(stream, consumer, intercept))
+        self.pullers.append(await super().puller(stream, consumer, intercept, max_bytes))
         return self.pullers[-1]
 
 
