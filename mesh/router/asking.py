@@ -13,10 +13,11 @@ from mesh.core.job.tasks import HAS_TASK
 from mesh.core.keys import digest
 from mesh.errors import Unavailable
 from mesh.store.backend import Backend
-from mesh.transport.port import NoListener
+from mesh.transport.port import NoListener, Transport
 
 _EVERY_MS = 3000
 _QUESTION_SECONDS = 0.75
+_ANSWER_SECONDS = 60.0
 _SILENT_QUESTIONS = 11
 _LATE_SILENT_QUESTIONS = 2
 _LATE_UNHEARD_QUESTIONS = 4
@@ -39,15 +40,27 @@ async def _has_task(backend: Backend, effect: AskWorker, is_late: bool) -> bool:
     while (asked := asked + 1) <= questions:
         next_question = loop.time() + _QUESTION_SECONDS
         try:
-            return await transport.ask(subject, question, _QUESTION_SECONDS) == HAS_TASK
-        except TimeoutError:
-            pass
+            if (answer := await _ask(transport, subject, question)) is not None:
+                return answer == HAS_TASK
         except NoListener:
             # After a restart of the server, the worker needs a moment to connect again.
             questions = max(questions, _LATE_UNHEARD_QUESTIONS)
-        if loop.time() > next_question + _QUESTION_SECONDS:
-            raise Unavailable("this process stalled, and may have missed a worker's answer")
         await asyncio.sleep(next_question - loop.time())
-    # The silence counts only if this router still reaches the server.
-    await transport.flush()
     return False
+
+
+async def _ask(transport: Transport, subject: str, question: bytes) -> bytes | None:
+    """None for silence. It is timed between two round trips, since this process may stall too."""
+    answer = asyncio.ensure_future(transport.ask(subject, question, _ANSWER_SECONDS))
+    try:
+        await asyncio.sleep(0)
+        await transport.flush()
+        await asyncio.wait([answer], timeout=_QUESTION_SECONDS)
+        if not answer.done():
+            await transport.flush()
+        return answer.result() if answer.done() else None
+    except TimeoutError:
+        raise Unavailable("this process stalled, and may have missed a worker's answer") from None
+    finally:
+        if not answer.cancel() and not answer.cancelled():
+            answer.exception()
