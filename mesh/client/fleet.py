@@ -53,11 +53,13 @@ class Process:
     router: bool
     topics: list[str]
     state: str
-    """up, restarting, draining, or stopped for workers whose lifespan has ended for good."""
+    """up, stalled, restarting, draining, or stopped if the workers' lifespan has ended for good."""
     running_job_ids: list[str]
     counts: dict[str, int]
     restarts: int
     write_retries: WriteRetries
+    stalled_since: datetime | None = None
+    """Since when its event loop has stood still or crawled, if that is so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +110,24 @@ def _process(report: Object) -> Process:
     latest = [
         Failure(f["what"], f["cause"], moment(f["last"]), f["count"]) for f in retries["latest"]
     ]
-    known = {name: report[name] for name in Process.__slots__}
+    known = {name: report[name] for name in Process.__slots__ if name != "stalled_since"}
+    if since := report.get("stalled_since"):
+        known["stalled_since"] = moment(since)
     known["started"] = moment(report["started"])
     known["write_retries"] = WriteRetries(retries["pending"], retries["failed"], latest)
     return Process(**known)
+
+
+def _processes(reports: list[bytes]) -> list[Process]:
+    """One that is coming out of a stall answers beside its watchdog, and knows better."""
+    found = [_process(orjson.loads(raw)) for raw in reports]
+    answering = {(each.worker_id, each.host, each.pid) for each in found if not each.stalled_since}
+    kept = [
+        each
+        for each in found
+        if not each.stalled_since or (each.worker_id, each.host, each.pid) not in answering
+    ]
+    return sorted(kept, key=lambda each: each.worker_id)
 
 
 async def _require_app(backend: Backend) -> None:
@@ -125,8 +141,7 @@ async def _require_app(backend: Backend) -> None:
 async def status(backend: Backend) -> Status:
     transport, layout, catalog = backend.transport, backend.layout, backend.catalog
     await _require_app(backend)
-    reports = await transport.survey(layout.status, _SURVEY_SECONDS)
-    processes = sorted((_process(orjson.loads(raw)) for raw in reports), key=lambda p: p.worker_id)
+    processes = _processes(await transport.survey(layout.status, _SURVEY_SECONDS))
 
     async def age(stream: str, pattern: str, depth: int) -> float | None:
         oldest = await transport.first(stream, pattern) if depth else None

@@ -20,6 +20,7 @@ from mesh.telemetry.logs import USER_CODE
 from mesh.transport.port import Notice
 from mesh.worker.options import ServeOptions
 from mesh.worker.runtime import REPLY_SECONDS, WorkerRuntime
+from mesh.worker.watchdog.watch import watch
 from mesh.worker.workers import Workers
 
 logger = logging.getLogger("mesh")
@@ -33,6 +34,7 @@ class Service:
         self._backend, self.options = backend, options
         self._background = Background()
         self._stops: list[Callable[[], None]] = []
+        self._end_watch: Callable[[], None] = lambda: None
         self._catalog_changed = asyncio.Event()
         self._started_ms = backend.transport.now_ms()
         self._stopping = self._workers_stopped = False
@@ -61,6 +63,7 @@ class Service:
         self._stops.append(await listen(layout.status, self._report))
         self._background.keep("the catalog's watcher", self._follow_catalog)
         if self._workers is not None:
+            self._end_watch = watch(backend, self._workers.pool, self.describe)
             await self._workers.start()
             self._background.spawn(self._run_lifespan(self._workers))
             await self._workers.tried_lifespan.wait()
@@ -80,8 +83,11 @@ class Service:
         finally:
             for stop in self._stops:
                 stop()
-            if workers is not None:
-                await workers.finish()
+            try:
+                if workers is not None:
+                    await workers.finish()
+            finally:
+                self._end_watch()
             if router is not None:
                 await router.finish(REPLY_SECONDS)
             if workers is not None:

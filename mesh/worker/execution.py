@@ -20,6 +20,7 @@ from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
 from mesh.worker.failures import failure_of, flatten_group, is_code
 from mesh.worker.handler import Handler, Middleware
+from mesh.worker.lease import Lease, LeaseExpired
 from mesh.worker.process_signals import came_from_signal
 from mesh.worker.task import Reply, Task
 from mesh.worker.threads import Executor, PlainCall, Threads
@@ -71,33 +72,38 @@ class Execution:
         metadata: TaskMetadata,
         trace: TraceHeaders | None,
         seconds: float | None,
+        lease: Lease | None = None,
     ) -> Result:
-        """Raises only on `Restart`, `stop` or a process signal."""
+        """Raises only on `Restart`, `stop`, an expired lease or a process signal."""
         current_task.set(metadata)
         if not spans.is_tracing():
-            return await self._answer(handler, task, seconds)
+            return await self._answer(handler, task, seconds, lease)
         span = spans.begin_attempt(metadata, trace)
         try:
-            reply = await self._answer(handler, task, seconds)
+            reply = await self._answer(handler, task, seconds, lease)
             spans.set_result(span, reply.code, reply.status == "error")
         finally:
             span.end()
         return reply._replace(span=f"{span.get_span_context().span_id:016x}")
 
-    async def _answer(self, handler: Handler, task: Task, seconds: float | None) -> Result:
+    async def _answer(
+        self, handler: Handler, task: Task, seconds: float | None, lease: Lease | None
+    ) -> Result:
         running, timeout = asyncio.current_task(), None
         assert running is not None
         try:
             if seconds is None:
-                result = await self._call(handler, task, 0, None, self._threads)
+                result = await self._call(handler, task, 0, None, self._threads, lease)
             else:
                 # A thread cannot be stopped, so it keeps its slot and may yet report a success.
                 due = running.get_loop().time() + seconds
                 is_async = handler.is_async and all(each.is_async for each in self._middlewares)
                 async with asyncio.timeout_at(due if is_async else None) as timeout:
                     arm_timeout = None if is_async else partial(_arm_timeout, timeout, due)
-                    result = await self._call(handler, task, 0, arm_timeout, self._threads)
+                    result = await self._call(handler, task, 0, arm_timeout, self._threads, lease)
             reply = _success(result, handler.topic)
+        except LeaseExpired:
+            raise
         except BaseException as error:
             # If its own task is not the current one, this coroutine is being garbage collected.
             if asyncio.current_task(running.get_loop()) is not running or came_from_signal(error):
@@ -134,28 +140,40 @@ class Execution:
         depth: int,
         arm_timeout: Callable[[], None] | None,
         executor: Executor,
+        lease: Lease | None = None,
     ) -> object:
-        """Call the middleware at `depth`, and all within it. Plain code runs on `executor`."""
+        """Call the middleware at `depth`, and all within it. Plain code runs on `executor`.
+
+        Only the outermost layer has the lease, since the task starts with it.
+        """
         if depth < len(self._middlewares):
             middleware = self._middlewares[depth]
             inner = partial(self._call, handler, task, depth + 1, arm_timeout)
             if middleware.is_async:
+                if lease is not None:
+                    lease.begin()
                 return await middleware.call(task, partial(inner, executor))
             plain = PlainCall(executor)
-            result = await plain.run(
-                partial(middleware.call, task, partial(plain.call_back, inner))
-            )
+            call = partial(middleware.call, task, partial(plain.call_back, inner))
+            result = await plain.run(_under(lease, call))
             return await result if inspect.isawaitable(result) else result
         if handler.is_async:
+            if lease is not None:
+                lease.begin()
             result = _call_handler(handler, task)
         else:
-            result = await PlainCall(executor).run(partial(_call_handler, handler, task))
+            call = partial(_call_handler, handler, task)
+            result = await PlainCall(executor).run(_under(lease, call))
         if not inspect.isawaitable(result):
             return result
         # The handler is async, perhaps behind a plain decorator, so a timeout can now cancel it.
         if arm_timeout is not None:
             arm_timeout()
         return await result
+
+
+def _under(lease: Lease | None, call: Callable[[], object]) -> Callable[[], object]:
+    return call if lease is None else partial(lease.run, call)
 
 
 def _arm_timeout(timeout: asyncio.Timeout, due: float) -> None:

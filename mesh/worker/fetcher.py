@@ -9,22 +9,30 @@ Each task queue has a loop, which is always doing one of three things:
 - Sleeping, when there is no room for a task. `Pool.dispatch` wakes it.
 
 The server gives a task to another worker unless it hears keep-alives. They are sent from delivery
-until the task is acknowledged (`forget`) or handed back (`hand_back`).
+until the task is acknowledged (`forget`) or handed back (`hand_back`), and each extends the task's
+lease. A task whose lease has expired is dropped without a word: to hand it back would take it from
+under the worker that has it now.
 """
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from mesh.errors import ServerError
 from mesh.store.backend import Backend
 from mesh.store.timed_tasks import TIMED, say_not_started
-from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery, Puller
+from mesh.transport.port import ACK_WAIT_SECONDS, KEEP_ALIVE_SECONDS, Delivery, Puller
 from mesh.worker.capacity import Capacity
+from mesh.worker.heartbeat import Heartbeat
+from mesh.worker.lease import Lease, Leases
 from mesh.worker.queues import FetchedTask, TaskQueue
 
 _LONG_POLL_SECONDS = 5.0
 _MAX_FAST_POLL_TASKS = 32
+_RETRY_SECONDS = 0.25
+_LEASE_SECONDS = ACK_WAIT_SECONDS - KEEP_ALIVE_SECONDS
+"""The rest is for the watchdog's first keep-alive, should the task stall its process at once."""
 
 
 class TaskFetcher:
@@ -32,13 +40,15 @@ class TaskFetcher:
         self,
         backend: Backend,
         capacity: Capacity,
+        heartbeat: Heartbeat,
+        leases: Leases,
         prefetch: int,
         admit: Callable[[FetchedTask, bool], None],
         dispatch: Callable[[], None],
     ) -> None:
         self._backend, self._transport, self._capacity = backend, backend.transport, capacity
         self._prefetch, self._admit, self._dispatch = prefetch, admit, dispatch
-        self._loop = asyncio.get_running_loop()
+        self._heartbeat, self._leases, self._now = heartbeat, leases, heartbeat.now
         self._held: dict[int, FetchedTask] = {}
         self.sleeping: dict[TaskQueue, None] = {}
 
@@ -56,11 +66,13 @@ class TaskFetcher:
 
     def forget(self, held: FetchedTask) -> None:
         del self._held[held.delivery.sequence]
+        held.lease.release()
 
     def hand_back(self, held: FetchedTask, delay_seconds: float) -> None:
+        if not held.lease.has_expired:
+            say_not_started(self._backend, held.delivery, "returned")
+            self._transport.hand_back(held.delivery, delay_seconds)
         self.forget(held)
-        say_not_started(self._backend, held.delivery, "returned")
-        self._transport.hand_back(held.delivery, delay_seconds)
         self._capacity.set_backlog(held.queue, held.queue.backlog + 1)
 
     def free_unused_slots(self, queue: TaskQueue) -> None:
@@ -88,7 +100,12 @@ class TaskFetcher:
         if queue.puller is None:
             receive = partial(self._receive, queue)
             queue.puller = await self._transport.puller(spec.stream, spec.name, receive)
-        while not self._capacity.is_stopping:
+        while True:
+            # The tasks of the last pull start first. One may stall the process, and a pull that
+            # was asked for before that would bring tasks which look too old to start.
+            await asyncio.sleep(0)
+            if self._capacity.is_stopping:
+                return
             if not (count := self._pull_size(queue)):
                 await self._sleep(queue)
                 continue
@@ -99,7 +116,7 @@ class TaskFetcher:
                 self.free_unused_slots(queue)
                 repair = partial(self._transport.create_consumer, spec)
                 what = f"take tasks of {spec.subject}"
-                await self._backend.retries.again(what, repair, error, pause=0.25)
+                await self._backend.retries.again(what, repair, error, pause=_RETRY_SECONDS)
                 queue.is_blocked = False
             self._dispatch()
 
@@ -113,6 +130,7 @@ class TaskFetcher:
     async def _pull(self, queue: TaskQueue, puller: Puller, count: int) -> None:
         queue.is_blocked, queue.poll_due = not (queue.backlog or queue.fetching), False
         queue.pulling, expected = queue.fetching, queue.received + count
+        queue.pulled_at = self._now()
         try:
             await puller.pull(count, _LONG_POLL_SECONDS if queue.is_blocked else 0)
         finally:
@@ -121,27 +139,54 @@ class TaskFetcher:
             if queue.received < expected:
                 self._capacity.set_backlog(queue, 0)
                 self._dispatch()
+        if queue.received < expected and not self._heartbeat.is_steady_since(queue.pulled_at):
+            await self._read_late_deliveries(queue)
+
+    async def _read_late_deliveries(self, queue: TaskQueue) -> None:
+        """A pull may time out in a stall, with deliveries that would pass for the next one's."""
+        queue.is_blocked = True
+        self.free_unused_slots(queue)
+        while not self._capacity.is_stopping:
+            with suppress(ServerError):
+                await self._transport.flush()
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        queue.is_blocked = False
 
     def _receive(self, queue: TaskQueue, delivery: Delivery) -> None:
+        now = self._now()
+        # In a stall, it may have lain in the socket ever since it was asked for.
+        delivered = now if self._heartbeat.is_steady_since(queue.pulled_at) else queue.pulled_at
         if held := self._held.get(delivery.sequence):
             held.delivery = delivery
+            held.lease.extend(delivered + _LEASE_SECONDS)
             return
         queue.received += 1
         self._capacity.set_backlog(queue, delivery.backlog)
         if had_turn := queue.pulling > 0:
             queue.pulling -= 1
             self._capacity.add_fetching(queue, -1)
-        held = self._held[delivery.sequence] = FetchedTask(queue, self._loop.time(), delivery)
+        lease = Lease(self._leases, delivered + _LEASE_SECONDS, delivery.receipt, None)
+        held = self._held[delivery.sequence] = FetchedTask(queue, now, lease, delivery)
         self._admit(held, had_turn)
 
     async def keep_alive(self) -> None:
         while True:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
-            recent = self._loop.time() - KEEP_ALIVE_SECONDS / 2
-            for held in self._held.values():
-                if held.arrived < recent:
-                    self._transport.keep_alive(delivery := held.delivery)
-                    # A job assumes that a task with a timeout starts as soon as it is delivered.
-                    if TIMED in delivery.headers and not (held.has_started or held.is_replying):
-                        held.reported_waiting = True
-                        say_not_started(self._backend, delivery, "waiting")
+            now = self._now()
+            due = [
+                held
+                for held in self._held.values()
+                if held.arrived < now - KEEP_ALIVE_SECONDS / 2 and not held.lease.has_expired
+            ]
+            for held in due:
+                self._transport.keep_alive(delivery := held.delivery)
+                # A job assumes that a task with a timeout starts as soon as it is delivered.
+                if TIMED in delivery.headers and not (held.has_started or held.is_replying):
+                    held.reported_waiting = True
+                    say_not_started(self._backend, delivery, "waiting")
+            # They leave the process when the loop turns, and a stall may come first.
+            await asyncio.sleep(0)
+            for held in due:
+                if not held.lease.has_expired:
+                    held.lease.extend(now + _LEASE_SECONDS)

@@ -1,7 +1,7 @@
 """Telling long handlers that their work is no longer wanted."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from mesh.core.format.job import JobHead
@@ -15,12 +15,13 @@ WATCH_SECONDS = 0.25
 _MAX_WATCH_SECONDS = 5.0
 
 
-async def watch_for_interrupts(backend: Backend, running: Collection[HeldTask]) -> None:
+async def watch_for_interrupts(
+    backend: Backend, running: Collection[HeldTask], clock: Callable[[], float]
+) -> None:
     """Read the jobs of running tasks, less often as the tasks grow older."""
-    loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(WATCH_SECONDS)
-        now = loop.time()
+        now = clock()
         heads: dict[str, JobHead] = {}
         for held in [each for each in running if each.attempt and each.next_interrupt_check <= now]:
             if held.attempt is None or held.attempt[0].interrupted:

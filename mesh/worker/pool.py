@@ -10,7 +10,8 @@ the process and for each topic, since both have a limit. The life of one task:
    and starts a buffered task or sets the slot aside for one from the backlog on the server.
 4. A task that stays buffered for a moment is declined: handed back, for another worker to take.
 5. A started task waits for its topic's rate limit, if any. `Runner` then runs it and replies.
-6. `_on_end` frees the slot. A task that was cancelled, or that mesh failed to run, is handed back.
+6. `_on_end` frees the slot. A task that was cancelled, that mesh failed to run, or whose `lease`
+   has expired in a stall, is handed back.
 """
 
 import asyncio
@@ -28,7 +29,9 @@ from mesh.worker.capacity import Capacity, PriorityScheduler
 from mesh.worker.execution import Execution
 from mesh.worker.fetcher import TaskFetcher
 from mesh.worker.handed import HandedTasks
+from mesh.worker.heartbeat import Heartbeat
 from mesh.worker.interrupts import watch_for_interrupts
+from mesh.worker.lease import Lease, LeaseExpired, Leases
 from mesh.worker.lending import Lender, Slot, current_slot
 from mesh.worker.options import ServeOptions
 from mesh.worker.queues import SLOW_SECONDS, FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
@@ -40,6 +43,10 @@ logger = logging.getLogger("mesh")
 
 _GRACE_SECONDS = 0.1
 _LOCAL_GRACE_SECONDS = 0.5
+_LOCAL_LEASE_SECONDS = 2.0
+"""After that, a router that has taken the task's message over may soon give up on this process."""
+_STEADY_SECONDS = 3.0
+"""For this long after a stall, the router may hold messages that have gone to others too."""
 _FAST_TASKS_PER_SLOT = 10
 
 
@@ -53,6 +60,8 @@ class Pool:
     ) -> None:
         self._backend, self._prefetch, self.on_restart = backend, options.prefetch, on_restart
         self._loop = asyncio.get_running_loop()
+        self.heartbeat = heartbeat = Heartbeat()
+        self.leases, self._now = Leases(heartbeat), heartbeat.now
         self.capacity = capacity = Capacity(backend.catalog, options)
         self.topics: dict[str, Topic] = {}
         for name, handler in workers.handlers.items():
@@ -63,12 +72,14 @@ class Pool:
         self._context = contextvars.copy_context()
         self.background = Background()
         self.execution = Execution(workers.middlewares, self._is_loop_closing)
-        self.runner = Runner(backend, self.execution)
-        self.handed = HandedTasks(backend, self._held)
+        self.runner = Runner(backend, self.execution, self._now)
+        self.handed = HandedTasks(backend, heartbeat, self._held)
         self.number = self.handed.number
-        self._takes_handed = options.router
+        self.takes_handed = options.router
         self.declined = 0
-        self._fetcher = TaskFetcher(backend, capacity, self._prefetch, self._admit, self.dispatch)
+        self._fetcher = TaskFetcher(
+            backend, capacity, heartbeat, self.leases, self._prefetch, self._admit, self.dispatch
+        )
         self._queues: dict[tuple[str, str], TaskQueue] = {}
         self._scheduler = PriorityScheduler(options.priority_weights)
         self._decline_timer: asyncio.TimerHandle | None = None
@@ -77,6 +88,7 @@ class Pool:
 
     async def start(self) -> None:
         backend, keep = self._backend, self.background.keep
+        keep("the workers' heartbeat", self.heartbeat.run)
         for name in self.topics:
             for priority in backend.catalog.record.priorities:
                 spec = backend.layout.task_consumer(priority, name)
@@ -86,9 +98,9 @@ class Pool:
         backend.catalog.watchers.append(self._on_catalog)
         self._on_catalog()
         self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
-        watch = partial(watch_for_interrupts, backend, self.capacity.running)
+        watch = partial(watch_for_interrupts, backend, self.capacity.running, self._now)
         keep("the watch for interrupts", watch)
-        if self._takes_handed:
+        if self.takes_handed:
             keep("the answers about handed tasks", self.handed.listen)
 
     def _held(self) -> Iterator[HeldTask]:
@@ -122,10 +134,12 @@ class Pool:
             return False
         if capacity.throttle(name) or (topic.seconds or 0) > SLOW_SECONDS:
             return False
+        if not self.heartbeat.is_steady_since((now := self._now()) - _STEADY_SECONDS):
+            return False
         # Fast tasks end sooner than a record is written, so several may be promised one slot,
         # unless slow tasks have taken every slot.
         busy, slots = len(capacity.running) - capacity.lent_to_all, capacity.task_slots
-        is_moving = busy < slots or self._last_start > self._loop.time() - _GRACE_SECONDS
+        is_moving = busy < slots or self._last_start > now - _GRACE_SECONDS
         per_slot = _FAST_TASKS_PER_SLOT if is_moving and topic.is_fast else 1
         if (
             busy + capacity.fetching + capacity.unstarted >= slots * per_slot
@@ -139,8 +153,10 @@ class Pool:
         self.capacity.add_unstarted(self.topics[name], -1)
 
     def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
-        queue = self._queue(task.envelope.metadata.topic, task.priority)
-        self._admit(LocalTask(queue, self._loop.time(), task, answers), False)
+        metadata, now = task.envelope.metadata, self._now()
+        queue = self._queue(metadata.topic, task.priority)
+        lease = Lease(self.leases, now + _LOCAL_LEASE_SECONDS, "", metadata)
+        self._admit(LocalTask(queue, now, lease, task, answers), False)
 
     def typical_seconds(self, name: str) -> float | None:
         return self.topics[name].seconds if name in self.topics else None
@@ -182,7 +198,7 @@ class Pool:
 
     def _start(self, held: HeldTask) -> None:
         self.capacity.start_task(held)
-        self._last_start = self._loop.time()
+        self._last_start = self._now()
         slot, context = Slot(self.lender, held.queue.topic, is_call=False), self._context.copy()
         context.run(current_slot.set, slot)
         run = self._run_throttled(held) if held.is_throttled else self.runner.run(held)
@@ -198,7 +214,7 @@ class Pool:
     def _on_end(self, held: HeldTask, slot: Slot, runner: asyncio.Task[None]) -> None:
         self.lender.end(slot)
         self.capacity.end_task(held)
-        if runner.cancelled():
+        if runner.cancelled() or isinstance(runner.exception(), LeaseExpired):
             self._hand_back(held)
         elif isinstance(error := runner.exception(), Restart):
             self.on_restart(error)
@@ -216,6 +232,7 @@ class Pool:
         if isinstance(held, FetchedTask):
             self._fetcher.hand_back(held, delay_seconds)
         else:
+            held.lease.release()
             held.answers.hand_back()
 
     def _decline_later(self, queue: TaskQueue) -> None:
@@ -227,11 +244,12 @@ class Pool:
             self._decline_timer.cancel()
             self._decline_timer = None
         for queue in list(self.capacity.queues_with_tasks):
-            now, accepts, kept = self._loop.time(), self.capacity.accepts(queue.topic), 0
+            now, accepts, kept = self._now(), self.capacity.accepts(queue.topic), 0
             for held in list(queue.buffer):
                 is_fetched = isinstance(held, FetchedTask)
                 due = held.arrived + (_GRACE_SECONDS if is_fetched else _LOCAL_GRACE_SECONDS)
-                if accepts and (now < due or (is_fetched and kept < self._prefetch)):
+                may_stay = now < due or (is_fetched and kept < self._prefetch)
+                if accepts and may_stay and not held.lease.has_expired:
                     kept += 1
                 else:
                     self.declined += accepts

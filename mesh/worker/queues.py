@@ -11,6 +11,7 @@ from mesh.core.format.tasks import TaskMetadata
 from mesh.core.job.tasks import FAST_SECONDS, ReadyTask, TaskAnswers
 from mesh.transport.port import Delivery, Puller
 from mesh.worker.handler import Handler
+from mesh.worker.lease import Lease
 from mesh.worker.task import Task
 
 SLOW_SECONDS = 1.0
@@ -74,6 +75,8 @@ class TaskQueue:
     backlog_has_turn: bool = False
     last_turn: int = 0
     received: int = 0
+    pulled_at: float = 0
+    """When the latest pull was asked for. None of its deliveries is older."""
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     puller: Puller | None = None
 
@@ -96,6 +99,7 @@ class TaskQueue:
 class _HeldTask:
     queue: TaskQueue
     arrived: float
+    lease: Lease
     runner: asyncio.Task[None] | None = field(default=None, init=False)
     is_throttled: bool = field(default=False, init=False)
     attempt: tuple[Task, TaskMetadata] | None = field(default=None, init=False)

@@ -1,7 +1,7 @@
 """Running a task that has a slot: its checks, its handler, its replies and its acknowledgement."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -40,9 +40,9 @@ _STALE_MS = 1000
 
 
 class Runner:
-    def __init__(self, backend: Backend, execution: Execution) -> None:
+    def __init__(self, backend: Backend, execution: Execution, now: Callable[[], float]) -> None:
         self._backend, self._transport, self._execution = backend, backend.transport, execution
-        self._loop = asyncio.get_running_loop()
+        self._now = now
         self.counts = {"succeeded": 0, "failed": 0}
 
     def run(self, held: HeldTask) -> Coroutine[None, None, None]:
@@ -66,6 +66,7 @@ class Runner:
 
     async def _run_fetched(self, held: FetchedTask) -> None:
         transport, delivery, retry = self._transport, held.delivery, self._backend.retries.forever
+        held.lease.require()
         async with AsyncExitStack() as stack:
             may_run = True
             if delivery.count >= SUSPECT_FROM_DELIVERY:
@@ -82,6 +83,7 @@ class Runner:
             except InvalidData as error:
                 await self._dead_letter(delivery, raw, str(error))
             else:
+                held.lease.describe(held.delivery.receipt, envelope.metadata)
                 await self._answer(held, delivery, envelope, raw, bases, may_run)
             held.is_replying = True
             await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
@@ -125,6 +127,7 @@ class Runner:
         else:
             trace = spans.outside_trace(delivery.headers) if spans.is_tracing() else None
             result = await self._attempt(held, envelope, trace, send)
+        held.lease.end()
         held.is_replying = True
         await send(_reply(metadata, result))
 
@@ -132,6 +135,7 @@ class Runner:
         self, held: FetchedTask, delivery: Delivery, metadata: TaskMetadata, send: Send
     ) -> bool:
         """Tell the job that a task with a timeout starts. False if the job has given it up."""
+        held.lease.require()
         held.has_started = True
         if TIMED not in delivery.headers:
             return True
@@ -168,7 +172,7 @@ class Runner:
         if metadata.timeout_ms == 0:
             return error_result(408, f"{metadata.topic} was not started in time")
         if metadata.timeout_ms is not None:
-            seconds = metadata.timeout_ms / 1000
+            seconds = held.lease.timeout = metadata.timeout_ms / 1000
             metadata = replace(metadata, deadline=now + metadata.timeout_ms)
             envelope = replace(envelope, metadata=metadata)
 
@@ -178,21 +182,23 @@ class Runner:
                 pending = _reply(metadata, Result("pending", 202, checked))
                 await send(replace(pending, id=self._transport.new_id()))
 
-        task, began = Task(envelope, self._execution.resource, report), self._loop.time()
+        task, began = Task(envelope, self._execution.resource, report), self._now()
         held.attempt, held.next_interrupt_check = (task, metadata), began + WATCH_SECONDS
         timer = None
         if seconds is not None:
             overdue = notice(metadata, "overdue", self._transport.new_id())
-            timer = OverdueTimer(task, seconds, overdue, send)
+            timer = OverdueTimer(task, held.lease, self._now, overdue, send)
         try:
-            result = await self._execution.run(topic.handler, task, metadata, trace, seconds)
+            handler, lease = topic.handler, held.lease
+            result = await self._execution.run(handler, task, metadata, trace, seconds, lease)
+            lease.end()
             if timer is not None:
                 await timer.finish()
         finally:
             held.attempt = None
             if timer is not None:
                 timer.cancel()
-        topic.record_duration(self._loop.time() - began)
+        topic.record_duration(self._now() - began)
         self.counts["failed" if result.status == "error" else "succeeded"] += 1
         return result
 

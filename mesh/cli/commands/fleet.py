@@ -59,8 +59,9 @@ def _draw(found: Status) -> RenderableType:
 
 
 def _process_row(process: Process) -> list[object]:
-    age = duration((datetime.now(UTC) - process.started).total_seconds())
-    state = f"up {age}" if process.state == "up" else process.state
+    state = process.state
+    if since := process.started if state == "up" else process.stalled_since:
+        state += f" {duration(max((datetime.now(UTC) - since).total_seconds(), 0))}"
     return [
         process.worker_id,
         styled(state, "green" if process.state == "up" else "yellow"),

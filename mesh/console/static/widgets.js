@@ -10,7 +10,7 @@ const TONES = {
   good: ["completed", "succeeded", "up"],
   bad: ["failed", "stopped", "no worker"],
   busy: ["running"],
-  wait: ["waiting", "retrying", "paused", "restarting", "draining", "undoing"],
+  wait: ["waiting", "retrying", "paused", "restarting", "stalled", "draining", "undoing"],
   halt: ["interrupted", "undone"],
 };
 const MARKS = {

@@ -66,10 +66,12 @@ class Request:
 
 
 class Connection:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, servers: dict[str, str | None] | None = None) -> None:
+        """With another connection's `servers`, it tries those in their order."""
         self.settings, self._urls = settings.resolved()
         self.where = ", ".join(self._urls)
-        self._peers: dict[str, str | None] = {}
+        self._peers = dict(servers or {})
+        self._urls = list(self._peers) or self._urls
         self._loop = asyncio.get_running_loop()
         self._client: ServerClient | None = None
         self._inbox = f"{self.settings.inbox_prefix or '_INBOX'}.{secrets.token_hex(8)}"
@@ -87,6 +89,14 @@ class Connection:
         self._answers = self.subscriptions.add(
             f"{self._inbox}.*", self.on_answer, is_essential=True
         )
+
+    def servers(self) -> dict[str, str | None]:
+        """All that it knows, the one in use first, with any name to expect in a certificate."""
+        peers = self._peers | (self._client.peers() if self._client else {})
+        return dict.fromkeys(self._urls) | peers
+
+    def fileno(self) -> int | None:
+        return self._client.wire.fileno() if self._client and self._client.wire.is_open else None
 
     def batch_bytes(self, usual: int, cautious: int = 0) -> int:
         """How much to ask the server for at once: at least one message of any size.

@@ -92,6 +92,10 @@ class JetStreamTransport:
         domain = connection.settings.domain
         self._api = f"$JS.{domain}.API" if domain else "$JS.API"
 
+    @property
+    def connection(self) -> Connection:
+        return self._connection
+
     async def require_jetstream(self) -> None:
         """Raise if there is no JetStream. Other errors pass: a cluster may soon have a leader."""
         connection, subject = self._connection, f"{self._api}.INFO"

@@ -80,6 +80,9 @@ class Wire(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
+    def fileno(self) -> int:
+        return int(self._transport.get_extra_info("socket").fileno())
+
     @property
     def sent(self) -> int:
         """Bytes that have left this process."""

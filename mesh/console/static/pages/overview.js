@@ -101,7 +101,7 @@ export function overviewPage(frame) {
     const rows = status.processes.map((each) => [
       each.worker_id,
       h("span", { title: visible(`${each.host}, process ${each.pid}`) }, code(each.worker_id)),
-      badge(each.state),
+      each.stalled_since ? h("span", badge(each.state), " ", ago(each.stalled_since)) : badge(each.state),
       h("span", { title: each.topics.join(", ") }, [each.router && "Router", each.topics.length && counted(each.topics.length, "topic")].filter(Boolean).join(", ")),
       ...["running", "succeeded", "failed"].map((name) => (name in each.counts ? number(each.counts[name]) : "–")),
     ]);
