@@ -21,6 +21,7 @@ from functools import partial
 
 from mesh.errors import ServerError
 from mesh.store.backend import Backend
+from mesh.store.retries import jittered
 from mesh.store.timed_tasks import TIMED, say_not_started
 from mesh.transport.port import ACK_WAIT_SECONDS, KEEP_ALIVE_SECONDS, Delivery, Puller
 from mesh.worker.capacity import Capacity
@@ -150,7 +151,7 @@ class TaskFetcher:
             with suppress(ServerError):
                 await self._transport.flush()
                 break
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(jittered(_RETRY_SECONDS))
         queue.is_blocked = False
 
     def _receive(self, queue: TaskQueue, delivery: Delivery) -> None:

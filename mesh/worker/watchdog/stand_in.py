@@ -20,6 +20,7 @@ from mesh.core.format.codec import encode
 from mesh.core.format.tasks import TaskMetadata
 from mesh.core.job.tasks import HAS_TASK
 from mesh.errors import InvalidOption, ServerError
+from mesh.store.retries import jittered
 from mesh.store.timed_tasks import notice
 from mesh.transport.layout import Layout
 from mesh.transport.nats.connection import Connection
@@ -51,6 +52,9 @@ TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _RECOVERY_SECONDS = 2.0
 """A loop that crawls has a heartbeat now and then. A stall is over after this long with no gap."""
+_OPEN_PULL_SECONDS = 6.0
+"""For this long, a notice may go to the stalled process's own router, and lie in its socket."""
+_REPEAT_SECONDS = 1.0
 _JOB_IDS_SHOWN = 200
 _CANNOT_CONNECT = (ServerError, InvalidOption, OSError)
 
@@ -79,13 +83,13 @@ class StandIn:
             except _CANNOT_CONNECT as error:
                 if complained != (complained := self._stall_began):
                     logger.warning("it could not keep tasks alive during a stall: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(jittered(_RETRY_SECONDS))
             await asyncio.sleep(TICK_SECONDS)
         while not self._table.is_closed:
             with suppress(*_CANNOT_CONNECT):
                 await self._hand_back()
                 break
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(jittered(_RETRY_SECONDS))
         self._table.close()
 
     async def _try_tls(self) -> None:
@@ -172,7 +176,8 @@ class StandIn:
             await asyncio.sleep(TICK_SECONDS)
 
     async def _say_overdue(self, transport: Transport) -> None:
-        told: set[float] = set()
+        told: dict[float, float] = {}
+        """By serial: when to tell again."""
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._note_silence()
@@ -182,9 +187,12 @@ class StandIn:
                 for row, _, metadata in self._tasks(RUNNING)
                 if metadata and row.due <= now and row.serial > self._lost_through
             }
+            due = [each for each in overdue if told.get(each, now) <= now]
+            may_be_lost = now < self._stall_began + _OPEN_PULL_SECONDS
+            again = now + _REPEAT_SECONDS if may_be_lost else math.inf
             with suppress(ServerError):
-                await self._reply(transport, [overdue[each] for each in overdue.keys() - told])
-                told = set(overdue)
+                await self._reply(transport, [overdue[each] for each in due])
+                told = {each: again if each in due else told[each] for each in overdue}
 
     async def _reply(self, transport: Transport, replies: list[bytes]) -> None:
         await asyncio.gather(*(transport.append(self._layout.reply, each) for each in replies))
