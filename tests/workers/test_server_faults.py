@@ -7,7 +7,6 @@ import pytest
 
 import mesh
 from mesh.limits import MAX_VALUE_BYTES
-from mesh.transport import parts
 from tests.support.flows import until
 from tests.workers.support import (
     Gate,
@@ -111,6 +110,6 @@ async def test_a_task_that_cannot_be_run_is_answered_with_an_error(app, times, s
     task = orjson.dumps({"metadata": metadata, "data": {"text": "x" * size}})
     await deploy_step(app)
     async with app.serve(workers_of(gate), router=False):
-        await parts.send(transport, layout.task("normal", "work"), task, layout.values("A"))
+        await app.backend.writer.send(layout.task("normal", "work"), task, layout.values("A"))
         reply = await until(lambda: transport.last(layout.queue, layout.reply))
     assert (orjson.loads(reply.data)["code"], gate.tasks) == (code, [])
