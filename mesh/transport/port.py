@@ -211,7 +211,7 @@ class Transport(Protocol):
         receive: Callable[[Delivery], None],
         max_bytes: int = PULL_BYTES,
     ) -> Puller:
-        """One pull brings about `max_bytes` at most, or one message if that is larger."""
+        """One pull brings `max_bytes` at most, or one message if that is larger."""
 
     async def acknowledge(self, delivery: Delivery) -> None:
         """Returns once the server has confirmed it."""

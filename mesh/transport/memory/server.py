@@ -59,6 +59,7 @@ class Pull:
     bytes: int
     receive: Callable[[Delivery], None]
     finish: Callable[[], None]
+    delivered: bool = False
 
 
 @dataclass
@@ -265,15 +266,22 @@ class MemoryServer:
 
     def deliver(self, stream: Stream, consumer: Consumer) -> None:
         while consumer.pulls and consumer.waiting and not consumer.paused:
+            message = stream.messages.get(consumer.waiting[0])
+            if (
+                message
+                and consumer.pulls[0].delivered
+                and len(message.data) > consumer.pulls[0].bytes
+            ):
+                consumer.pulls.pop(0).finish()
+                continue
             sequence = heapq.heappop(consumer.waiting)
-            message = stream.messages.get(sequence)
             if message is None:
                 continue
             consumer.counts[sequence] = count = consumer.counts.get(sequence, 0) + 1
             consumer.delivered = max(consumer.delivered, sequence)
             self.hold(stream, consumer, sequence, ACK_WAIT_SECONDS)
             pull = consumer.pulls.pop(0)
-            pull.count -= 1
+            pull.count, pull.delivered = pull.count - 1, True
             pull.bytes -= len(message.data)
             receipt = f"{stream.spec.name} {consumer.spec.name}"
             fields = (message.subject, sequence, message.data, message.headers, message.time_ms)
