@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import mesh
+from mesh.store.queue import sweep
 from tests.index.shop import ids, shop, workers
 from tests.support.flows import until, until_waiting
 from tests.support.postgres import PASSWORD
@@ -30,6 +31,7 @@ async def test_jobs_that_were_purged_unseen_leave(app, monkeypatch):
         for id in ("open", "done", "waiting"):
             await app.job(id).delete()
     # What a router does some minutes later.
+    await sweep(app.backend)
     for id in ("open", "done", "waiting"):
         stream, prefix = layout.journal(id)
         await transport.purge(stream, f"{prefix}.>")

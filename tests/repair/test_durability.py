@@ -132,8 +132,7 @@ async def test_nothing_runs_ahead_of_an_interrupt_that_came_during_a_slow_step(a
         job = await app.publish("go", config=ASYNC)
         await until_waiting(job, "result on slow")
         # It keeps its chain, but the interrupt must reach another router.
-        first.router._taking = False
-        await first.router._puller.close()
+        await first.router._pulling.close()
         async with app.serve():
             await job.interrupt()
             await asyncio.sleep(1)

@@ -76,7 +76,9 @@ async def test_the_documented_permissions_are_enough(server):
 
 async def test_a_denied_subject_is_named(server):
     async with connect_as(server, "worker") as hand:
-        with pytest.raises(mesh.PermissionDenied, match=r"publishing to mesh\.shop\.slot\.Job-1"):
+        with pytest.raises(
+            mesh.PermissionDenied, match=r"publishing to mesh\.shop\.slot\.pay~Job-1"
+        ):
             await hand.publish("pay", {"id": 1}, id="Job-1")
     async with connect_as(server, "service") as service:
         job = await service.publish("pay", {"id": 1})

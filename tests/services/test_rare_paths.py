@@ -77,9 +77,7 @@ async def test_a_search_ignores_a_reservation_that_mesh_did_not_write():
     async with mesh.testing.connect("shop") as app:
         await app.deploy(flow(app, chain("t")))
         job = await app.publish("t")
-        queue = app.backend.layout.queue
-        stored = await app.backend.transport.first(queue, f"{app.backend.layout.root}.>")
-        await app.backend.transport.append(stored.subject + "x", b"not JSON")
+        await app.backend.transport.append(app.backend.layout.reserve("t", "other"), b"not JSON")
         assert [each.id async for each in app.jobs()] == [job.id]
 
 
