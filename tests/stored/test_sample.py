@@ -113,10 +113,12 @@ async def test_a_newer_format_is_refused_untouched(loaded, subject):
         return [await transport.stream_info(each) for each in await transport.stream_names()]
 
     async with loaded(lines) as transport, mesh.App(transport, APP) as app:
+        if ".meta." not in subject:
+            await app.upgrade()
         before, job = await contents(), app.job("waiting")
         calls = [job.rewind, lambda: app.publish("waiting", id="waiting")]
         if ".meta." in subject:
-            calls.append(lambda: app.deploy(flow(APP, chain("other"))))
+            calls += [app.upgrade, lambda: app.deploy(flow(APP, chain("other")))]
         for call in calls:
             with pytest.raises(NewerFormat, match=rf"has format {FORMAT + 1}.*upgrade mesh"):
                 await call()

@@ -54,6 +54,7 @@ async def test_every_job_opens_and_finishes(loaded):
 
     lines = read(int(time.time() * 1000) - 86_400_000, WHOLE_SAMPLE)
     async with loaded(lines) as transport, mesh.App(transport, APP) as app:
+        assert await app.upgrade()
         for job_id, wait in OPENED.items():
             assert wait in "; ".join((await app.job(job_id).state()).waiting), job_id
             assert (await app.job(job_id).history())[0].type == "job_started"
