@@ -28,7 +28,7 @@ from tests.support.flows import chain, flow, until
 from tests.support.servers import Server
 
 LAYOUT = Layout(APP)
-LARGE = "x" * 600_000
+LARGE = "x" * 300_000
 GRAPHS = {"join": "join", "race": "race", "each": "each", "queued": "wait"}
 """Of the jobs whose ids are reserved in the sample."""
 UNREAD = [
@@ -251,9 +251,11 @@ async def test_two_at_once(loaded):
 def test_cut_short_at_every_call(monkeypatch):
     # Journals take long to copy, and the upgrade does not read them.
     lines = [line for line in sample(gap=1) if ".journal." not in line.get("subject", "")]
+    # So would compiling the flow anew, and waiting for the lock.
     version = next(line for line in lines if ".meta.version." in line.get("subject", ""))
-    # Compiling the flow anew, and waiting for the lock, would take most of the time.
-    compiled = restore_flow(decode_version(json.dumps(version["json"]).encode(), "1").flow)
+    decoded = decode_version(json.dumps(version["json"]).encode(), "1")
+    compiled = restore_flow(decoded.flow)
+    monkeypatch.setattr(catalog, "decode_version", lambda raw, version: decoded)
     monkeypatch.setattr(catalog, "restore_flow", lambda stored: compiled)
     monkeypatch.setattr(setup_lock, "_STALE_SECONDS", 0)
 
@@ -326,21 +328,14 @@ async def test_an_old_router_that_still_runs_gets_nothing(loaded):
         await check_upgraded(transport, before)
 
 
-async def serve_workers(app):
-    async with app.serve(workers(), router=False):
-        pass
-
-
 CALLS = {
     "publish": lambda app: app.publish("wait"),
     "publish with an id": lambda app: app.publish("wait", id="new"),
     "a queued job": lambda app: app.job("queued").state(),
-    "signal": lambda app: app.signal("open", {"id": "saga"}),
     "command": lambda app: app.job("saga").pause(),
     "throttle": lambda app: app.throttle("quick", paused=True),
     "activate": lambda app: app.activate("1"),
     "status": lambda app: app.status(),
-    "worker": serve_workers,
 }
 
 
@@ -358,3 +353,17 @@ async def test_a_client_that_meets_old_data_names_the_command(call):
         assert await contents() == before
         assert await upgrade(transport)
         await CALLS[call](app)
+
+
+async def test_workers_and_senders_of_signals_can_be_upgraded_before_the_app():
+    await load(transport := MemoryTransport(MemoryServer()), sample())
+    absent = mesh.Workers()
+    absent.on("absent")(lambda: {"by": "a new worker"})
+    async with mesh.App(transport, APP) as app:
+        await app.signal("open", {"id": "counted", "by": "a new client"})
+        async with app.serve(absent, router=False):
+            await until(lambda: transport.last(LAYOUT.queue, LAYOUT.reply))
+        assert await app.upgrade()
+        async with app.serve():
+            assert await app.job("counted").result(60) == {"by": "a new client"}
+            assert await app.job("timed").result(60) == {"by": "a new worker"}
