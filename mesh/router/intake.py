@@ -211,8 +211,10 @@ class Intake:
             await _for_a_while(self._signals.wait_until_first(delivery.sequence))
 
         queue = self._backend.layout.queue
-        async with counting_crashes(self._backend, queue, delivery.sequence, wait_first) as may_run:
-            work = self._load_and_route if may_run else self._reject_poison
+        async with counting_crashes(
+            self._backend, queue, delivery.sequence, wait_first, is_brief=True
+        ) as suspect:
+            work = self._reject_poison if suspect.is_poison else self._load_and_route
             await self._do(source, delivery, partial(work, source, delivery))
             await _for_a_while(source.wait())
 

@@ -125,6 +125,7 @@ class CallServer:
         slot = Slot(pool.lender, topic, is_call=True)
         current_slot.set(slot)
         try:
+            await slot.entry.enter()
             task = Task(envelope, pool.execution.resource, _ignore_progress)
             if metadata.job_id:
                 task.job = view((await read_job(self._backend, metadata.job_id)).state)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from mesh.store.catalog import Catalog
+from mesh.store.gate import Gate
 from mesh.worker.options import ServeOptions
 from mesh.worker.queues import HeldTask, TaskQueue, Topic
 
@@ -10,7 +11,8 @@ from mesh.worker.queues import HeldTask, TaskQueue, Topic
 class Capacity:
     """Each count is the sum of the topics' own, so one method changes both."""
 
-    def __init__(self, catalog: Catalog, options: ServeOptions) -> None:
+    def __init__(self, catalog: Catalog, gate: Gate, options: ServeOptions) -> None:
+        self.gate = gate
         self.throttle = catalog.throttle
         self.total_slots = options.max_concurrent_tasks
         self.task_slots = self.total_slots - options.reserved_call_tasks
@@ -23,6 +25,8 @@ class Capacity:
     @property
     def free_slots(self) -> int:
         """For tasks. Below zero if a handler has gone on after a wait without a free slot."""
+        if self.gate.is_closed:
+            return 0
         calls = max(self.calls - self.lent_to_calls, 0) if self.calls else 0
         in_use = len(self.running) - self.lent_to_all + self.fetching
         return min(self.task_slots, self.total_slots - calls) - in_use
@@ -30,7 +34,7 @@ class Capacity:
     @property
     def has_slot_for_call(self) -> bool:
         lent = self.lent_to_all + self.lent_to_calls
-        return len(self.running) + self.calls - lent < self.total_slots
+        return len(self.running) + self.calls - lent < self.total_slots and not self.gate.is_closed
 
     def has_slot_for(self, topic: Topic) -> bool:
         return (

@@ -18,6 +18,7 @@ from contextvars import ContextVar
 from enum import Enum
 
 from mesh.errors import JobFailed, NoWorker, TaskError
+from mesh.store.gate import Entry
 from mesh.worker.capacity import Capacity
 from mesh.worker.queues import Topic
 
@@ -39,11 +40,12 @@ class Slot:
     A plain handler waits through `mesh.sync`, so these methods may be called on any event loop.
     """
 
-    __slots__ = ("ended", "followed", "is_call", "lender", "loan", "topic", "waits")
+    __slots__ = ("ended", "entry", "followed", "is_call", "lender", "loan", "topic", "waits")
 
     def __init__(self, lender: "Lender", topic: Topic, *, is_call: bool) -> None:
         self.lender, self.topic, self.is_call = lender, topic, is_call
         self.waits, self.ended = 0, False
+        self.entry = Entry(lender.gate)
         self.loan: Loan | None = None
         self.followed: dict[str, tuple[float, bool]] = {}
         """The unfinished jobs that the handler has read: when, and whether it is polling them."""
@@ -57,16 +59,32 @@ class Slot:
         their holders may be waiting for something that this handler has, such as a lock."""
         lender = self.lender
         turn: Future[None] = Future()
+        # If the loan is not yet recorded, the pool's loop cannot answer: this very call blocks it,
+        # or this is a forked process.
+        may_wait = not (at_once or self.loan is None)
         lender.call_on_loop(lambda: lender.take_back(self, turn, gave_up))
         try:
-            # If the loan is not yet recorded, the pool's loop cannot answer: this very call blocks
-            # it, or this is a forked process.
-            if not (turn.done() or at_once or self.loan is None):
+            if may_wait and not turn.done():
                 waited, resumed = asyncio.wrap_future(turn), None
                 while not turn.done() and resumed != (resumed := lender.resumed):
                     await asyncio.wait([waited], timeout=_RESUME_SECONDS)
+            if may_wait and lender.gate.suspects and not self.waits:
+                await asyncio.wrap_future(
+                    asyncio.run_coroutine_threadsafe(self._enter(), lender.loop)
+                )
         finally:
-            lender.call_on_loop(lambda: lender.resume(self))
+            lender.call_on_loop(self._go_on)
+
+    async def _enter(self) -> None:
+        if not (self.waits or self.ended):
+            await self.entry.enter()
+
+    def _go_on(self) -> None:
+        self.lender.resume(self)
+        if self.waits or self.ended:
+            self.entry.leave()
+        else:
+            self.entry.enter_now()
 
     def dependents(self, *, always: bool = False) -> list[str]:
         """The topics that depend on what this handler waits for. Its own does once it is full."""
@@ -109,7 +127,7 @@ class Lender:
     def __init__(
         self, capacity: Capacity, topics: Collection[Topic], dispatch: Callable[[], None]
     ) -> None:
-        self._capacity, self._dispatch = capacity, dispatch
+        self._capacity, self._dispatch, self.gate = capacity, dispatch, capacity.gate
         self._topics = {topic.call_subject: topic for topic in topics}
         self.loop = asyncio.get_running_loop()
         self.max_exempt = max(_MIN_EXEMPT, _EXEMPT_PER_SLOT * capacity.total_slots)
@@ -127,6 +145,7 @@ class Lender:
 
     def lend(self, slot: Slot, loan: Loan) -> None:
         slot.waits += 1
+        slot.entry.leave()
         self._stop_resuming(slot)
         if not slot.ended and slot.loan is not Loan.TO_ALL:
             self._set_loan(slot, loan)
@@ -157,6 +176,7 @@ class Lender:
     def end(self, slot: Slot) -> None:
         """The handler is over, though a task that it started may still wait."""
         slot.ended = True
+        slot.entry.leave()
         if slot.loan is not None:
             self._set_loan(slot, None)
             self._stop_resuming(slot)

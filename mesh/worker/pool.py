@@ -24,6 +24,7 @@ from functools import partial
 from mesh.core.job.tasks import ReadyTask, TaskAnswers
 from mesh.errors import Restart, ServerError
 from mesh.store.backend import Backend
+from mesh.store.gate import gate_of
 from mesh.supervisor import Background
 from mesh.worker.capacity import Capacity, PriorityScheduler
 from mesh.worker.execution import Execution
@@ -62,7 +63,7 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self.heartbeat = heartbeat = Heartbeat()
         self.leases, self._now = Leases(heartbeat), heartbeat.now
-        self.capacity = capacity = Capacity(backend.catalog, options)
+        self.capacity = capacity = Capacity(backend.catalog, gate_of(backend), options)
         self.topics: dict[str, Topic] = {}
         for name, handler in workers.handlers.items():
             limit = min(handler.limit or capacity.task_slots, capacity.task_slots)
@@ -96,6 +97,7 @@ class Pool:
                 with suppress(ServerError):
                     await backend.transport.create_consumer(spec)
         backend.catalog.watchers.append(self._on_catalog)
+        self.capacity.gate.on_open.append(self.dispatch)
         self._on_catalog()
         self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
         watch = partial(watch_for_interrupts, backend, self.capacity.running, self._now)
@@ -132,7 +134,11 @@ class Pool:
         capacity, topic = self.capacity, self.topics.get(name)
         if topic is None or not capacity.lifespan_is_up or capacity.is_stopping:
             return False
-        if capacity.throttle(name) or (topic.seconds or 0) > SLOW_SECONDS:
+        if (
+            capacity.gate.is_closed
+            or capacity.throttle(name)
+            or (topic.seconds or 0) > SLOW_SECONDS
+        ):
             return False
         if not self.heartbeat.is_steady_since((now := self._now()) - _STEADY_SECONDS):
             return False
@@ -201,15 +207,15 @@ class Pool:
         self._last_start = self._now()
         slot, context = Slot(self.lender, held.queue.topic, is_call=False), self._context.copy()
         context.run(current_slot.set, slot)
-        run = self._run_throttled(held) if held.is_throttled else self.runner.run(held)
+        run = self._run_throttled(held, slot) if held.is_throttled else self.runner.run(held, slot)
         held.runner = self._loop.create_task(run, context=context)
         held.runner.add_done_callback(partial(self._on_end, held, slot), context=self._context)
 
-    async def _run_throttled(self, held: HeldTask) -> None:
+    async def _run_throttled(self, held: HeldTask, slot: Slot) -> None:
         await wait_for_turn(self._backend, held.queue.topic.name)
         self.capacity.unthrottle(held)
         self.dispatch()
-        await self.runner.run(held)
+        await self.runner.run(held, slot)
 
     def _on_end(self, held: HeldTask, slot: Slot, runner: asyncio.Task[None]) -> None:
         self.lender.end(slot)
@@ -283,6 +289,7 @@ class Pool:
         self.capacity.is_stopping = True
         with suppress(ValueError):
             self._backend.catalog.watchers.remove(self._on_catalog)
+            self.capacity.gate.on_open.remove(self.dispatch)
         self._decline_overdue()
         for queue in (queues := self._queues.values()):
             self._fetcher.free_unused_slots(queue)

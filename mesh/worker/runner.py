@@ -31,6 +31,7 @@ from mesh.transport import parts
 from mesh.transport.port import Delivery
 from mesh.worker.execution import Execution, Result, error_result
 from mesh.worker.interrupts import WATCH_SECONDS
+from mesh.worker.lending import Slot
 from mesh.worker.overdue import OverdueTimer, Send
 from mesh.worker.queues import FetchedTask, HeldTask, LocalTask
 from mesh.worker.task import Task
@@ -45,11 +46,15 @@ class Runner:
         self._now = now
         self.counts = {"succeeded": 0, "failed": 0}
 
-    def run(self, held: HeldTask) -> Coroutine[None, None, None]:
+    def run(self, held: HeldTask, slot: Slot) -> Coroutine[None, None, None]:
         """If this raises or is cancelled, the pool hands the task back."""
-        return self._run_fetched(held) if isinstance(held, FetchedTask) else self._run_local(held)
+        if isinstance(held, FetchedTask):
+            return self._run_fetched(held, slot)
+        return self._run_local(held, slot)
 
-    async def _run_local(self, held: LocalTask) -> None:
+    async def _run_local(self, held: LocalTask, slot: Slot) -> None:
+        if not slot.entry.try_enter():
+            await slot.entry.enter()
         (_, envelope, trace), metadata = held.task, held.task.envelope.metadata
 
         async def send(reply: Reply) -> None:
@@ -64,7 +69,7 @@ class Runner:
             result = await self._attempt(held, replace(envelope, data=data), trace, send)
         held.answers.reply(_reply(metadata, result))
 
-    async def _run_fetched(self, held: FetchedTask) -> None:
+    async def _run_fetched(self, held: FetchedTask, slot: Slot) -> None:
         transport, delivery, retry = self._transport, held.delivery, self._backend.retries.forever
         held.lease.require()
         async with AsyncExitStack() as stack:
@@ -72,7 +77,10 @@ class Runner:
             if delivery.count >= SUSPECT_FROM_DELIVERY:
                 tasks = self._backend.layout.tasks
                 counting = counting_crashes(self._backend, tasks, delivery.sequence)
-                may_run = await stack.enter_async_context(counting)
+                slot.entry = suspect = await stack.enter_async_context(counting)
+                may_run = not suspect.is_poison
+            elif not slot.entry.try_enter():
+                await slot.entry.enter()
             raw, bases = delivery.data, []
             try:
                 if parts.PARTS in delivery.headers:

@@ -67,8 +67,8 @@ async def test_a_task_that_kills_its_process_fails_its_job_alone(stage, role, po
     assert failure.value.code == 599
     for job in jobs.values():
         assert await job.result(600) == {"joined": True}
-    # Two deliveries before the first crash count, and the shortcut before those.
-    assert len(dead) == 5 + (role == "both")
+    # The shortcut, two deliveries, groups of up to four and of two, and three times alone.
+    assert 5 <= len(dead) - (role == "both") <= 8
     (letter,) = await stage.app.dead_letters.list()
     assert letter.subject == "mesh.sim.task.normal.slow"
 
@@ -86,7 +86,8 @@ async def test_a_start_that_kills_its_router_fails_its_job_alone(stage, poison_f
         await jobs.pop("poison").result(600)
     for job in jobs.values():
         assert await job.result(600) == {"joined": True}
-    assert len(dead) == 5
+    # Two deliveries, a group of three and one of two, and three times alone.
+    assert len(dead) == 7
     assert [reason for reason, body in stage.evidence.dead if b"deadly" in body]
 
 
