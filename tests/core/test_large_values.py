@@ -95,3 +95,10 @@ def test_a_value_reads_back_whole_however_it_was_changed(seed):
         if random.random() < 0.1:
             random.shuffle(items)
         shelf.store(items)
+
+
+def test_a_value_that_repeats_a_stored_one_very_often_is_stored_afresh():
+    shelf, item = Shelf(), text(Random(0), LARGE_BYTES)
+    shelf.store([item])
+    size = shelf.store([item] * 2000)
+    assert len(shelf.parts) <= size // PART_BYTES + 2

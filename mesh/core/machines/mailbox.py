@@ -244,7 +244,7 @@ def _is_late(waiter: messages.Waiter, signal: ReceivedSignal) -> bool:
 def _wants(waiter: messages.Waiter, signal: ReceivedSignal) -> bool:
     if _is_late(waiter, signal):
         return False
-    # Expiry is judged by when the wait began, so that an outage of the routers costs no signal.
+    # Expiry is judged by when the wait began, not by when a router comes to it.
     if signal.expires < waiter.began or (signal.spent and signal.sequence <= waiter.after):
         return False
     # Within one millisecond, only the order of the queue tells which came first.

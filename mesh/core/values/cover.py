@@ -51,7 +51,7 @@ def cover(raw: bytes, bases: Sequence[Parts]) -> list[Piece]:
     pieces: list[Piece] = []
     following: Parts = ()
     at = 1
-    while found := _next_match(raw, at, [following, *bases]):
+    while len(pieces) <= _MAX_PARTS and (found := _next_match(raw, at, [following, *bases])):
         piece, following = found
         if piece.start > at:
             pieces.append(Piece(at, piece.start, None))
@@ -60,9 +60,7 @@ def cover(raw: bytes, bases: Sequence[Parts]) -> list[Piece]:
     end = _character_start(raw, len(raw) - _END_BYTES)
     if end - at >= _SMALLEST_PART_BYTES:
         pieces.append(Piece(at, end, None))
-    pieces = _merged(pieces)
-    if len(pieces) > _MAX_PARTS:
-        pieces = [Piece(1, end, None)]
+    pieces = _merged(pieces) if len(pieces) <= _MAX_PARTS else [Piece(1, end, None)]
     return [each for piece in pieces for each in _split(raw, piece)]
 
 
