@@ -1,4 +1,8 @@
-"""The pool's counts: which slots are in use, and which queue gets the next free one."""
+"""The pool's counts: which slots are in use, and which queue gets the next free one.
+
+A task needs bytes as well as a slot. Two kinds start even if there are none left: a light one,
+within a slot's share of the bytes, and a topic's only one. So no topic holds up another.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,6 +20,8 @@ class Capacity:
         self.throttle = catalog.throttle
         self.total_slots = options.max_concurrent_tasks
         self.task_slots = self.total_slots - options.reserved_call_tasks
+        self.max_bytes, self.bytes = options.max_concurrent_bytes, 0
+        self._light_bytes = self.max_bytes // self.task_slots
         self.running: dict[HeldTask, None] = {}
         self.calls = self.fetching = self.unstarted = self.lent_to_all = self.lent_to_calls = 0
         self.lifespan_is_up, self.is_stopping = False, False
@@ -36,14 +42,28 @@ class Capacity:
         lent = self.lent_to_all + self.lent_to_calls
         return len(self.running) + self.calls - lent < self.total_slots and not self.gate.is_closed
 
-    def has_slot_for(self, topic: Topic) -> bool:
+    def has_slot_for(self, topic: Topic, size: int | None = None) -> bool:
+        """For a task of this size, or of the size that is expected."""
+        size = topic.task_bytes if size is None else size
         return (
             self.free_slots > 0
             and topic.free_slots > 0
+            and (size <= self._light_bytes or self.tasks_that_fit(topic, size) > 0)
             # Under a rate limit, only one task at a time may hold a slot without running.
             and not topic.throttled
             and not (topic.fetching and self.throttle(topic.name))
         )
+
+    def tasks_that_fit(self, topic: Topic, size: int) -> int:
+        """By their bytes alone, beside those that are being fetched."""
+        if size <= self._light_bytes:
+            return self.task_slots
+        least = int(topic.running == topic.exempt)
+        return max((self.max_bytes - self.bytes) // size, least) - topic.fetching
+
+    def expect_bytes(self, topic: Topic, size: int) -> None:
+        topic.task_bytes = max(size, topic.task_bytes // 2)
+        topic.is_heavy = topic.task_bytes > self._light_bytes
 
     def accepts(self, topic: Topic) -> bool:
         is_paused = (throttle := self.throttle(topic.name)) and throttle.paused
@@ -51,7 +71,8 @@ class Capacity:
 
     def can_use_slot(self, queue: TaskQueue) -> bool:
         has_task = bool(queue.buffer) or queue.wants_to_fetch
-        return has_task and self.has_slot_for(queue.topic) and self.accepts(queue.topic)
+        size = queue.buffer[0].size if queue.buffer else None
+        return has_task and self.has_slot_for(queue.topic, size) and self.accepts(queue.topic)
 
     def set_backlog(self, queue: TaskQueue, backlog: int) -> None:
         queue.backlog = backlog
@@ -91,6 +112,7 @@ class Capacity:
     def start_task(self, held: HeldTask) -> None:
         topic = held.queue.topic
         self.running[held] = None
+        self.bytes += held.size
         topic.running += 1
         if self.throttle(topic.name):
             topic.throttled += 1
@@ -103,6 +125,7 @@ class Capacity:
     def end_task(self, held: HeldTask) -> None:
         self.unthrottle(held)
         del self.running[held]
+        self.bytes -= held.size
         self._end(held.queue.topic)
 
     def start_call(self, topic: Topic) -> None:
@@ -121,7 +144,7 @@ class Capacity:
 
     def assert_idle(self) -> None:
         """After a stop, no count is left, unless a handler has ignored its cancellation."""
-        counts = self.fetching, self.unstarted, self.lent_to_all, self.lent_to_calls
+        counts = self.fetching, self.unstarted, self.lent_to_all, self.lent_to_calls, self.bytes
         assert self.running or self.calls or not any(counts), counts
 
 

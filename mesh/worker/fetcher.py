@@ -23,7 +23,8 @@ from mesh.errors import ServerError
 from mesh.store.backend import Backend
 from mesh.store.retries import jittered
 from mesh.store.timed_tasks import TIMED, say_not_started
-from mesh.transport.port import ACK_WAIT_SECONDS, KEEP_ALIVE_SECONDS, Delivery, Puller
+from mesh.transport import parts
+from mesh.transport.port import ACK_WAIT_SECONDS, KEEP_ALIVE_SECONDS, PULL_BYTES, Delivery, Puller
 from mesh.worker.capacity import Capacity
 from mesh.worker.heartbeat import Heartbeat
 from mesh.worker.lease import Lease, Leases
@@ -87,13 +88,15 @@ class TaskFetcher:
         if not capacity.accepts(topic):
             return 0
         throttle = capacity.throttle(topic.name)
-        prefetch = 0 if throttle else max(self._prefetch - len(queue.buffer), 0)
+        prefetch = min(self._prefetch, PULL_BYTES // (topic.task_bytes or 1))
+        prefetch = 0 if throttle else max(prefetch - len(queue.buffer), 0)
         if queue.backlog or queue.fetching:
             return queue.fetching + prefetch
         holds_one = queue.buffer and isinstance(queue.buffer[-1], FetchedTask)
         if holds_one or not (queue.poll_due or capacity.has_slot_for(topic)):
             return prefetch
-        free = min(capacity.free_slots, topic.free_slots, _MAX_FAST_POLL_TASKS)
+        fit = capacity.tasks_that_fit(topic, topic.task_bytes)
+        free = min(capacity.free_slots, topic.free_slots, fit, _MAX_FAST_POLL_TASKS)
         return max(free, 1) if topic.is_fast and not throttle else 1
 
     async def fetch(self, queue: TaskQueue) -> None:
@@ -169,6 +172,8 @@ class TaskFetcher:
             self._capacity.add_fetching(queue, -1)
         lease = Lease(self._leases, delivered + _LEASE_SECONDS, delivery.receipt, None)
         held = self._held[delivery.sequence] = FetchedTask(queue, now, lease, delivery)
+        held.size = parts.size(delivery)
+        self._capacity.expect_bytes(queue.topic, held.size)
         self._admit(held, had_turn)
 
     async def keep_alive(self) -> None:

@@ -89,7 +89,8 @@ class Slot:
     def dependents(self, *, always: bool = False) -> list[str]:
         """The topics that depend on what this handler waits for. Its own does once it is full."""
         topic = self.topic
-        own = [topic.call_subject] if always or topic.waiting >= topic.limit else []
+        is_full = topic.waiting >= topic.limit or topic.is_heavy
+        own = [topic.call_subject] if always or is_full else []
         return [] if self.ended else sorted({*topic.dependents, *own})
 
     def is_deadlocked(self, needed: Collection[str]) -> bool:

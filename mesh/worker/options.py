@@ -21,6 +21,8 @@ class ServiceArguments(TypedDict, total=False):
     """Whether to run a router beside the workers. By default, yes."""
     max_concurrent_tasks: int | None
     """Handlers that may run at once. By default 100."""
+    max_concurrent_bytes: int | None
+    """The memory that the inputs of running tasks may take together. By default 64 MiB."""
     reserved_call_tasks: int | None
     """Of those, the slots kept for direct calls. By default 1."""
     prefetch: int | None
@@ -44,6 +46,7 @@ class ServeOptions:
     reserved_call_tasks: int
     router: bool = True
     max_concurrent_tasks: int = 100
+    max_concurrent_bytes: int = 64 * 1024 * 1024
     prefetch: int = 0
     drain_timeout: float = 30.0
     stop_on_permanent_rejection: bool = False
@@ -67,6 +70,8 @@ class ServeOptions:
         require(is_count(total, 1), "max_concurrent_tasks", "1 or more", total)
         rule = f"from 0 to {total - 1}, below max_concurrent_tasks"
         require(is_count(reserved) and reserved < total, "reserved_call_tasks", rule, reserved)
+        size = self.max_concurrent_bytes
+        require(is_count(size, 1), "max_concurrent_bytes", "1 or more", size)
         require(is_count(self.prefetch), "prefetch", "0 or more", self.prefetch)
         require(is_seconds(self.drain_timeout), "drain_timeout", "seconds", self.drain_timeout)
         rule = "1 to 63 letters, digits, '.', '_' or '-'"

@@ -25,6 +25,7 @@ from mesh.core.job.tasks import ReadyTask, TaskAnswers
 from mesh.errors import Restart, ServerError
 from mesh.store.backend import Backend
 from mesh.store.gate import gate_of
+from mesh.store.retries import jittered
 from mesh.supervisor import Background
 from mesh.worker.capacity import Capacity, PriorityScheduler
 from mesh.worker.execution import Execution
@@ -49,6 +50,7 @@ _LOCAL_LEASE_SECONDS = 2.0
 _STEADY_SECONDS = 3.0
 """For this long after a stall, the router may hold messages that have gone to others too."""
 _FAST_TASKS_PER_SLOT = 10
+_RETRY_SECONDS = 1.5
 
 
 class Pool:
@@ -172,10 +174,11 @@ class Pool:
     def _admit(self, held: HeldTask, had_turn: bool) -> None:
         """With `had_turn`, a slot was set aside for this task, so it goes before other queues."""
         capacity, topic = self.capacity, held.queue.topic
+        is_next = had_turn or not capacity.queues_with_tasks
         if not capacity.accepts(topic):
             self._hand_back(held)
             self.dispatch()
-        elif (had_turn or not capacity.queues_with_tasks) and capacity.has_slot_for(topic):
+        elif is_next and capacity.has_slot_for(topic, held.size):
             self._start(held)
         else:
             capacity.buffer(held)
@@ -227,7 +230,7 @@ class Pool:
             self._hand_back(held)
         elif error is not None:
             logger.error("a task of %s was handed back", held.queue.topic.name, exc_info=error)
-            self._hand_back(held, delay_seconds=1)
+            self._hand_back(held, delay_seconds=jittered(_RETRY_SECONDS))
         elif isinstance(held, FetchedTask):
             self._fetcher.forget(held)
         else:

@@ -41,6 +41,10 @@ class Topic:
     """The loop's time when a wait of one of its handlers last ended."""
     seconds: float | None = None
     """A moving average of how long its handler takes."""
+    task_bytes: int = 0
+    """What its next task is expected to weigh: the latest, unless recent ones were larger."""
+    is_heavy: bool = False
+    """Its tasks may run out of bytes before they run out of slots."""
 
     @property
     def free_slots(self) -> int:
@@ -100,6 +104,8 @@ class _HeldTask:
     queue: TaskQueue
     arrived: float
     lease: Lease
+    size: int = field(default=0, init=False)
+    """The memory that its input takes once it is read. A local task's is the router's to bound."""
     runner: asyncio.Task[None] | None = field(default=None, init=False)
     is_throttled: bool = field(default=False, init=False)
     attempt: tuple[Task, TaskMetadata] | None = field(default=None, init=False)

@@ -6,6 +6,7 @@ import orjson
 
 from mesh.errors import ServerError
 from mesh.store.backend import Backend
+from mesh.store.retries import jittered
 from mesh.transport.port import Conflict
 
 _RECHECK_SECONDS = 0.25
@@ -23,6 +24,7 @@ async def wait_for_turn(backend: Backend, topic: str) -> None:
             continue
         except ServerError as error:
             backend.retries.note("keep to a rate limit", error)
+            seconds = jittered(seconds)
         if not seconds:
             return
         await asyncio.sleep(min(seconds, _RECHECK_SECONDS))
