@@ -1,4 +1,8 @@
-"""Orders under load while routers, workers and servers are killed, frozen and cut off."""
+"""Orders under load while routers, workers and servers are killed, frozen and cut off.
+
+Some orders bring a job with large values, or one that computes. The router and the worker that run
+alone reach their servers over a slow link.
+"""
 
 import asyncio
 import random
@@ -6,13 +10,25 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 
 import mesh
+from tests.faults.link import slow_link
 from tests.faults.node import Node
-from tests.faults.workload import APP, FLOW, approve_order, check_order, start_order
+from tests.faults.workload import (
+    APP,
+    FLOW,
+    approve_order,
+    check_job,
+    start_audit,
+    start_dossier,
+    start_order,
+)
 from tests.support.flows import until
 from tests.support.servers import Cluster, Server
 
 _AT_ONCE = 50
 _SETTLE_SECONDS = 120
+_ORDERS_PER_DOSSIER = 47
+_ORDERS_PER_AUDIT = 41
+"""Primes, so that these jobs spread over all the faults."""
 SINGLE = [
     (action, who) for who in ("router", "worker", "both", "server") for action in ("kill", "freeze")
 ]
@@ -38,13 +54,13 @@ async def each_of(numbers, action):
     return results
 
 
-async def verify(app, numbers):
+async def verify(app, job_ids):
     """Every job must end rightly, and the queues must empty."""
-    unchecked = set(numbers)
+    unchecked = set(job_ids)
 
-    async def check(number):
-        problem = await check_order(app, number)
-        unchecked.remove(number)
+    async def check(job_id):
+        problem = await check_job(app, job_id)
+        unchecked.remove(job_id)
         return problem
 
     async def is_quiet():
@@ -52,10 +68,12 @@ async def verify(app, numbers):
 
     try:
         async with asyncio.timeout(_SETTLE_SECONDS + len(unchecked) / 20):
-            problems = [each for each in await each_of(numbers, check) if each]
+            problems = [each for each in await each_of(job_ids, check) if each]
     except TimeoutError:
-        state = await app.job(f"order-{min(unchecked)}").state()
-        raise AssertionError(f"{len(unchecked)} jobs did not end, such as {state}") from None
+        state = await app.job(min(unchecked)).state()
+        raise AssertionError(
+            f"{len(unchecked)} jobs did not end, such as {state.id}: {state.waiting}"
+        ) from None
     assert not problems, f"{len(problems)} wrong jobs:\n" + "\n".join(problems[:10])
     with suppress(TimeoutError):
         await until(is_quiet, _SETTLE_SECONDS)
@@ -63,23 +81,26 @@ async def verify(app, numbers):
     assert await app.dead_letters.list() == []
 
 
-async def chaos(directory, *, clustered, jobs, faults, seed, longest=12.0, say=print):
+async def chaos(
+    directory, *, clustered, jobs, faults, seed, longest=12.0, round_trip_ms=20, say=print
+):
     """`longest` bounds a freeze or a cut, in seconds. Gives how often each fault struck."""
     luck, struck = random.Random(seed), Counter()
     kinds = CLUSTER if clustered else SINGLE
     with ExitStack() as stack:
-        site = stack.enter_context(
-            Cluster(directory, relays=True) if clustered else Server(directory)
-        )
+        site = Cluster(directory, relays=True) if clustered else Server(directory)
         servers = site.servers if clustered else [site]
-        urls = [server.url for server in servers]
-        nodes = {
+        slow_urls = [stack.enter_context(slow_link(each, round_trip_ms)) for each in servers]
+        for server, url in zip(servers, slow_urls, strict=True):
+            # Clients that learnt a server's true address would go round the link.
+            server.config += f'\nclient_advertise: "{url.removeprefix("nats://")}"'
+        stack.enter_context(site)
+        nodes, job_ids = {}, []
+        for index, role in enumerate(("router", "worker", "both")):
+            urls = site.url.split(",") if role == "both" else slow_urls
             # Each begins on another server, so that every server's loss takes clients with it.
-            role: stack.enter_context(
-                Node(role, ",".join(urls[index:] + urls[:index]), directory / f"{role}.log")
-            )
-            for index, role in enumerate(("router", "worker", "both"))
-        }
+            url = ",".join(urls[index:] + urls[:index])
+            nodes[role] = stack.enter_context(Node(role, url, directory / f"{role}.log"))
 
         async def strike(action, who):
             if who == "leader":
@@ -91,7 +112,8 @@ async def chaos(directory, *, clustered, jobs, faults, seed, longest=12.0, say=p
             # Half outlast the time after which the server hands held messages to others.
             seconds = longest * luck.choice([0.2, 1])
             if action == "kill":
-                victim.kill()
+                is_alone = who in nodes and luck.random() < 0.5
+                (victim.kill_alone if is_alone else victim.kill)()
                 await asyncio.sleep(seconds / 4)
                 await asyncio.to_thread(victim.start)
             elif action == "freeze":
@@ -108,6 +130,13 @@ async def chaos(directory, *, clustered, jobs, faults, seed, longest=12.0, say=p
             await start_order(app, number)
             under_way.set()
             await approve_order(app, number)
+            job_ids.append(f"order-{number}")
+            if number % _ORDERS_PER_DOSSIER == 0:
+                await start_dossier(app, number)
+                job_ids.append(f"dossier-{number}")
+            if number % _ORDERS_PER_AUDIT == 0:
+                await start_audit(app, number)
+                job_ids.append(f"audit-{number}")
 
         async def all_serve():
             with suppress(mesh.Timeout):
@@ -125,7 +154,7 @@ async def chaos(directory, *, clustered, jobs, faults, seed, longest=12.0, say=p
                     await asyncio.sleep(luck.random() * jobs / faults / 500)
                     await strike(*kinds[turn % len(kinds)])
                 say(f"fault {turn + 1} of {faults}: {' '.join(kinds[turn % len(kinds)])}")
-            await verify(app, range(jobs))
+            await verify(app, job_ids)
         for node in nodes.values():
             assert node.running, f"the {node.role} process ended: see {node.log}"
             assert "Traceback" not in node.log.read_text(), f"see the traceback in {node.log}"

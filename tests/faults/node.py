@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -14,7 +15,10 @@ _ROOT = Path(__file__).parents[2]
 
 
 class Node:
-    """It has the controls of a `Server`. Its output goes to `log`."""
+    """It has the controls of a `Server`. They strike its watchdog too, as a machine's fault would.
+
+    Its output goes to `log`.
+    """
 
     def __init__(self, role, url, log):
         self.role, self._url, self.log = role, url, log
@@ -37,18 +41,26 @@ class Node:
     def start(self):
         with self.log.open("ab") as log:
             command = [sys.executable, "-m", "tests.faults.node", self.role, self._url]
-            self._process = subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE, stderr=log)
+            self._process = subprocess.Popen(
+                command, cwd=_ROOT, stdin=subprocess.PIPE, stderr=log, process_group=0
+            )
         return self
 
     def kill(self):
+        if self.running:
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.communicate()
+
+    def kill_alone(self):
+        """Its watchdog lives on, hands back its tasks and ends."""
         self._process.kill()
         self._process.communicate()
 
     def pause(self):
-        self._process.send_signal(signal.SIGSTOP)
+        os.killpg(self.pid, signal.SIGSTOP)
 
     def resume(self):
-        self._process.send_signal(signal.SIGCONT)
+        os.killpg(self.pid, signal.SIGCONT)
 
 
 async def serve(role, url):

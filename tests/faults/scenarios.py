@@ -12,6 +12,7 @@ from tests.support.flows import until
 from tests.support.servers import Server
 
 RESUME_SECONDS = 15
+RESUME_ALONE_SECONDS = 2
 
 
 async def full_store(directory, *, kilobytes):
@@ -40,7 +41,7 @@ async def full_store(directory, *, kilobytes):
                 # The refused one can be asked for again; the others must be there already.
                 await start_order(app, acknowledged)
                 await each_of(range(acknowledged + 1), lambda number: approve_order(app, number))
-                await verify(app, range(acknowledged + 1))
+                await verify(app, [f"order-{number}" for number in range(acknowledged + 1)])
     return acknowledged
 
 
@@ -55,10 +56,11 @@ async def _until_serving(app, count):
     await until(serving, 60)
 
 
-async def resumption(directory, *, role):
+async def resumption(directory, *, role, alone=False):
     """Kill one of two processes while it holds work. Gives the seconds until that work is done.
 
-    With `both`, the victim's router holds the task, which took the shortcut.
+    With `both`, the victim's router holds the task, which took the shortcut. With `alone`, its
+    watchdog lives on; otherwise that dies too, as it would with its machine.
     """
     with ExitStack() as stack:
         server = stack.enter_context(Server(directory))
@@ -73,11 +75,13 @@ async def resumption(directory, *, role):
             job = await app.publish("hold.async", {"runs": str(runs), "seconds": 600})
             (holder,) = await until(lambda: _pids(runs))
             # It has only just been given the work, so the server waits longest for it.
-            next(node for node in nodes if node.pid == holder).kill()
+            victim = next(node for node in nodes if node.pid == holder)
+            (victim.kill_alone if alone else victim.kill)()
             died = time.monotonic()
             await job.result(timeout=60)
             seconds = time.monotonic() - died
-    assert seconds < RESUME_SECONDS, f"work resumed after {seconds:.1f} s"
+    limit = RESUME_ALONE_SECONDS if alone else RESUME_SECONDS
+    assert seconds < limit, f"work resumed after {seconds:.1f} s"
     return round(seconds, 1)
 
 
