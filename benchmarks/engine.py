@@ -53,10 +53,11 @@ def serving(url, roles=TOGETHER, environment=None):
 
 
 @asynccontextmanager
-async def engine(url, roles=TOGETHER, environment=None):
+async def engine(url, roles=TOGETHER, environment=None, *, serving_url=None):
+    """`serving_url` is how the serving processes reach the server, if not as this client does."""
     async with mesh.connect("bench", url) as app:
         await app.deploy(FLOW)
-        with serving(url, roles, environment) as processes:
+        with serving(serving_url or url, roles, environment) as processes:
             while len((await app.status()).processes) < len(roles):
                 if any(process.poll() is not None for process in processes):
                     raise RuntimeError("mesh serve did not start")

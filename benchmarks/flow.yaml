@@ -54,3 +54,69 @@ app:
           job: {maps: {n: '{{ date.now() - date.parse(input.until) }}'}}
       transitions:
         start: [{to: nap}]
+
+    - subscribes: conversation
+      activities:
+        start: {type: trigger, job: {maps: {said: []}}}
+        top: {type: hook}
+        turn:
+          type: worker
+          topic: say
+          input: {maps: {said: '{{ job.data.said }}', bytes: '{{ input.bytes }}'}}
+          job: {maps: {said: '{{ job.data.said + [output.text] }}'}}
+        again: {type: cycle, ancestor: top}
+      transitions:
+        start: [{to: top}]
+        top: [{to: turn}]
+        turn: [{to: again, when: '{{ round + 1 < input.n }}'}]
+
+    - subscribes: pass
+      activities:
+        start: {type: trigger}
+        one: {type: worker, topic: echo, input: {maps: {value: '{{ input.value }}'}}}
+        two: {type: worker, topic: echo, input: {maps: {value: '{{ one.output.data.value }}'}}}
+        three: {type: worker, topic: echo, input: {maps: {value: '{{ two.output.data.value }}'}}}
+        four: {type: worker, topic: echo, input: {maps: {value: '{{ three.output.data.value }}'}}}
+        five:
+          type: worker
+          topic: echo
+          input: {maps: {value: '{{ four.output.data.value }}'}}
+          job: {maps: {value: '{{ output.value }}'}}
+      transitions:
+        start: [{to: one}]
+        one: [{to: two}]
+        two: [{to: three}]
+        three: [{to: four}]
+        four: [{to: five}]
+
+    - subscribes: listen
+      activities:
+        start: {type: trigger}
+        top: {type: hook}
+        hear:
+          type: hook
+          signal: {topic: note, match: {key: '{{ input.key }}'}}
+          job: {maps: {n: '{{ output.n }}'}}
+        again: {type: cycle, ancestor: top}
+      transitions:
+        start: [{to: top}]
+        top: [{to: hear}]
+        hear: [{to: again, when: '{{ output.n < input.n }}'}]
+
+    - subscribes: deadline
+      activities:
+        start: {type: trigger}
+        wait:
+          type: hook
+          signal: {topic: paid, match: {n: '{{ input.n }}'}}
+          timeout: '{{ input.seconds }}'
+      transitions:
+        start: [{to: wait}]
+
+    - subscribes: limited
+      concurrency: {key: one, limit: 5}
+      activities:
+        start: {type: trigger}
+        nap: {type: hook, sleep: 1h}
+      transitions:
+        start: [{to: nap}]

@@ -9,22 +9,46 @@ import logging
 import os
 import statistics
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import orjson
 import uvloop
 
 import mesh
 from benchmarks import work
-from benchmarks.engine import FLOW, TOGETHER, engine, nats_server, serving
+from benchmarks.engine import APART, FLOW, TOGETHER, engine, nats_server, serving
+from benchmarks.pauses import Pauses
+from mesh.limits import MAX_VALUE_BYTES
+from tests.faults.link import slow_link
 
 STEADY_JOBS_PER_SECOND = 300
 TIMERS = 2000
+ROUND_BYTES = 2000
+MEASURED_SIGNALS = 500
+ROUND_TRIP_MS = 20
+SIGNAL_TIMEOUT_SECONDS = 12
+UNRELATED_JOBS = 5
+
+
+def process_figure(process, file, name):
+    return int(Path(f"/proc/{process.pid}/{file}").read_text().partition(f"{name}:")[2].split()[0])
 
 
 def memory_mb(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return round(int(status.partition("VmRSS:")[2].split()[0]) / 1024)
+    return round(process_figure(process, "status", "VmRSS") / 1024)
+
+
+def peak_mb(process):
+    return round(process_figure(process, "status", "VmHWM") / 1024)
+
+
+async def stored_bytes(app):
+    transport = app.backend.transport
+    return sum(
+        [(await transport.stream_info(name)).bytes for name in await transport.stream_names()]
+    )
 
 
 def disk_mb(server):
@@ -45,14 +69,14 @@ def report(case, **figures):
     print(f"{case}: {', '.join(shown)}", flush=True)
 
 
-async def repeat(count, operation):
+async def repeat(count, operation, in_flight=work.IN_FLIGHT):
     numbers = iter(range(count))
 
     async def keep_going():
         for number in numbers:
             await operation(number)
 
-    await asyncio.gather(*(keep_going() for _ in range(work.IN_FLIGHT)))
+    await asyncio.gather(*(keep_going() for _ in range(in_flight)))
 
 
 async def until_drained(app):
@@ -188,7 +212,189 @@ async def steady(scale):
                     )
 
 
-CASES = {case.__name__: case for case in (shapes, backlog, sleeping, finished, steady)}
+async def conversation(scale):
+    """Each round is given all that was said, and adds to it."""
+    for rounds in (int(200 * scale), int(2000 * scale)):
+        with nats_server() as server:
+            async with engine(server.url) as running:
+                app, began = running.app, time.perf_counter()
+                before = await stored_bytes(app)
+                said = (await app.request("conversation", {"n": rounds, "bytes": ROUND_BYTES}))[
+                    "said"
+                ]
+                seconds = time.perf_counter() - began
+                work.check([len(each) for each in said], [ROUND_BYTES] * rounds)
+                report(
+                    "conversation",
+                    rounds=rounds,
+                    stored_per_byte=(await stored_bytes(app) - before) / (rounds * ROUND_BYTES),
+                    router_peak_mb=peak_mb(running.processes[0]),
+                    ms_per_round=seconds / rounds * 1000,
+                )
+
+
+def text_of(size):
+    return os.urandom(size // 2).hex()
+
+
+def records_of(size):
+    """Many small values, which take far longer to encode and check than one text."""
+    return [{"id": 10**7 + number, "note": text_of(76)} for number in range(size // 102)]
+
+
+async def passed_value(scale):
+    """At full scale, the larger value is just under the largest that mesh allows."""
+    largest, pauses = MAX_VALUE_BYTES * 0.99 * scale, Pauses()
+    for make, workers in ((text_of, "together"), (text_of, "apart"), (records_of, "together")):
+        for size in (int(largest / 10), int(largest)):
+            data = {"value": make(size)}
+            size = len(orjson.dumps(data))
+            with nats_server() as server:
+                async with engine(server.url, APART if workers == "apart" else TOGETHER) as running:
+                    app = running.app
+                    # The first job compiles the flow.
+                    await app.request("pass", {"value": ""})
+                    before = await stored_bytes(app)
+                    await app.call("pauses")
+                    await pauses.longest_ms()
+                    began = time.perf_counter()
+                    result = await app.request("pass", data)
+                    seconds, own_pause = time.perf_counter() - began, await pauses.longest_ms()
+                    work.check(result == data, True)
+                    report(
+                        "passed_value",
+                        kind=make.__name__.removesuffix("_of"),
+                        workers=workers,
+                        mb=size / 2**20,
+                        stored_per_byte=(await stored_bytes(app) - before) / size,
+                        serving_pause_ms=round((await app.call("pauses"))["ms"]),
+                        client_pause_ms=round(own_pause),
+                        router_peak_mb=peak_mb(running.processes[0]),
+                        seconds=seconds,
+                    )
+
+
+async def signal_ids(scale):
+    """One job takes all the signals of a key, whose ids are remembered."""
+    for earlier in (int(1000 * scale), int(10_000 * scale)):
+        with nats_server() as server:
+            async with engine(server.url) as running:
+                app, (router,) = running.app, running.processes
+
+                async def send(numbers, app=app):
+                    job = await app.publish("listen", {"key": "one", "n": numbers[-1]})
+                    for number in numbers:
+                        await app.signal("note", {"key": "one", "n": number}, id=f"note-{number}")
+                    work.check(await job.result(), {"n": numbers[-1]})
+
+                await send(range(earlier))
+                await until_drained(app)
+                began, written = time.perf_counter(), process_figure(router, "io", "wchar")
+                await send(range(earlier, earlier + MEASURED_SIGNALS))
+                seconds = time.perf_counter() - began
+                written = process_figure(router, "io", "wchar") - written
+                report(
+                    "signal_ids",
+                    earlier=earlier,
+                    router_kb_written_per_signal=written / 1024 / MEASURED_SIGNALS,
+                    ms_per_signal=seconds / MEASURED_SIGNALS * 1000,
+                )
+
+
+async def timely_signals(scale):
+    """Each job's signal is stored before its timeout, and the router is behind a slow link."""
+    for count in (int(500 * scale), int(5000 * scale)):
+        with nats_server() as server, slow_link(server, ROUND_TRIP_MS) as url:
+            async with engine(server.url, serving_url=url) as running:
+                began = time.perf_counter()
+                lost = await signals_lost(running.app, count)
+                rate = count / (time.perf_counter() - began)
+                report("timely_signals", signals=count, lost=lost, jobs_per_second=rate)
+
+
+async def signals_lost(app, count):
+    published, won = {}, []
+
+    async def publish(number):
+        published[number] = time.monotonic()
+        await app.publish(
+            "deadline", {"n": number, "seconds": SIGNAL_TIMEOUT_SECONDS}, f"j{number}"
+        )
+
+    async def signal(number):
+        await app.signal("paid", {"n": number})
+        if time.monotonic() > published[number] + SIGNAL_TIMEOUT_SECONDS:
+            raise RuntimeError("this machine could not store the signals in time")
+
+    async def wait(number):
+        with suppress(mesh.JobFailed):
+            won.append(await app.job(f"j{number}").result())
+
+    for operation in (publish, signal, wait):
+        await repeat(count, operation)
+    return count - len(won)
+
+
+async def large_backlog(scale):
+    """Starts of 1 MB."""
+    for count in (int(100 * scale), int(1000 * scale)):
+        with nats_server() as server:
+            async with mesh.connect("bench", server.url) as app:
+                await app.deploy(FLOW)
+
+                async def publish(number, app=app):
+                    await app.publish("three", {"n": number, "text": text_of(10**6)}, f"j{number}")
+
+                await repeat(count, publish, in_flight=8)
+                with serving(server.url) as (router,):
+                    began = time.perf_counter()
+                    await until_drained(app)
+                    rate = count / (time.perf_counter() - began)
+                    for number in range(count):
+                        work.check(await app.job(f"j{number}").result(), {"n": number + 3})
+                    peak = peak_mb(router)
+                    report("large_backlog", starts=count, router_peak_mb=peak, jobs_per_second=rate)
+
+
+async def hot_key(scale):
+    """Unrelated jobs, one after another, while a router behind a slow link has these starts."""
+    for count in (int(3000 * scale), int(30_000 * scale)):
+        with nats_server() as server, slow_link(server, ROUND_TRIP_MS) as url:
+            async with engine(server.url, serving_url=url) as running:
+                app = running.app
+
+                async def latencies_ms(job=running.job):
+                    runs = [await work.seconds(lambda: job(0), 3) for _ in range(UNRELATED_JOBS)]
+                    return [each * 1000 for each in runs]
+
+                idle = await latencies_ms()
+                await repeat(count, lambda _, app=app: app.publish("limited"))
+                queued = await starts_queued(app, "limited")
+                busy = await latencies_ms()
+                report(
+                    "hot_key",
+                    starts=count,
+                    still_queued=queued,
+                    idle_ms=round(statistics.median(idle)),
+                    unrelated_ms=round(statistics.median(busy)),
+                    unrelated_worst_ms=round(max(busy)),
+                    router_peak_mb=peak_mb(running.processes[0]),
+                )
+
+
+async def starts_queued(app, topic):
+    spec = app.backend.layout.start_consumer(topic)
+    consumer = await app.backend.transport.consumer(spec.stream, spec.name)
+    return consumer.waiting + consumer.held
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(shapes, backlog, sleeping, finished, steady),
+        *(conversation, passed_value, large_backlog, signal_ids, timely_signals, hot_key),
+    )
+}
 
 if __name__ == "__main__":
     # The server is restarted on purpose.

@@ -1,9 +1,28 @@
+import os
+
 import mesh
+from benchmarks.pauses import Pauses
 from benchmarks.work import step
 
 workers = mesh.Workers()
+pauses = Pauses()
 
 
 @workers.on("step")
 async def count(data):
     return step(data["n"])
+
+
+@workers.on("say")
+async def say(data):
+    return {"text": os.urandom(data["bytes"] // 2).hex()}
+
+
+@workers.on("echo")
+async def echo(data):
+    return data
+
+
+@workers.on("pauses")
+async def longest_pause(data):
+    return {"ms": await pauses.longest_ms()}
