@@ -7,8 +7,10 @@ from math import inf
 
 from mesh.core.format.job import FINISHED
 from mesh.core.format.steps import UNDO_SUFFIX
+from mesh.core.signals import SIGNAL_LIFETIME_MS
 from mesh.jsondata import Object
-from tests.simulation.evidence import REPAIRS, Evidence, JobRun
+from tests.simulation import generated
+from tests.simulation.evidence import REPAIRS, Evidence, JobRun, Measure
 from tests.simulation.workload import CONCURRENCY_LIMIT
 
 Checker = Callable[[Evidence], Iterator[str]]
@@ -119,7 +121,8 @@ def each_envelope_counts_once(evidence: Evidence) -> Iterator[str]:
                 (event["gid"], event["activity"], event["address"], event.get("try"))
                 for event in job.noted(*types)
                 # Steps that a generation does again, takes over or only hears of are not its own.
-                if event["activity"] != "top" and not event.keys() & {"late", "redo", "adopts"}
+                if not event["activity"].startswith("top")
+                and not event.keys() & {"late", "redo", "adopts"}
             ):
                 yield f"{job} recorded {' or '.join(types)} twice for {step}"
         for run in _repeated(_runs(job)):
@@ -183,6 +186,29 @@ def a_leftover_decides_no_later_job(evidence: Evidence) -> Iterator[str]:
                 is_earlier = other.head.origin < signal["sequence"] and woke < began
                 if is_earlier and other.input["key"] == job.input["key"]:
                     yield f"{job} took the signal {token}, which {other} left behind"
+
+
+@checker
+def a_timely_signal_wins(evidence: Evidence) -> Iterator[str]:
+    """No wait times out while a signal that was stored before its deadline is still to be had."""
+    takers = _takers(evidence)
+    left_over = [body for reason, body in evidence.dead if reason.startswith("the signal was left")]
+    for job in evidence.jobs.values():
+        waits = {event["address"]: event for event in job.noted("started") if "signals" in event}
+        for failure in (each for each in job.noted("failed") if each["activity"] == "wait"):
+            wait = waits[failure["address"]]
+            # Until its mailbox knows of a wait, signals expire. An outage can make that long.
+            listed = evidence.listed.get(f"{wait['gid']}/wait{wait['address']}", wait["at"])
+            for token, (key, stored_ms) in evidence.stored_signals.items():
+                is_timely = key == job.input["key"] and stored_ms < wait["wakes"]
+                is_gone = (
+                    stored_ms + SIGNAL_LIFETIME_MS < listed
+                    or any(began < failure["order"] for _, began, _ in takers.get(token, ()))
+                    or any(f'"{token}"'.encode() in body for body in left_over)
+                )
+                if is_timely and not is_gone:
+                    early = wait["wakes"] - stored_ms
+                    yield f"{job} timed out, though the signal {token} was stored {early} ms before"
 
 
 @checker
@@ -273,7 +299,8 @@ def each_success_is_undone_once(evidence: Evidence) -> Iterator[str]:
                     kept.remove(run)
                 else:
                     yield f"{job} undid the run {run}, while {standing} stood"
-            elif event["activity"].startswith("book"):
+            # The result of a whole `each` is no handler's.
+            elif event["activity"].startswith("book") and "run" in event["output"]:
                 standing.append(event["output"]["run"])
 
 
@@ -321,17 +348,21 @@ def a_repair_sticks(evidence: Evidence) -> Iterator[str]:
 
 @checker
 def the_concurrency_limit_holds(evidence: Evidence) -> Iterator[str]:
-    changes = []
-    for job in (each for each in evidence.jobs.values() if each.head.topic == "limited"):
+    changes = defaultdict(list)
+    for job in (
+        each for each in evidence.jobs.values() if each.head.topic in ("limited", "queued")
+    ):
         for event, following in pairwise(
             [*job.noted("job_admitted", "job_rewound", *_ENDINGS), {}]
         ):
             if event["type"] == "job_admitted":
-                changes += [(event["order"], 1), *([(following["order"], -1)] if following else [])]
-    running = 0
-    for order, change in sorted(changes):
-        if (running := running + change) > CONCURRENCY_LIMIT:
-            yield f"{running} jobs held one concurrency key at write {order}"
+                own = changes[job.head.topic, job.input["key"]]
+                own += [(event["order"], 1), *([(following["order"], -1)] if following else [])]
+    for key, own in changes.items():
+        running = 0
+        for order, change in sorted(own):
+            if (running := running + change) > CONCURRENCY_LIMIT:
+                yield f"{running} jobs held the concurrency key {key} at write {order}"
 
 
 @checker
@@ -365,3 +396,66 @@ def a_job_keeps_its_version(evidence: Evidence) -> Iterator[str]:
 def nothing_is_left_behind(evidence: Evidence) -> Iterator[str]:
     for subject in evidence.leftovers:
         yield f"{subject} is still stored"
+
+
+@checker
+def a_generated_graph_follows_the_model(evidence: Evidence) -> Iterator[str]:
+    for job in evidence.jobs.values():
+        if job.head.topic == generated.TOPIC and evidence.shape is not None:
+            yield from generated.differences(evidence.shape, job)
+
+
+@checker
+def a_value_arrives_whole(evidence: Evidence) -> Iterator[str]:
+    for start in evidence.starts:
+        for job in evidence.by_token.get(start.token, ()):
+            inputs = [job.input, *(event["input"] for event in job.noted("job_started"))]
+            if any(each != start.given for each in inputs):
+                yield f"{job} has other start data than it was given"
+    given = {signal.token: signal.given for signal in evidence.signals}
+    for job in evidence.jobs.values():
+        for data in (event["signal"]["data"] for event in job.noted("signalled")):
+            if data != given.get(data["token"], data):
+                yield f"{job} got another payload than the signal {data['token']} was sent with"
+
+
+@checker
+def the_sweep_removes_only_what_is_acknowledged(evidence: Evidence) -> Iterator[str]:
+    for stored in evidence.swept_too_soon:
+        yield f"the message {stored.sequence} on {stored.subject} was never acknowledged"
+
+
+@checker
+def bytes_in_flight_are_bounded(evidence: Evidence) -> Iterator[str]:
+    yield from evidence.overloads
+
+
+def _exceeded(evidence: Evidence, measure: Measure) -> Iterator[str]:
+    for what, found, most in evidence.bounds[measure]:
+        if found > most:
+            yield f"{what}: {found:.0f}, where {most:.0f} is the most"
+
+
+@checker
+def unrelated_work_goes_on(evidence: Evidence) -> Iterator[str]:
+    return _exceeded(evidence, "delay")
+
+
+@checker
+def a_key_is_granted_in_the_order_of_starts(evidence: Evidence) -> Iterator[str]:
+    return _exceeded(evidence, "order")
+
+
+@checker
+def a_value_is_stored_once(evidence: Evidence) -> Iterator[str]:
+    return _exceeded(evidence, "value")
+
+
+@checker
+def a_signal_costs_what_the_first_did(evidence: Evidence) -> Iterator[str]:
+    return _exceeded(evidence, "signal")
+
+
+@checker
+def expired_jobs_go_whatever_runs(evidence: Evidence) -> Iterator[str]:
+    return _exceeded(evidence, "purge")

@@ -1,7 +1,7 @@
 """A client that writes down what it asked for and what it was told."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from random import Random
 
@@ -9,7 +9,8 @@ import orjson
 
 from mesh.client.job import Job
 from mesh.errors import DuplicateJob, JobFailed, ServerError, Timeout, UnknownJob, WrongState
-from mesh.jsondata import Object
+from mesh.flow.model import Flow
+from mesh.jsondata import Json, Object
 from mesh.store.backend import JOB_ID
 from tests.simulation.evidence import Evidence, Signal, Start
 from tests.simulation.world import Process
@@ -21,23 +22,36 @@ _CONFIGS: list[Object] = [{}, {}, {"durability": "async"}, {"history_window": 40
 
 
 class Client:
-    def __init__(self, process: Process, evidence: Evidence, random: Random) -> None:
+    def __init__(
+        self, process: Process, evidence: Evidence, random: Random, flows: Mapping[str, Flow]
+    ) -> None:
         self.app, self.name, self.random = process.app, process.name, random
         self._evidence, self._connection = evidence, process.connection
+        self._conditions = process.connection.network.conditions
+        self.flows = flows
+        """By version."""
         self._tokens = 0
+
+    def hot_key(self) -> str:
+        return self.random.choice(self._conditions.hot_keys)
+
+    def value_size(self) -> int:
+        return self.random.choice(self._conditions.value_sizes)
+
+    def value(self, size: int) -> Json:
+        """Of about this many bytes: a text or a list, which may repeat itself."""
+        text = self.random.choice(["x" * size, self.random.randbytes(size // 2).hex()])
+        return self.random.choice([text, [text[at : at + 500] for at in range(0, size, 500)]])
 
     def _token(self) -> str:
         self._tokens += 1
         return f"{self.name}#{self._tokens}"
 
     def _plan(self, data: Object, endings: tuple[str, ...], holds: Object) -> tuple[Start, Object]:
-        start = Start(self._token(), endings, holds)
-        self._evidence.starts.append(start)
-        # With a large state, records hold only changes, and loading a job takes a scan.
-        # A larger value is stored apart, and a larger one still is shared with its start.
-        ballast = "x" * self.random.choice([0, 0, 6000, 6000, 12_000, 70_000])
-        expire = self.random.choice([1, 1, 600])
-        return start, {"token": start.token, "expire": expire, "ballast": ballast, **data}
+        token, expire = self._token(), self.random.choice([1, 1, 600])
+        data = {"token": token, "expire": expire, "ballast": self.value(self.value_size()), **data}
+        self._evidence.starts.append(start := Start(token, endings, holds, data))
+        return start, data
 
     async def start(
         self,
@@ -90,21 +104,25 @@ class Client:
             await self._connection.append(subject, orjson.dumps(data), {JOB_ID: id} if id else {})
             start.answer = "acknowledged"
 
-    def _plan_signal(self) -> tuple[Signal, Object]:
-        signal = Signal(self._token(), self.name)
-        self._evidence.signals.append(signal)
-        return signal, {"key": signal.key, "token": signal.token}
+    def _plan_signal(self, key: str | None, size: int | None) -> tuple[Signal, Object]:
+        token, key = self._token(), key or self.name
+        ballast = self.value(self.value_size() if size is None else size)
+        data = {"key": key, "token": token, "ballast": ballast}
+        self._evidence.signals.append(signal := Signal(token, key, data))
+        return signal, data
 
-    async def signal(self, id: str | None = None) -> None:
+    async def signal(
+        self, id: str | None = None, key: str | None = None, size: int | None = None
+    ) -> None:
         """With an id, it is sent twice."""
-        signal, data = self._plan_signal()
+        signal, data = self._plan_signal(key, size)
         for _ in range(2 if id else 1):
             with suppress(*_NO_ANSWER):
                 await self.app.signal("poke", data, id=id)
                 signal.answer = "acknowledged"
 
     async def signal_from_outside(self) -> None:
-        signal, data = self._plan_signal()
+        signal, data = self._plan_signal(None, None)
         subject = self.app.backend.layout.signal("poke")
         with suppress(ServerError):
             await self._connection.append(subject, orjson.dumps(data))

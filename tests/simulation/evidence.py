@@ -1,24 +1,36 @@
 """What clients were told, what handlers saw and what the journals recorded."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 import orjson
 
-from mesh.core.format.codec import decode_message, decode_record
+from mesh.core.format.codec import decode_message, decode_record, encode
 from mesh.core.format.job import JobHead
+from mesh.core.format.record import Record, StoredValue
 from mesh.core.job.view import view
 from mesh.core.journal import Journal, StoredRecord
 from mesh.core.keys import kind_of_key
 from mesh.core.machines.table import machine_for
-from mesh.jsondata import Object
+from mesh.core.values.cover import Part
+from mesh.core.values.cut import put
+from mesh.jsondata import Json, Object
 from mesh.transport.port import Stored
+from tests.language.model import Shape
 
 Answer = Literal["acknowledged", "refused", "unknown"]
+Measure = Literal["delay", "order", "value", "signal", "purge"]
 REPAIRS = ("job_retried", "job_rewound")
+
+
+class Bound(NamedTuple):
+    what: str
+    found: float
+    most: float
 
 
 @dataclass(slots=True)
@@ -30,6 +42,8 @@ class Start:
     """The statuses that its job may end with."""
     data: Object
     """What its job's data must hold, if it completes."""
+    given: Object = field(default_factory=dict)
+    """Its start data."""
     answer: Answer = "unknown"
     told: tuple[str, Object | None] | None = None
     """The status and data that its client was given."""
@@ -39,6 +53,8 @@ class Start:
 class Signal:
     token: str
     key: str
+    given: Object = field(default_factory=dict)
+    """Its payload."""
     answer: Answer = "unknown"
 
 
@@ -85,7 +101,9 @@ class JobRun:
 
 
 class Evidence:
-    def __init__(self) -> None:
+    def __init__(self, values: Mapping[tuple[str, int], bytes] | None = None) -> None:
+        """`values` has the parts of large values. Without it, those are read as empty."""
+        self._values = values
         self.starts: list[Start] = []
         self.signals: list[Signal] = []
         self.calls: list[Call] = []
@@ -103,6 +121,18 @@ class Evidence:
         """Found on the way, rather than by a checker."""
         self.silent: list[str] = []
         self.leftovers: list[str] = []
+        self.stored_signals: dict[str, tuple[str, int]] = {}
+        """Token -> its key, and when it was first stored."""
+        self.listed: dict[str, int] = {}
+        """Wait -> when its mailbox first said that it knows of it."""
+        self.granted: dict[str, int] = {}
+        """Generation -> the place in the log where it was first sent its concurrency key."""
+        self.shape: Shape | None = None
+        """Of the generated graph."""
+        self.bounds: dict[Measure, list[Bound]] = defaultdict(list)
+        """What a trial measured."""
+        self.overloads: list[str] = []
+        self.swept_too_soon: list[Stored] = []
         self._read = 0
 
     def read(self, log: list[Stored]) -> None:
@@ -119,7 +149,19 @@ class Evidence:
             elif tokens[2] == "slot" and len(tokens) == 5:
                 start = decode_message(stored.data)
                 self.stamped[start.run_id].add(start.version)
+            elif tokens[2] == "signal":
+                self._read_signal(stored)
+            elif tokens[2] == "step" and b'"type":"grant"' in stored.data:
+                self.granted.setdefault(decode_message(stored.data).generation_id, order)
+            elif tokens[2] == "step" and b'"type":"listed"' in stored.data:
+                self.listed.setdefault(decode_message(stored.data).waiter, stored.time_ms)
         self._read = len(log)
+
+    def _read_signal(self, stored: Stored) -> None:
+        # A test may store anything there.
+        with suppress(ValueError, TypeError, KeyError):
+            data = orjson.loads(stored.data)
+            self.stored_signals.setdefault(data["token"], (data["key"], stored.time_ms))
 
     def _read_record(self, key: str, stored: Stored, order: int) -> None:
         state_class = machine_for(key).state_class
@@ -129,6 +171,8 @@ class Evidence:
         if record.previous != journal.sequence and (record.previous or before.expires is None):
             self.anomalies.append(f"record {stored.sequence} of {key} ignores the one before it")
         journal.read(StoredRecord(record, stored.sequence, len(stored.data)))
+        if self._values is not None and journal.values is not None:
+            record = self._fill(journal, record, stored.subject.replace(".log.record", ".value"))
         if kind_of_key(key) != "job":
             return
         job = self.jobs.get(head.run_id)
@@ -137,7 +181,7 @@ class Evidence:
             self.by_token[job.token].append(job)
         job.head, job.data = head, dict(journal.state.data)
         job.versions.add(head.version)
-        for event in orjson.loads(stored.data).get("events", ()):
+        for event in orjson.loads(encode(record.events)):
             gid = job.events[-1]["gid"] if job.events else head.run_id
             if event["type"] in REPAIRS:
                 gid = f"{head.run_id}-g{event['generation']}"
@@ -145,6 +189,25 @@ class Evidence:
         # After an anomaly, the state may not hold together.
         if not self.anomalies and not head.finished and not view(journal.state).waiting:
             self.silent.append(f"{job} named no wait in record {stored.sequence}")
+
+    def _fill(self, journal: Journal, record: Record, subject: str) -> Record:
+        """Put the large values back into the state, and into the events of its last record."""
+        held, values = journal.values, self._values
+        assert held is not None and values is not None
+
+        def read(stored: StoredValue) -> tuple[Json, list[Part]]:
+            pieces = [values[subject, each] for each in stored.parts]
+            raw = b"".join([stored.first.encode(), *pieces, stored.last.encode()])
+            return orjson.loads(raw), [*map(Part.of, stored.parts, pieces)]
+
+        for stored in held.unread():
+            held.add(stored, *read(stored))
+        held.fill(journal.state)
+        places = [(place, stored) for stored, all in record.values for place in all]
+        for place, stored in sorted(places, key=lambda each: len(each[0])):
+            if place[0] == "events":
+                record = put(record, place, read(stored)[0])
+        return record
 
     def is_dead(self, token: str) -> bool:
         return any(orjson.dumps(token) in body for _, body in self.dead)

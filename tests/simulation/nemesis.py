@@ -12,7 +12,8 @@ from tests.simulation.world import Process, World
 
 LONG_OUTAGE_SECONDS = 40 * 86_400
 """Longer than every window, timer and expiry."""
-_FLEETS = (
+_POLL_SECONDS = 0.005
+FLEETS = (
     ("both",),
     ("both", "both"),
     ("router", "worker"),
@@ -42,9 +43,8 @@ def choose_weather(random: Random) -> Weather:
 
 
 class Fleet:
-    def __init__(self, world: World, evidence: Evidence) -> None:
-        self._world, self._evidence = world, evidence
-        self._roles = world.random.choice(_FLEETS)
+    def __init__(self, world: World, evidence: Evidence, roles: tuple[str, ...]) -> None:
+        self._world, self._evidence, self._roles = world, evidence, roles
         self.members = [self.launch(role) for role in self._roles]
 
     def launch(self, role: str) -> Process:
@@ -53,6 +53,21 @@ class Fleet:
         slots = self._world.random.choice([3, 100])
         options = {"router": role != "worker", "max_concurrent_tasks": slots, "drain_timeout": 0.2}
         return process.run(lambda process: process.serve(handlers, **options))
+
+    @property
+    def routers(self) -> int:
+        return sum(role != "worker" for role in self._roles)
+
+    async def stop(self) -> None:
+        for member in self.members:
+            member.stop()
+        await asyncio.wait([member.task for member in self.members])
+
+    async def start(self) -> None:
+        """Returns once all take work. It is not for use among faults."""
+        self.replace_the_dead()
+        while any(member.service is None and member.running for member in self.members):
+            await asyncio.sleep(_POLL_SECONDS)
 
     def replace_the_dead(self) -> None:
         self.members = [
@@ -144,7 +159,7 @@ class Nemesis:
             await self._skip(61)
             # A new router looks at the watermark at once.
             visitor = self._fleet.launch("router")
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.3 + 30 * self._network.conditions.link_delay)
             visitor.stop()
 
     async def _skip(self, seconds: float) -> None:

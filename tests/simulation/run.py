@@ -5,7 +5,7 @@ import logging
 import random
 import traceback
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,22 +14,50 @@ from mesh.core.job.view import view
 from mesh.core.keys import kind_of_key
 from mesh.errors import ServerError, Timeout, WrongState
 from mesh.limits import QUIET_MS
+from tests.simulation import generated
 from tests.simulation.checkers import CHECKERS
 from tests.simulation.client import Client
+from tests.simulation.conditions import Conditions
 from tests.simulation.evidence import Evidence
 from tests.simulation.loop import run_virtually
-from tests.simulation.nemesis import Fleet, Nemesis
-from tests.simulation.workload import OPERATIONS, Operation, flow
-from tests.simulation.world import Process, World
+from tests.simulation.nemesis import FLEETS, Fleet, Nemesis
+from tests.simulation.trials import TRIALS, Scene, Trial
+from tests.simulation.workload import OPERATIONS, Operation, flow_for, generated_graph, new_version
+from tests.simulation.world import UPKEEP_SECONDS, Process, World
 
 CALM_EVERY = 10
 """Seeds that this divides have no faults."""
 _OPERATIONS_PER_SEED = 8
+_GENERATED_JOBS = 2
 _LOAD_SECONDS = 4.0
 _STORM_SECONDS = 6.0
 _PATIENCE_SECONDS = 120
-_UPKEEP_SECONDS = 5.1
 _MAX_JUMPS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    conditions: Conditions
+    roles: tuple[str, ...]
+    """Of the fleet."""
+    kinds: list[Operation]
+    """Few, so that operations of one kind meet."""
+    trial: Trial | None
+    is_trial_alone: bool
+
+    @classmethod
+    def draw(cls, seed: int) -> "Plan":
+        """From generators of their own, so that a new operation changes no seed's trial."""
+        conditions = Conditions.draw(random.Random(f"conditions {seed}"))
+        kinds = random.Random(f"operations {seed}").sample(OPERATIONS, 4)
+        chance = random.Random(f"trial {seed}")
+        roles, is_alone = chance.choice(FLEETS), chance.random() < 0.6
+        trial = chance.choice(TRIALS) if conditions.window else None
+        return cls(conditions, roles, kinds, trial, is_alone)
+
+    def __str__(self) -> str:
+        trial = self.trial and f"{self.trial.__name__}{' alone' * self.is_trial_alone}"
+        return f"{self.conditions}, fleet: {self.roles}, trial: {trial}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +78,22 @@ class Outcome:
 
 
 def simulate(seed: int) -> Outcome:
-    with _seeded(seed), _logged_errors() as errors:
-        return run_virtually(_simulate(seed, errors))
+    plan = Plan.draw(seed)
+    with _seeded(seed), plan.conditions.limits(), _logged_errors() as errors:
+        return run_virtually(_simulate(seed, plan, errors))
 
 
-async def _simulate(seed: int, errors: list[str]) -> Outcome:
-    async with World(seed) as world:
-        run = _Run(world)
+async def _simulate(seed: int, plan: Plan, errors: list[str]) -> Outcome:
+    async with World(seed, plan.conditions) as world:
+        world.network.note("world", str(plan))
+        run = _Run(world, plan)
         await run.load(calm=seed % CALM_EVERY == 0)
         await run.wind_down()
         evidence = run.evidence
         evidence.read(world.server.log)
         evidence.faulty = bool(world.network.faults)
+        evidence.overloads = world.network.overloads
+        evidence.swept_too_soon = world.server.swept_too_soon
         for process in world.processes:
             if process.task.done() and (error := process.task.exception()):
                 errors.append(f"{process.name} died: {''.join(traceback.format_exception(error))}")
@@ -73,40 +105,66 @@ async def _simulate(seed: int, errors: list[str]) -> Outcome:
 
 
 class _Run:
-    def __init__(self, world: World) -> None:
-        self._world, self.evidence = world, Evidence()
+    def __init__(self, world: World, plan: Plan) -> None:
+        self._world, self._plan, self.evidence = world, plan, Evidence(world.server.values)
         self._clients: list[Process] = []
+        self._subscribed = asyncio.Event()
         self.counts: Counter[str] = Counter()
 
     async def load(self, *, calm: bool) -> None:
-        world = self._world
-        world.compiled = {version: flow(version) for version in "12"}
-        await world.process("admin").run(lambda admin: admin.app.deploy(flow("1"))).task
-        self._fleet = Fleet(world, self.evidence)
+        world, plan = self._world, self._plan
+        self._compile()
+        await world.process("admin").run(lambda admin: admin.app.deploy(world.compiled["1"])).task
+        self._fleet = Fleet(world, self.evidence, plan.roles)
         self._subscriber = world.process("subscriber").run(self._subscribe)
-        await asyncio.sleep(0.05)
+        await self._fleet.start()
+        await self._subscribed.wait()
+        if plan.trial is not None:
+            client = self._begin_trial(plan.trial)
+            if plan.is_trial_alone:
+                await asyncio.wait([client.task])
+                await world.settle(_PATIENCE_SECONDS)
         nemesis = Nemesis(world, self._fleet, self._clients)
         await asyncio.gather(self._operate(), *(() if calm else [nemesis.rage(_STORM_SECONDS)]))
+
+    def _compile(self) -> None:
+        world, plan = self._world, self._plan
+        self.evidence.shape = shape = generated.draw_shape(world.random)
+        graph = generated.graph_of(shape, world.random)
+        users = [*plan.kinds, *([plan.trial] if plan.trial else [])]
+        versions = "12" if new_version in plan.kinds else "1"
+        world.compiled = {version: flow_for(version, users, graph) for version in versions}
+
+    def _launch(self, work: Callable[[Client], Awaitable[None]]) -> Process:
+        world = self._world
+        process = world.process("client")
+        client = Client(process, self.evidence, world.random, world.compiled)
+        self._clients.append(process.run(lambda _: work(client)))
+        return process
+
+    def _begin_trial(self, trial: Trial) -> Process:
+        is_alone = self._plan.is_trial_alone
+        self.counts[trial.__name__] += 1
+        scene = partial(Scene, self._world, self._fleet, self.evidence, is_alone=is_alone)
+        return self._launch(lambda client: trial(scene(client)))
 
     async def _subscribe(self, process: Process) -> None:
         while True:
             with suppress(ServerError, Timeout):
                 async with process.app.subscribe(">", group="audit") as events:
+                    self._subscribed.set()
                     async for event in events:
                         self.evidence.heard.add(event.metadata["guid"])
 
     async def _operate(self) -> None:
-        world = self._world
-
-        async def main(operation: Operation, process: Process) -> None:
-            await operation(Client(process, self.evidence, world.random))
-
-        # Few kinds in a seed, so that operations of one kind meet.
-        kinds = world.random.sample(OPERATIONS, 4)
-        for operation in world.random.choices(kinds, k=_OPERATIONS_PER_SEED):
+        random = self._world.random
+        operations = random.choices(self._plan.kinds, k=_OPERATIONS_PER_SEED)
+        operations += [generated_graph] * _GENERATED_JOBS
+        random.shuffle(operations)
+        for operation in operations:
             self.counts[operation.__name__] += 1
-            self._clients.append(world.process("client").run(partial(main, operation)))
-            await asyncio.sleep(world.random.random() * 2 * _LOAD_SECONDS / _OPERATIONS_PER_SEED)
+            self._launch(operation)
+            await asyncio.sleep(random.random() * 2 * _LOAD_SECONDS / len(operations))
 
     async def wind_down(self) -> None:
         world, server = self._world, self._world.server
@@ -132,9 +190,9 @@ class _Run:
             if (due := server.next_schedule()) is None:
                 break
             await world.skip(max(due - server.now_ms(), QUIET_MS) / 1000)
-            await asyncio.sleep(_UPKEEP_SECONDS)
+            await asyncio.sleep(UPKEEP_SECONDS)
         # The last sweep.
-        await asyncio.sleep(_UPKEEP_SECONDS)
+        await asyncio.sleep(UPKEEP_SECONDS)
         self.evidence.leftovers = [
             subject
             for name, stream in server.streams.items()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from mesh.errors import Unavailable
 from mesh.transport.memory.server import MemoryServer, Stream
 from mesh.transport.parts import PARTS
-from mesh.transport.port import Headers, Stored
+from mesh.transport.port import Delivery, Headers, Stored
 
 EPOCH_MS = 1_900_000_000_000
 _FORGOTTEN = 5
@@ -16,14 +16,32 @@ class Server(MemoryServer):
         super().__init__(now_ms=EPOCH_MS, seed=seed)
         self.log: list[Stored] = []
         """Every message in the order of storing, large ones put together."""
+        self.values: dict[tuple[str, int], bytes] = {}
+        """The parts of large values, by subject and sequence."""
+        self.bytes_written = 0
+        self.swept_too_soon: list[Stored] = []
         self.up = True
+        self._acknowledged: set[tuple[str, int]] = set()
+        """By receipt and sequence. A crash does not change it."""
+        self._syncing_until: dict[str, float] = {}
+
+    def synced_at(self, stream: str, sync_time: float) -> float:
+        """When a write that comes now is stored, after those that the stream has yet to store."""
+        begins = max(self._loop.time(), self._syncing_until.get(stream, 0))
+        self._syncing_until[stream] = begins + sync_time
+        return begins + sync_time
 
     def store(
         self, stream: Stream, subject: str, data: bytes, headers: Headers, expect: int | None
     ) -> int:
         before = stream.last_sequence
         sequence = super().store(stream, subject, data, headers, expect)
-        if sequence > before and not subject.endswith((".part", ".value", ".part.event")):
+        if sequence <= before:
+            return sequence
+        self.bytes_written += len(subject) + len(data) + sum(map(len, headers.values()))
+        if subject.endswith(".value"):
+            self.values[subject, sequence] = data
+        elif not subject.endswith((".part", ".part.event")):
             subject = stream.messages[sequence].subject
             if headers and PARTS in headers:
                 with suppress(KeyError, ValueError):
@@ -32,6 +50,21 @@ class Server(MemoryServer):
                     data = b"".join(owner[int(each)].data for each in numbers.split(","))
             self.log.append(Stored(subject, sequence, data, headers or {}, self.now_ms()))
         return sequence
+
+    def answer(self, delivery: Delivery, hold_seconds: float | None) -> None:
+        if hold_seconds is None:
+            self._acknowledged.add((delivery.receipt, delivery.sequence))
+        super().answer(delivery, hold_seconds)
+
+    def purge(self, name: str, pattern: str, below: int) -> None:
+        stream = self.stream(name)
+        before = dict(stream.messages) if stream.spec.schedules else {}
+        super().purge(name, pattern, below)
+        for sequence in sorted(before.keys() - stream.messages.keys()):
+            for consumer in stream.consumers.values():
+                is_done = (f"{name} {consumer.spec.name}", sequence) in self._acknowledged
+                if not is_done and consumer.takes(before[sequence].subject):
+                    self.swept_too_soon.append(before[sequence])
 
     def require_up(self) -> None:
         if not self.up:

@@ -2,33 +2,26 @@
 
 from mesh.core.format.base import replace
 from mesh.core.format.catalog import WatermarkProgress
-from mesh.core.job import machine, steps
+from mesh.core.job import joins, machine, steps
+from mesh.core.journal import Journal
 from mesh.core.machines import leftovers
 from mesh.core.turn import Turn
 from mesh.router import committer
 from mesh.router.outbox import Outbox
 from mesh.router.watermark import Watermark
-from tests.simulation import run, workload
-from tests.simulation.run import simulate
+from tests.simulation import workload
+from tests.simulation.mutations import assert_caught, seeds_with
 from tests.simulation.wire import Connection
 
 
-def assert_caught(*checkers):
-    for seed in range(1, 100):
-        outcome = simulate(seed)
-        if any(violation.startswith(checkers) for violation in outcome.violations):
-            assert f"python -m tests.simulation --seeds {seed}" in outcome.report()
-            return
-    raise AssertionError("no seed noticed")
-
-
 def test_without_the_outbox(monkeypatch):
-    encode = committer.encode
+    draft = Journal.draft
 
-    def encode_without_outbox(record):
-        return encode(replace(record, tables={**record.tables, "outbox": {}}))
+    def draft_without_outbox(journal, events, now):
+        record = draft(journal, events, now)
+        return replace(record, tables={**record.tables, "outbox": {}})
 
-    monkeypatch.setattr(committer, "encode", encode_without_outbox)
+    monkeypatch.setattr(Journal, "draft", draft_without_outbox)
     assert_caught("nothing_acknowledged_is_lost", "no_job_hangs_in_silence")
 
 
@@ -81,15 +74,19 @@ def test_without_the_watermark(monkeypatch):
 
 def test_without_passing_leftovers_over(monkeypatch):
     monkeypatch.setattr(leftovers, "is_leftover", lambda state, waiter, signal: False)
-    assert_caught("a_leftover_decides_no_later_job")
+    assert_caught("a_leftover_decides_no_later_job", seeds=seeds_with(workload.double_click))
 
 
 def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
     monkeypatch.setattr(steps, "_ABOVE_EVERY_ORDER", 0)
-    monkeypatch.setattr(run, "OPERATIONS", [workload.undo_across_children] * 4)
-    assert_caught("a_family_is_undone_as_one")
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children))
 
 
 def test_without_the_recompute(monkeypatch):
     monkeypatch.setattr(machine, "recompute", lambda job: None)
-    assert_caught("a_family_is_undone_as_one")
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children))
+
+
+def test_without_cancelling_the_branches_that_lose_a_join(monkeypatch):
+    monkeypatch.setattr(joins, "_cancel_losers", lambda job: [])
+    assert_caught("a_generated_graph_follows_the_model")

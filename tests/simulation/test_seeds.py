@@ -5,12 +5,14 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation.run import CALM_EVERY, simulate
+from tests.simulation.run import CALM_EVERY, Plan, simulate
+from tests.simulation.trials import TRIALS
 from tests.simulation.workload import OPERATIONS
 
 FAULTS = {
     *("crash", "stop", "pause", "restart", "outage", "minutes", "delay", "duplicate"),
     *("late write", "lost request", "lost answer", "lost delivery", "lost notice", "stale scan"),
+    "stale count",
 }
 
 
@@ -33,6 +35,11 @@ def test_the_promises_hold(first):
     assert counts.keys() >= {operation.__name__ for operation in OPERATIONS}
     # Notices are few, so some dozens of seeds may lose none.
     assert counts.keys() >= FAULTS - {"lost notice"}
+
+
+def test_these_seeds_run_every_trial_both_alone_and_among_faults():
+    drawn = {(plan.trial, plan.is_trial_alone) for plan in map(Plan.draw, range(200))}
+    assert drawn >= {(trial, is_alone) for trial in TRIALS for is_alone in (True, False)}
 
 
 def test_some_seeds_have_no_faults():

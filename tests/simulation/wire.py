@@ -2,16 +2,28 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from random import Random
 from typing import Any, TypeVar
 
 from mesh.errors import Unavailable
 from mesh.transport.memory.transport import MemoryPuller, MemoryTransport
-from mesh.transport.port import Delivery, Headers, Notice, Stored
+from mesh.transport.port import (
+    PULL_BYTES,
+    ConsumerInfo,
+    Delivery,
+    Headers,
+    NoListener,
+    Notice,
+    Stored,
+)
+from tests.simulation.conditions import Conditions
+from tests.simulation.gauge import Gauge
 from tests.simulation.loop import Gate
 from tests.simulation.server import Server
 
@@ -37,6 +49,7 @@ class Weather:
     """The chance of each fault, per operation."""
 
     latency: float = 0.001
+    """The most that is added to the link's own delay."""
     lost: float = 0
     unanswered: float = 0
     late: float = 0
@@ -48,14 +61,21 @@ class Weather:
 
 
 class Network:
-    def __init__(self, server: Server, random: Random) -> None:
-        self.server, self.random = server, random
+    def __init__(self, server: Server, random: Random, conditions: Conditions) -> None:
+        self.server, self.random, self.conditions = server, random, conditions
         self.loop = asyncio.get_running_loop()
         self.weather = Weather()
         self.faults: Counter[str] = Counter()
         self.trace: list[tuple[int, str, str]] = []
         self.in_flight = 0
+        self.overloads: list[str] = []
+        """When a process had more bytes in flight than it may."""
         self._context = Context()
+
+    @property
+    def round_trip(self) -> float:
+        """The longest, for a router or a worker."""
+        return 2 * (self.conditions.link_delay + self.weather.latency)
 
     def note(self, who: str, what: str) -> None:
         self.trace.append((self.server.now_ms(), who, what))
@@ -79,7 +99,7 @@ class Network:
 
 
 class Connection(MemoryTransport):
-    """What it sends keeps its order, as on a socket, unless a write has timed out."""
+    """What it sends keeps its order, as on a socket, unless a write has timed out or is syncing."""
 
     def __init__(self, network: Network, name: str) -> None:
         super().__init__(network.server)
@@ -90,6 +110,10 @@ class Connection(MemoryTransport):
         """Writes left before the process dies."""
         self.freeze_after: int | None = None
         """Operations left before it is paused, so that this happens in the midst of its work."""
+        conditions = network.conditions
+        is_far = conditions.clients_are_far or not name.startswith("client")
+        self._delay = conditions.link_delay if is_far else 0
+        self._gauge = Gauge()
         self._sent_until = self._heard_until = 0.0
         self._hang_ups: list[Callable[[], None]] = []
 
@@ -134,8 +158,20 @@ class Connection(MemoryTransport):
     def post(self, name: str, operation: Callable[[], object]) -> None:
         self._send(name, operation, None)
 
+    def _write(
+        self, name: str, stream: str, operation: Callable[[], Result]
+    ) -> asyncio.Future[Result]:
+        """A request that takes a sync of this stream."""
+        future: asyncio.Future[Result] = self._loop.create_future()
+        self._send(name, operation, future, stream)
+        return future
+
     def _send(
-        self, name: str, operation: Callable[[], object], future: asyncio.Future[Any] | None
+        self,
+        name: str,
+        operation: Callable[[], object],
+        future: asyncio.Future[Any] | None,
+        stream: str = "",
     ) -> None:
         network = self.network
         fate = self.fate(name, future is not None) if self.alive else Fate.FATAL
@@ -149,9 +185,14 @@ class Connection(MemoryTransport):
             timeout = Unavailable(f"no answer to {name}")
             self._loop.call_later(_TIMEOUT_SECONDS, _resolve, future, None, timeout)
             future = None
-        if fate is not Fate.LOST:
-            at = self._loop.time() + self.lateness() if fate is Fate.LATE else self._departure()
-            network.carry(at, lambda: self._land(name, operation, future))
+        if fate is Fate.LOST:
+            return
+        at = self._loop.time() + self.lateness() if fate is Fate.LATE else self._departure()
+        land = partial(self._land, name, operation, future)
+        if stream and (sync_time := network.conditions.sync_time):
+            network.carry(at, lambda: network.carry(self.server.synced_at(stream, sync_time), land))
+        else:
+            network.carry(at, land)
 
     def _land(
         self, name: str, operation: Callable[[], object], future: asyncio.Future[Any] | None
@@ -185,7 +226,8 @@ class Connection(MemoryTransport):
             self._loop.call_at(at, callback, *arguments, context=self.gate.context)
 
     def _latency(self) -> float:
-        return self._loop.time() + self.network.weather.latency * self.network.random.random()
+        jitter = self.network.weather.latency * self.network.random.random()
+        return self._loop.time() + self._delay + jitter
 
     def _departure(self) -> float:
         self._sent_until = max(self._sent_until + _TICK, self._latency())
@@ -198,9 +240,70 @@ class Connection(MemoryTransport):
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
-        return self.request(
-            f"append {subject}", lambda: self.server.append(subject, data, headers, expect)
-        )
+        stream = ""
+        with suppress(Unavailable):
+            stream = self.server.stream_for(subject).spec.name
+        append = partial(self.server.append, subject, data, headers, expect)
+        stored = self._write(f"append {subject}", stream, append)
+        if stream.endswith("_TASKS"):
+            self._note_overloads(self._gauge.send_task(len(data)))
+            stored.add_done_callback(lambda _: self._gauge.task_sent(len(data)))
+        return stored
+
+    async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
+        await self._write("purge", stream, partial(self.server.purge, stream, pattern, below))
+
+    async def delete(self, stream: str, sequence: int) -> None:
+        if _is_queue(stream):
+            self._gauge.release(sequence)
+        await self._write("purge", stream, partial(self.server.delete, stream, sequence))
+
+    async def acknowledge(self, delivery: Delivery) -> None:
+        answer = partial(self.server.answer, delivery, None)
+        await self._write("acknowledge", self._let_go(delivery), answer)
+
+    def acknowledge_nowait(self, delivery: Delivery) -> None:
+        answer = partial(self.server.answer, delivery, None)
+        self._send("acknowledge", answer, None, self._let_go(delivery))
+
+    def hand_back(self, delivery: Delivery, delay_seconds: float = 0) -> None:
+        self._let_go(delivery)
+        super().hand_back(delivery, delay_seconds)
+
+    def _let_go(self, delivery: Delivery) -> str:
+        """Gives the stream that an acknowledgement would sync. Only a work queue does."""
+        stream = delivery.receipt.partition(" ")[0]
+        if _is_queue(stream):
+            self._gauge.release(delivery.sequence)
+        return stream if stream.endswith("_TASKS") else ""
+
+    def _note_overloads(self, found: Iterable[str]) -> None:
+        """A fault may bring a delivery at any time, and then no bound holds."""
+        network = self.network
+        for overload in found:
+            if network.conditions.window is not None and not network.faults:
+                network.overloads.append(f"{self.name} {overload}")
+
+    async def get(self, stream: str, sequence: int) -> Stored | None:
+        if found := await super().get(stream, sequence):
+            self._note_overloads(self._gauge.read(stream, found))
+        return found
+
+    async def consumers(self, stream: str) -> list[ConsumerInfo]:
+        found = await super().consumers(stream)
+        is_counting = _is_queue(stream) and any(each.waiting or each.held for each in found)
+        if is_counting and self.network.befalls(self.network.weather.stale):
+            # A consumer counts a message only a moment after it is stored.
+            self.network.fault(self.name, "stale count")
+            return [replace(each, waiting=0, held=0) for each in found]
+        return found
+
+    async def survey(self, subject: str, seconds: float) -> list[bytes]:
+        with suppress(NoListener):
+            async with self._asking(subject, b"") as answers:
+                await asyncio.sleep(min(seconds, 0.01 + 2 * self.network.conditions.link_delay))
+                return [answers.get_nowait() for _ in range(answers.qsize())]
+        return []
 
     async def scan(self, stream: str, pattern: str, start: int, limit: int) -> list[Stored]:
         found = await super().scan(stream, pattern, start, limit)
@@ -217,16 +320,26 @@ class Connection(MemoryTransport):
         return stop
 
     async def puller(
-        self, stream: str, consumer: str, receive: Callable[[Delivery], None], max_bytes: int = 0
+        self,
+        stream: str,
+        consumer: str,
+        receive: Callable[[Delivery], None],
+        max_bytes: int = PULL_BYTES,
     ) -> MemoryPuller:
         def note_and_receive(delivery: Delivery) -> None:
             what = f"got {delivery.subject} {delivery.sequence} (delivery {delivery.count})"
             self.network.note(self.name, what)
+            if _is_queue(stream):
+                self._note_overloads(self._gauge.take(consumer, delivery))
             receive(delivery)
 
-        puller = await super().puller(stream, consumer, note_and_receive)
+        puller = await super().puller(stream, consumer, note_and_receive, max_bytes)
         self._hang_ups.append(lambda: puller.withdraw())
         return puller
+
+
+def _is_queue(stream: str) -> bool:
+    return stream.endswith("_QUEUE")
 
 
 def _resolve(future: asyncio.Future[Any], result: object, error: Exception | None) -> None:

@@ -1,35 +1,68 @@
 """The flow, its handlers, and what clients do. A new operation needs only `@operation`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from random import Random
+from typing import Any, TypeVar
 
 from mesh.errors import TaskError
 from mesh.flow.load import load_flow
 from mesh.flow.model import Flow
 from mesh.flow.source.yaml_reader import read_yaml
-from mesh.jsondata import Object
-from mesh.transport.parts import PART_BYTES
+from mesh.jsondata import Json, Object
 from mesh.worker.task import Task
 from mesh.worker.workers import Workers
+from tests.simulation import generated
 from tests.simulation.client import Client
 from tests.simulation.evidence import Call, Evidence
 from tests.simulation.world import Process
 
 CONCURRENCY_LIMIT = 2
+LINE_BYTES = 2000
 STOPPED = ("completed", "interrupted")
+_LISTENING = ("listen", "consume")
+_REPAIRABLE = ("saga", "parent", "named", "join", "each", "cycle", "limited")
+_GRAPHS: dict[object, tuple[str, ...]] = {}
+
+User = TypeVar("User")
+
+
+@cache
+def _read(name: str, version: str) -> Json:
+    """Version 2 alone has a schedule."""
+    text = files(__package__).joinpath(name).read_text().replace("VERSION", version)
+    if version == "2":
+        text = text.replace("# SCHEDULE", "schedule: {cron: '* * * * *'}")
+    return read_yaml(text, name, []).plain()
 
 
 @cache
 def flow(version: str) -> Flow:
-    """Version 2 alone has a schedule."""
-    text = files(__package__).joinpath("flow.yaml").read_text().replace("VERSION", version)
-    if version == "2":
-        text = text.replace("# SCHEDULE", "schedule: {cron: '* * * * *'}")
-    return load_flow(read_yaml(text, "flow.yaml", []).plain())
+    """All of the fixed flow."""
+    return load_flow(_read("flow.yaml", version))
+
+
+def flow_for(version: str, users: Iterable[object], extra: Object) -> Flow:
+    """With only the graphs that these operations and trials need: routers pull for each graph."""
+    topics = {topic for user in users for topic in _GRAPHS[user]}
+    app = _read("flow.yaml", version)["app"]
+    graphs = [*app["graphs"], *_read("trials.yaml", version)]
+    needed = [graph for graph in graphs if graph["subscribes"] in topics]
+    return load_flow({"app": app | {"graphs": [*needed, extra]}})
+
+
+def needs(user: User, graphs: tuple[str, ...]) -> User:
+    _GRAPHS[user] = graphs
+    return user
+
+
+@cache
+def line(number: int) -> str:
+    """Of a conversation."""
+    return Random(number).randbytes(LINE_BYTES // 2).hex()
 
 
 def workers(process: Process, evidence: Evidence) -> Workers:
@@ -43,15 +76,24 @@ def workers(process: Process, evidence: Evidence) -> Workers:
         # Like a handler in a thread, it outlives its timeout.
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(data.get("seconds", 0))
+            while process.connection.now_ms() < data.get("until", 0):
+                await asyncio.sleep(1)
         # What made it fail is mended by the time that an operator steps in.
         if task.attempt <= data.get("fails", 0) and "-g" not in metadata["gid"]:
             raise TaskError(503, "it was told to fail")
-        return {
+        result = {
             "run": call.number,
             "attempt": task.attempt,
             "length": len(data.get("padding", "")),
             "padding": "x" * data.get("grow", 0),
         }
+        if "rounds" in data:
+            result["heads"] = call.number % 2 == 0
+        if "echo" in data:
+            result["echo"] = data["echo"]
+        if "said" in data:
+            result["line"] = line(sum(each == line(at) for at, each in enumerate(data["said"])))
+        return result
 
     found = Workers()
     found.on("quick")(work)
@@ -63,54 +105,62 @@ Operation = Callable[[Client], Awaitable[None]]
 OPERATIONS: list[Operation] = []
 
 
-def operation(function: Operation) -> Operation:
-    OPERATIONS.append(function)
-    return function
+def operation(*graphs: str) -> Callable[[Operation], Operation]:
+    def add(function: Operation) -> Operation:
+        OPERATIONS.append(needs(function, graphs))
+        return function
+
+    return add
 
 
-@operation
+async def generated_graph(client: Client) -> None:
+    """Every seed has this one. The reference model says how its job must end."""
+    await client.start(generated.TOPIC, {}, ("completed", "failed"))
+
+
+@operation("sequence", "follower")
 async def sequence(client: Client) -> None:
-    grow = PART_BYTES + 1 if client.random.random() < 0.15 else 3
+    grow = client.value_size()
     await client.run("sequence", {"grow": grow}, holds={"length": grow})
 
 
-@operation
+@operation("single")
 async def retries(client: Client) -> None:
     fails = client.random.randint(1, 3)
     ending = "completed" if fails < 3 else "failed"
     await client.run("single", {"fails": fails}, (ending,), {"attempt": fails + 1})
 
 
-@operation
+@operation("nap")
 async def timer(client: Client) -> None:
     await client.start("nap", {"seconds": client.random.choice([0.1, 2, 3 * 86_400])})
 
 
-@operation
+@operation("deadline")
 async def timeout(client: Client) -> None:
     seconds = client.random.choice([0.1, 0.99, 1.5])
     data = {"seconds": seconds, "patience": client.random.choice([None, 0.3, 5])}
     await client.run("deadline", data, ("completed", "failed"))
 
 
-@operation
+@operation("join")
 async def join(client: Client) -> None:
     await client.run("join", {"seconds": client.random.choice([0, 0.3])}, holds={"joined": True})
 
 
-@operation
+@operation("each")
 async def each(client: Client) -> None:
     lengths = [client.random.randrange(20) for _ in range(client.random.randint(0, 6))]
     items = ["x" * length for length in lengths]
     await client.run("each", {"items": items}, holds={"lengths": lengths})
 
 
-@operation
+@operation("cycle")
 async def cycle(client: Client) -> None:
     await client.run("cycle", {"rounds": 3}, holds={"count": 3})
 
 
-@operation
+@operation("progress")
 async def pending_replies(client: Client) -> None:
     await client.run("progress", {})
 
@@ -121,14 +171,14 @@ async def _listen(client: Client, seconds: float | None = None, rounds: int = 1)
     await client.start(topic, data, ("completed", "failed") if seconds else STOPPED)
 
 
-@operation
+@operation(*_LISTENING)
 async def early_signals(client: Client) -> None:
     for _ in range(3):
         await client.signal()
     await _listen(client, rounds=client.random.randint(2, 3))
 
 
-@operation
+@operation(*_LISTENING)
 async def signal_racing_a_timer(client: Client) -> None:
     await _listen(client, seconds=0.5)
     await asyncio.sleep(client.random.uniform(0.45, 0.55))
@@ -136,7 +186,7 @@ async def signal_racing_a_timer(client: Client) -> None:
     await _listen(client, seconds=2)
 
 
-@operation
+@operation(*_LISTENING)
 async def double_click(client: Client) -> None:
     await _listen(client)
     for _ in range(2):
@@ -145,7 +195,7 @@ async def double_click(client: Client) -> None:
     await _listen(client, seconds=2)
 
 
-@operation
+@operation(*_LISTENING, "tell")
 async def broadcast(client: Client) -> None:
     await _listen(client)
     await _listen(client, rounds=2)
@@ -154,18 +204,18 @@ async def broadcast(client: Client) -> None:
     await client.start("tell", {"key": client.name})
 
 
-@operation
+@operation("parent", "single", "saga")
 async def child(client: Client) -> None:
     data = {"child": client.random.choice(["single", "saga"]), "seconds": 0.1}
     await client.run("parent", data, holds={"answered": True})
 
 
-@operation
+@operation("saga")
 async def undo(client: Client) -> None:
     await client.run("saga", {"fails": 1, "seconds": client.random.choice([0, 0.5])}, ("failed",))
 
 
-@operation
+@operation("trip")
 async def undo_across_children(client: Client) -> None:
     """Each level books two steps, and awaits the next level under the same concurrency key."""
     data = {"key": client.name, "depth": 2, "expire": 600, "fails": client.random.randint(0, 1)}
@@ -179,16 +229,16 @@ async def undo_across_children(client: Client) -> None:
             await client.command(job.retry)
 
 
-@operation
+@operation("saga", "parent", "limited")
 async def interrupt(client: Client) -> None:
     topic = client.random.choice(["saga", "parent", "limited"])
-    data: dict[str, Any] = {"seconds": 0.5, "child": "saga", "key": "shared"}
+    data: dict[str, Any] = {"seconds": 0.5, "child": "saga", "key": client.hot_key()}
     if job := await client.start(topic, data, STOPPED):
         await client.dawdle()
         await client.command(job.interrupt)
 
 
-@operation
+@operation("cycle")
 async def pause(client: Client) -> None:
     if job := await client.start("cycle", {"rounds": 3}, STOPPED, {"count": 3}):
         await client.command(job.pause)
@@ -205,13 +255,13 @@ def _repairable(client: Client) -> tuple[str, Object, Object]:
         ("join", {}, {"joined": True}),
         ("each", {"items": ["x" * n for n in range(5)]}, {"lengths": [*range(5)]}),
         ("cycle", {"rounds": 15}, {"count": 15}),
-        ("limited", {"key": "shared"}, {}),
+        ("limited", {"key": client.hot_key()}, {}),
     ]
     topic, data, holds = client.random.choice(choices)
     return topic, {"seconds": 0.3, "expire": 600, **data}, holds
 
 
-@operation
+@operation("single", "saga", "parent")
 async def retry_a_failure(client: Client) -> None:
     data = {"child": "saga", "fails": 3, "seconds": 0.3, "expire": 600}
     topic = client.random.choice(["single", "saga", "parent"])
@@ -220,7 +270,7 @@ async def retry_a_failure(client: Client) -> None:
         await client.command(job.retry)
 
 
-@operation
+@operation(*_REPAIRABLE)
 async def interrupt_and_retry(client: Client) -> None:
     topic, data, holds = _repairable(client)
     if job := await client.start(topic, data, STOPPED, holds):
@@ -231,7 +281,7 @@ async def interrupt_and_retry(client: Client) -> None:
             await client.command(job.retry)
 
 
-@operation
+@operation(*_REPAIRABLE)
 async def rewind(client: Client) -> None:
     topic, data, holds = _repairable(client)
     if job := await client.start(topic, data, STOPPED, holds):
@@ -242,7 +292,7 @@ async def rewind(client: Client) -> None:
             await client.command(job.interrupt)
 
 
-@operation
+@operation("listen")
 async def rewind_past_signals(client: Client) -> None:
     data = {"key": client.name, "seconds": None, "rounds": 2, "expire": 600}
     if job := await client.start("listen", data, STOPPED, {"count": 2}):
@@ -252,13 +302,13 @@ async def rewind_past_signals(client: Client) -> None:
             await client.rewind(job, signals=client.random.random() < 0.8)
 
 
-@operation
+@operation("limited")
 async def concurrency(client: Client) -> None:
     for _ in range(CONCURRENCY_LIMIT + 1):
-        await client.start("limited", {"key": "shared", "seconds": 0.2})
+        await client.start("limited", {"key": client.hot_key(), "seconds": 0.2})
 
 
-@operation
+@operation("single")
 async def contended_id(client: Client) -> None:
     """With a short `expire`, later rounds take the id over."""
     for _ in range(3):
@@ -267,15 +317,15 @@ async def contended_id(client: Client) -> None:
         await client.dawdle()
 
 
-@operation
+@operation(*_LISTENING, "single")
 async def from_outside(client: Client) -> None:
     await client.start_from_outside("single", client.random.choice([None, "wanted id"]))
     await _listen(client)
     await client.signal_from_outside()
 
 
-@operation
+@operation("nap", "sequence", "follower", "single")
 async def new_version(client: Client) -> None:
     await client.start("nap", {"seconds": 1})
-    await client.command(lambda: client.app.deploy(flow("2")))
+    await client.command(lambda: client.app.deploy(client.flows["2"]))
     await client.run("sequence", {})

@@ -11,10 +11,13 @@ from mesh.flow.model import Flow
 from mesh.service.service import Service
 from mesh.transport.layout import Layout
 from mesh.worker.workers import Workers
+from tests.simulation.conditions import Conditions
 from tests.simulation.server import Server
 from tests.simulation.wire import Connection, Network
 
 APP = "sim"
+UPKEEP_SECONDS = 5.1
+"""In this time each router sweeps the queue and looks at the watermark."""
 _POLL_SECONDS = 0.1
 _COLD_CHANCE = 0.05
 
@@ -71,14 +74,14 @@ class Process:
 class World:
     connection_class = Connection
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, conditions: Conditions | None = None) -> None:
         self.random = Random(seed)
         self.server = Server(seed)
-        self.network = Network(self.server, self.random)
+        self.network = Network(self.server, self.random, conditions or Conditions())
         self.layout = Layout(APP)
         self.processes: list[Process] = []
         self.compiled: dict[str, Flow] = {}
-        """Versions that nearly every process is born with: compiling costs more than a seed."""
+        """Versions that nearly every process is born with: compiling is slow."""
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,0 +1,34 @@
+"""Running seeds against a mesh from which a safeguard has been taken away."""
+
+from collections.abc import Callable, Iterable
+from itertools import count, islice
+
+from tests.simulation.run import Plan, simulate
+from tests.simulation.trials import Trial
+from tests.simulation.workload import Operation
+
+_FEW = 5
+_MANY = 100
+
+
+def assert_caught(*checkers: str, seeds: Iterable[int] = range(1, _MANY)) -> None:
+    for seed in seeds:
+        outcome = simulate(seed)
+        if any(violation.startswith(checkers) for violation in outcome.violations):
+            assert f"python -m tests.simulation --seeds {seed}" in outcome.report()
+            return
+    raise AssertionError("no seed noticed")
+
+
+def seeds_with(operation: Operation) -> Iterable[int]:
+    return islice((seed for seed in count() if operation in Plan.draw(seed).kinds), _MANY)
+
+
+def seeds_of(trial: Trial, suits: Callable[[Plan], object] = lambda plan: True) -> list[int]:
+    """The first few that run the trial alone. Mesh's own code has no say in which they are."""
+
+    def is_wanted(seed: int) -> bool:
+        plan = Plan.draw(seed)
+        return plan.trial is trial and plan.is_trial_alone and bool(suits(plan))
+
+    return list(islice(filter(is_wanted, count()), _FEW))

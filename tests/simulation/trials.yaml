@@ -1,0 +1,65 @@
+# The graphs that only trials use. A seed deploys those that it needs, beside those of flow.yaml.
+- subscribes: bulk
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+
+- subscribes: queued
+  expire: '{{ input.expire }}'
+  concurrency: {key: '{{ input.key }}', limit: 2}
+  activities:
+    start: {type: trigger}
+
+- subscribes: relay
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+    one: &step {type: worker, topic: quick, input: {maps: {echo: '{{ input.value }}'}}}
+    two: {<<: *step, input: {maps: {echo: '{{ one.output.data.echo }}'}}}
+    three: {<<: *step, input: {maps: {echo: '{{ two.output.data.echo }}'}}}
+    four: {<<: *step, input: {maps: {echo: '{{ three.output.data.echo }}'}}}
+    five:
+      <<: *step
+      input: {maps: {echo: '{{ four.output.data.echo }}'}}
+      job: {maps: {value: '{{ output.echo }}'}}
+  transitions:
+    start: [{to: one}]
+    one: [{to: two}]
+    two: [{to: three}]
+    three: [{to: four}]
+    four: [{to: five}]
+
+- subscribes: conversation
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger, job: {maps: {said: []}}}
+    top: {type: hook, cycle: true}
+    turn:
+      type: worker
+      topic: quick
+      input: {maps: {said: '{{ job.data.said }}'}}
+      job: {maps: {said: '{{ job.data.said + [output.line] }}'}}
+    again: {type: cycle, ancestor: top}
+  transitions:
+    start: [{to: top}]
+    top: [{to: turn}]
+    turn: [{to: again, when: '{{ job.data.said | length < input.rounds }}'}]
+
+- subscribes: wide
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+    all:
+      type: worker
+      topic: quick
+      each: '{{ input.items }}'
+      concurrency: 100
+      input: {maps: {padding: '{{ input.value }}'}}
+  transitions: {start: [{to: all}]}
+
+- subscribes: long
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+    work: {type: worker, topic: slow, input: {maps: {until: '{{ input.until }}'}}}
+  transitions: {start: [{to: work}]}
