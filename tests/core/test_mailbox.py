@@ -378,10 +378,11 @@ def test_a_signal_does_not_expire_while_it_is_on_offer(box):
     assert dead(box.fire(one(SetTimer, box.answer(offer)))) == [1]
 
 
-def test_a_signal_behind_the_one_on_offer_does_expire(box):
-    box.wait("a")
-    box.signal(1, expire="1m")
-    assert dead(box.fire(one(SetTimer, box.signal(2, expire="1m")))) == [2]
+@pytest.mark.parametrize(("until", "letters"), [(NOW, []), (NOW - 1, [2])])
+def test_a_signal_behind_the_one_on_offer_expires_unless_it_came_in_time(box, until, letters):
+    box.wait("a", until=until)
+    box.signal(1, expire="1m", at=NOW - 1)
+    assert dead(box.fire(one(SetTimer, box.signal(2, expire="30s")))) == letters
 
 
 @pytest.mark.parametrize(("began", "offers", "letters"), [(59, [("a", 1)], []), (61, [], [1])])

@@ -193,7 +193,10 @@ def _on_timer(turn: MailboxTurn, message: messages.Timer) -> None:
     head.timer = head.timer_at = None
     on_offer = head.offer and head.offer.position
     for position, signal in list(signals.items()):
-        if signal.expires <= turn.now and position != on_offer:
+        if signal.expires > turn.now or position == on_offer:
+            continue
+        # One that a hook was waiting for is only behind the open offer.
+        if not (on_offer and any(_wants(each, signal) for each in turn.state.waiters.values())):
             _expire(turn, position, signal)
     if signals:
         # The longer the scan, the more seldom it runs.
