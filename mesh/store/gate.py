@@ -9,7 +9,7 @@ import asyncio
 from bisect import insort
 from collections.abc import Callable
 from typing import Protocol
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from mesh.store.backend import Backend
 
@@ -159,8 +159,11 @@ class Entry:
             gate.note_exit()
 
 
-_GATES: WeakKeyDictionary[Backend, Gate] = WeakKeyDictionary()
+_GATES: WeakKeyDictionary[Backend, ref[Gate]] = WeakKeyDictionary()
+"""Pools and suspects keep a gate alive. It leads to its backend, so this must not."""
 
 
 def gate_of(backend: Backend) -> Gate:
-    return _GATES.setdefault(backend, Gate())
+    if (gate := _GATES[backend]() if backend in _GATES else None) is None:
+        _GATES[backend] = ref(gate := Gate())
+    return gate

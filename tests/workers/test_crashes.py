@@ -1,7 +1,9 @@
 """Tasks that end their process, and the healthy ones beside them."""
 
 import asyncio
+import gc
 import random
+import weakref
 from contextlib import suppress
 
 import pytest
@@ -187,6 +189,21 @@ async def test_exactly_the_tasks_that_kill_are_given_up(stage, seed):
     for job in bad:
         await fleet.given_up(job)
     await all_complete(good)
+
+
+def test_a_process_that_has_died_leaves_nothing_in_memory():
+    backends = []
+
+    @staged
+    async def die(stage):
+        process = stage.serve("worker")
+        await asyncio.sleep(1)
+        backends.append(weakref.ref(process.app.backend))
+        process.crash()
+
+    die()
+    gc.collect()
+    assert [each() for each in backends] == [None]
 
 
 async def test_a_real_process_is_killed_until_the_one_task_is_given_up(project, nats_url):
