@@ -39,7 +39,7 @@ def real_sleeps(monkeypatch):
     async def recording(seconds):
         await sleep(seconds)
         if seconds:
-            slept.append((seconds, sys._getframe(1).f_code.co_name))
+            slept.append((seconds, sys._getframe(1).f_code.co_qualname))
 
     monkeypatch.setattr(asyncio, "sleep", recording)
     return slept
@@ -53,8 +53,8 @@ async def test_a_month_of_rounds_retries_and_children_waits_for_no_real_time(rea
         assert await app.request("trial.run", timeout=60) == {"days": 30}
         assert (app.clock.now() - NEW_YEAR).days == 30
     assert [task.attempt for task in send.tasks] == [1, 2, 3] * 30
-    upkeep = ("watch_for_interrupts", "keep_alive", "_upkeep", "watch")
-    assert [each for each in real_sleeps if each[1] not in upkeep] == []
+    upkeep = ("watch_for_interrupts", ".keep_alive", "._upkeep", ".watch", "Heartbeat.run")
+    assert [each for each in real_sleeps if not each[1].endswith(upkeep)] == []
 
 
 async def test_an_idle_app_does_not_poll(monkeypatch):
