@@ -9,6 +9,7 @@ from mesh.core.format.job import FINISHED
 from mesh.core.format.steps import UNDO_SUFFIX
 from mesh.core.signals import SIGNAL_LIFETIME_MS
 from mesh.jsondata import Object
+from mesh.store.poison import POISON_REASON
 from tests.simulation import generated
 from tests.simulation.evidence import REPAIRS, Evidence, JobRun, Measure
 from tests.simulation.workload import CONCURRENCY_LIMIT
@@ -95,7 +96,7 @@ def nothing_acknowledged_is_lost(evidence: Evidence) -> Iterator[str]:
     for guid in sorted(evidence.events.keys() - evidence.heard):
         yield f"the subscriber never got the event {guid}"
     for reason, body in evidence.dead:
-        if not reason.startswith(_GOOD_REASONS):
+        if not reason.startswith((*_GOOD_REASONS, POISON_REASON)):
             yield f"a usable message went to the dead letters ({reason}): {body[:200]!r}"
 
 
@@ -417,6 +418,13 @@ def a_value_arrives_whole(evidence: Evidence) -> Iterator[str]:
         for data in (event["signal"]["data"] for event in job.noted("signalled")):
             if data != given.get(data["token"], data):
                 yield f"{job} got another payload than the signal {data['token']} was sent with"
+
+
+@checker
+def only_what_ends_its_process_is_given_up(evidence: Evidence) -> Iterator[str]:
+    for reason, body in evidence.dead:
+        if reason.startswith(POISON_REASON) and b'"deadly":true' not in body:
+            yield f"a harmless message was taken for poison: {body[:200]!r}"
 
 
 @checker

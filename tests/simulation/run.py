@@ -26,7 +26,7 @@ from tests.simulation.workload import OPERATIONS, Operation, flow_for, generated
 from tests.simulation.world import UPKEEP_SECONDS, Process, World
 
 CALM_EVERY = 10
-"""Seeds that this divides have no faults."""
+"""Seeds that this divides have no nemesis."""
 _OPERATIONS_PER_SEED = 8
 _GENERATED_JOBS = 2
 _LOAD_SECONDS = 4.0

@@ -12,7 +12,7 @@ from mesh.router.intake import Intake
 from mesh.router.key_order import KeyOrder
 from mesh.router.local_runs import LocalRun
 from mesh.router.signal_order import SignalOrder
-from mesh.store import queue, values
+from mesh.store import poison, queue, values
 from mesh.store.backend import Backend
 from mesh.transport.layout import Layout
 from mesh.transport.writer import Writer
@@ -32,6 +32,10 @@ def is_slow_with(*windows):
 def has_room(plan):
     """The number of messages alone would not keep a router within its bytes."""
     return plan.conditions.window >= 16
+
+
+def has_one_process(plan):
+    return len(plan.roles) == 1
 
 
 def has_no_shortcut(plan):
@@ -88,7 +92,7 @@ def test_without_recording_a_hot_keys_starts_side_by_side(monkeypatch):
 def test_without_asking_for_a_key_in_the_order_of_starts(monkeypatch):
     monkeypatch.setattr(KeyOrder, "add", lambda self, semaphore, start: None)
     seeds = seeds_of(
-        trials.hot_key, lambda plan: len(plan.roles) == 1 and plan.conditions.sync_time
+        trials.hot_key, lambda plan: has_one_process(plan) and plan.conditions.sync_time
     )
     assert_caught("a_key_is_granted_in_the_order_of_starts", seeds=seeds)
 
@@ -147,6 +151,17 @@ def test_without_writing_only_the_new_signal_id(monkeypatch):
 
     monkeypatch.setattr(StoredMailbox, "changes", changes_and_all_ids)
     assert_caught("a_signal_costs_what_the_first_did", seeds=seeds_of(trials.signals_with_ids))
+
+
+def test_without_asking_whether_a_suspect_crashed_alone(monkeypatch):
+    """Every crash counts, and those who have been in one take turns."""
+
+    def count(before, company, **how):
+        return poison.CrashRecord(before.crashes + 1, limit=1)
+
+    monkeypatch.setattr(poison, "_after_crash", count)
+    seeds = seeds_of(trials.crashing_neighbours, has_one_process)
+    assert_caught("only_what_ends_its_process_is_given_up", seeds=seeds)
 
 
 def test_without_detaching_long_local_tasks(monkeypatch):

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 from tests.simulation.run import CALM_EVERY, Plan, simulate
 from tests.simulation.trials import TRIALS
+from tests.simulation.wire import Network
 from tests.simulation.workload import OPERATIONS
 
 FAULTS = {
@@ -61,6 +63,19 @@ def test_another_interpreter_gives_the_same_trace():
     assert "FAULT" in one.stdout
     assert one.stdout.endswith("seeds run: 4; with violations: 0\n")
     assert one.stdout == other.stdout
+
+
+def test_a_seed_leaves_nothing_in_memory():
+    """Or ten thousand would not fit."""
+
+    def count_networks():
+        gc.collect()
+        return sum(type(each) is Network for each in gc.get_objects())
+
+    before = count_networks()
+    for seed in (1, 2, 3):
+        simulate(seed)
+    assert count_networks() <= before
 
 
 def test_a_wrong_range_is_refused():

@@ -7,6 +7,7 @@ must keep within bounds. In the others it runs among the faults, where all other
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+from math import ceil
 from statistics import mean, median
 
 from mesh.core.keys import job_key
@@ -22,6 +23,7 @@ _BACKLOG = 40
 _WAITS = 16
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.02
+_LONGEST_CRASHING_SECONDS = 900
 _HOUR_MS = 3_600_000
 
 
@@ -173,12 +175,13 @@ async def _start_waits(scene: Scene, seconds: float | None) -> list[str]:
 
 @trial("listen")
 async def signals_for_many_keys(scene: Scene) -> None:
+    """A whole window of them takes the round trips that one would."""
     keys = await _start_waits(scene, None)
     await scene.until_idle()
     await scene.stop_fleet()
     await asyncio.gather(*(scene.client.signal(key=key, size=0) for key in keys))
     await scene.start_fleet()
-    trips, now = 10 + 6 * _WAITS / scene.window, scene.server.now_ms()
+    trips, now = 10 + 10 * ceil(_WAITS / scene.window), scene.server.now_ms()
     what = f"the signals of {_WAITS} keys"
     await scene.expect_end(
         what, lambda: scene.jobs("listen"), now, trips, 4 * _WAITS, scene.gathering(_WAITS)
@@ -256,3 +259,22 @@ async def long_handler(scene: Scene) -> None:
     scene.note("purge", "the minutes until an expired job was purged", minutes, 10)
     await scene.skip((end - server.now_ms()) / 1000)
     await scene.until(lambda: scene.jobs("long")[0].head.finished)
+
+
+@trial("risky")
+async def crashing_neighbours(scene: Scene) -> None:
+    """Tasks that end their process keep coming, beside long ones that do no harm.
+
+    Among faults there are only the harmless ones: nobody would restart the dead for long enough.
+    """
+    await scene.start_all("risky", [{"seconds": 45 if scene.is_alone else 2, "deadly": False}] * 2)
+    if not scene.is_alone:
+        return
+    arrivals = {0, scene.random.randrange(30, 50), scene.random.randrange(50, 70)}
+    for second in range(_LONGEST_CRASHING_SECONDS):
+        if second in arrivals:
+            await scene.start_all("risky", [{"seconds": 0, "deadly": True}], ("failed",))
+        await asyncio.sleep(1)
+        scene.fleet.replace_the_dead()
+        if second > max(arrivals) and all(job.head.finished for job in scene.jobs("risky")):
+            return

@@ -63,3 +63,13 @@
     start: {type: trigger}
     work: {type: worker, topic: slow, input: {maps: {until: '{{ input.until }}'}}}
   transitions: {start: [{to: work}]}
+
+- subscribes: risky
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+    work:
+      type: worker
+      topic: slow
+      input: {maps: {seconds: '{{ input.seconds }}', deadly: '{{ input.deadly }}'}}
+  transitions: {start: [{to: work}]}

@@ -71,6 +71,9 @@ def workers(process: Process, evidence: Evidence) -> Workers:
         call = Call(len(evidence.calls), metadata, task.guid, data)
         evidence.calls.append(call)
         process.connection.network.note(process.name, f"run {call.number}: {metadata['aid']}")
+        if data.get("deadly"):
+            process.crash()
+            await asyncio.Future()
         for report in range(data.get("reports", 0)):
             await task.progress({"run": call.number, "report": report})
         # Like a handler in a thread, it outlives its timeout.
