@@ -9,7 +9,6 @@ import logging
 import os
 import statistics
 import time
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -29,6 +28,7 @@ ROUND_BYTES = 2000
 MEASURED_SIGNALS = 500
 ROUND_TRIP_MS = 20
 SIGNAL_TIMEOUT_SECONDS = 12
+SIGNAL_LEAD_SECONDS = 8
 UNRELATED_JOBS = 5
 
 
@@ -306,33 +306,40 @@ async def timely_signals(scale):
     for count in (int(500 * scale), int(5000 * scale)):
         with nats_server() as server, slow_link(server, ROUND_TRIP_MS) as url:
             async with engine(server.url, serving_url=url) as running:
-                began = time.perf_counter()
-                lost = await signals_lost(running.app, count)
-                rate = count / (time.perf_counter() - began)
-                report("timely_signals", signals=count, lost=lost, jobs_per_second=rate)
+                outcomes = await signal_outcomes(running.app, count)
+                peak = peak_mb(running.processes[0])
+                report("timely_signals", signals=count, **outcomes, router_peak_mb=peak)
 
 
-async def signals_lost(app, count):
-    published, won = {}, []
+async def signal_outcomes(app, count):
+    """`late` counts the signals that this client could not store in time. They may lose."""
+    timely, outcomes = set(), {"won": 0, "lost": 0, "late": 0}
 
     async def publish(number):
-        published[number] = time.monotonic()
+        deadline = time.monotonic() + SIGNAL_TIMEOUT_SECONDS
         await app.publish(
             "deadline", {"n": number, "seconds": SIGNAL_TIMEOUT_SECONDS}, f"j{number}"
         )
+        signalling.create_task(signal(number, deadline))
 
-    async def signal(number):
+    async def signal(number, deadline):
+        await asyncio.sleep(deadline - SIGNAL_LEAD_SECONDS - time.monotonic())
         await app.signal("paid", {"n": number})
-        if time.monotonic() > published[number] + SIGNAL_TIMEOUT_SECONDS:
-            raise RuntimeError("this machine could not store the signals in time")
+        if time.monotonic() < deadline:
+            timely.add(number)
 
     async def wait(number):
-        with suppress(mesh.JobFailed):
-            won.append(await app.job(f"j{number}").result())
+        try:
+            await app.job(f"j{number}").result()
+            outcome = "won"
+        except mesh.JobFailed:
+            outcome = "lost"
+        outcomes[outcome if number in timely else "late"] += 1
 
-    for operation in (publish, signal, wait):
-        await repeat(count, operation)
-    return count - len(won)
+    async with asyncio.TaskGroup() as signalling:
+        await repeat(count, publish)
+    await repeat(count, wait)
+    return outcomes
 
 
 async def large_backlog(scale):
