@@ -1,7 +1,8 @@
 """mesh's message pattern on bare nats-py, with no flow logic: the ceiling for its design.
 
-A start goes to a work queue. With the shortcut, one process appends four records and answers. With
-a worker apart, each of the three steps is also a task and a reply, each through a work queue.
+A start goes to the queue, which like mesh's keeps what is acknowledged. With the shortcut, one
+process appends four records and answers. With a worker apart, each of the three steps is also a
+task, through a work queue, and a reply.
 """
 
 import asyncio
@@ -99,9 +100,12 @@ async def bare(url, *, shortcut=True, replicas=1):
     await jetstream.add_stream(
         name="BARE_JOURNAL", subjects=["bare.journal.*"], num_replicas=replicas
     )
-    for name, subject in (("BARE_QUEUE", "bare.queue"), ("BARE_TASKS", "bare.task")):
+    for name, subject, retention in (
+        ("BARE_QUEUE", "bare.queue", "limits"),
+        ("BARE_TASKS", "bare.task", "workqueue"),
+    ):
         await jetstream.add_stream(
-            name=name, subjects=[subject], retention="workqueue", num_replicas=replicas
+            name=name, subjects=[subject], retention=retention, num_replicas=replicas
         )
         await jetstream.add_consumer(name, durable_name="all", max_ack_pending=-1)
 
