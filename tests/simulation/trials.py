@@ -24,6 +24,8 @@ _WAITS = 16
 _PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.02
 _LONGEST_CRASHING_SECONDS = 900
+_PURGE_MINUTES = 15
+"""Routers get one turn of their upkeep in each, so this takes longer than it really would."""
 _HOUR_MS = 3_600_000
 
 
@@ -252,11 +254,11 @@ async def long_handler(scene: Scene) -> None:
     await scene.client.start("bulk", {"expire": 1}, id="brief")
     await asyncio.sleep(12)
     (stream, prefix), minutes = world.layout.journal(job_key("brief")), 0
-    while any(server.streams[stream].select(f"{prefix}.>")) and minutes <= 10:
+    while any(server.streams[stream].select(f"{prefix}.>")) and minutes <= _PURGE_MINUTES:
         await scene.skip(60)
         await asyncio.sleep(UPKEEP_SECONDS)
         minutes += 1
-    scene.note("purge", "the minutes until an expired job was purged", minutes, 10)
+    scene.note("purge", "the minutes until an expired job was purged", minutes, _PURGE_MINUTES)
     await scene.skip((end - server.now_ms()) / 1000)
     await scene.until(lambda: scene.jobs("long")[0].head.finished)
 
