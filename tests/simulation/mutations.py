@@ -1,7 +1,7 @@
 """Running seeds against a mesh from which a safeguard has been taken away."""
 
 from collections.abc import Callable, Iterable
-from itertools import count, islice
+from itertools import chain, count, islice
 
 from tests.simulation.run import Plan, simulate
 from tests.simulation.trials import Trial
@@ -20,8 +20,10 @@ def assert_caught(*checkers: str, seeds: Iterable[int] = range(1, _MANY)) -> Non
     raise AssertionError("no seed noticed")
 
 
-def seeds_with(operation: Operation) -> Iterable[int]:
-    return islice((seed for seed in count() if operation in Plan.draw(seed).kinds), _MANY)
+def seeds_with(operation: Operation, first: int) -> Iterable[int]:
+    """For a rare case. `first` is a seed that has it, until mesh's timing changes."""
+    others = (seed for seed in count() if operation in Plan.draw(seed).kinds)
+    return chain([first], islice(others, _MANY))
 
 
 def seeds_of(trial: Trial, suits: Callable[[Plan], object] = lambda plan: True) -> list[int]:

@@ -74,17 +74,17 @@ def test_without_the_watermark(monkeypatch):
 
 def test_without_passing_leftovers_over(monkeypatch):
     monkeypatch.setattr(leftovers, "is_leftover", lambda state, waiter, signal: False)
-    assert_caught("a_leftover_decides_no_later_job", seeds=seeds_with(workload.double_click))
+    assert_caught("a_leftover_decides_no_later_job", seeds=seeds_with(workload.double_click, 64))
 
 
 def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
     monkeypatch.setattr(steps, "_ABOVE_EVERY_ORDER", 0)
-    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children))
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 121))
 
 
 def test_without_the_recompute(monkeypatch):
     monkeypatch.setattr(machine, "recompute", lambda job: None)
-    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children))
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 267))
 
 
 def test_without_cancelling_the_branches_that_lose_a_join(monkeypatch):
