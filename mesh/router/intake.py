@@ -143,7 +143,10 @@ class Intake:
                 raw, source.values = await read_with_values(transport, layout, delivery)
             except InvalidData as error:
                 return Unusable(str(error)), 0
-        return classify(layout, delivery, raw), len(raw)
+        read = partial(classify, layout, delivery, raw)
+        # A thread lets the loop in between the passes that check it.
+        is_huge = len(raw) > 4 * parts.VERY_LARGE_BYTES
+        return await asyncio.to_thread(read) if is_huge else read(), len(raw)
 
     async def _load_and_route(self, source: InFlight, delivery: Delivery) -> None:
         if work := self._route(source, delivery, *await self._load(source, delivery)):

@@ -38,10 +38,16 @@ def send_with_values(
     writer: Writer, to: Destination, message: object, raw: bytes, bases: Sequence[Parts] = ()
 ) -> Awaitable[int]:
     """Send a large start or reply, whose JSON is `raw`. It may use the parts of `bases`."""
-    between, found = _cut(message, ())
-    if 0 < len(found) <= _MAX_VALUES:
-        return writer.counted(len(raw), _store_and_send(writer, to, between, found, bases))
-    return writer.send(to.subject, raw, to.owner, to.headers, to.expect)
+
+    async def send() -> int:
+        await parts.give_way(raw)
+        between, found = _cut(message, ())
+        await parts.give_way(raw)
+        if 0 < len(found) <= _MAX_VALUES:
+            return await _store_and_send(writer, to, between, found, bases)
+        return await writer.send(to.subject, raw, to.owner, to.headers, to.expect)
+
+    return writer.counted(len(raw), send())
 
 
 def send_task(

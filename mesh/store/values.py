@@ -1,6 +1,5 @@
 """Storing and reading the large values of records; see `mesh.core.values`."""
 
-import asyncio
 from collections.abc import Sequence
 from itertools import chain
 
@@ -15,7 +14,6 @@ from mesh.core.values.cover import Part, Parts, cover, prefix_of
 from mesh.core.values.cut import LARGE_BYTES, Cutter, put
 from mesh.core.values.held import HeldValues
 from mesh.jsondata import Json, memory_of
-from mesh.limits import PART_BYTES
 from mesh.transport import parts
 from mesh.transport.port import Transport
 from mesh.transport.writer import Owner, Writer
@@ -30,24 +28,18 @@ class StoringValues:
         """To take back, if the record or message is surely not stored."""
 
     async def store(self, raw: bytes, bases: Sequence[Parts]) -> tuple[StoredValue, Parts]:
-        await _give_way(raw)
+        await parts.give_way(raw)
         view, pieces = memoryview(raw), cover(raw, bases)
         new = [view[each.start : each.end] for each in pieces if each.part is None]
         self.new_parts += (sequences := await self._writer.store_parts(self._owner, new))
         stored = map(Part.of, sequences, new)
         found = [each.part or next(stored) for each in pieces]
-        await _give_way(raw)
+        await parts.give_way(raw)
         numbers, last = tuple(each.sequence for each in found), raw[pieces[-1].end :].decode()
         return StoredValue(raw[:1].decode(), numbers, last, memory_of(raw)), found
 
     async def take_back(self) -> None:
         await self._writer.take_back(self._owner, self.new_parts)
-
-
-async def _give_way(raw: bytes) -> None:
-    """Let other work in between two passes over a very large value."""
-    if len(raw) > 4 * PART_BYTES:
-        await asyncio.sleep(0)
 
 
 async def without_values(
@@ -106,7 +98,7 @@ class ValueReader:
         self._parts = known | {each.sequence: each.data for each in found}
         pieces = [self._parts[each] for each in stored.parts]
         raw = b"".join(chain([stored.first.encode()], pieces, [stored.last.encode()]))
-        await _give_way(raw)
+        await parts.give_way(raw)
         return orjson.loads(raw), pieces
 
     async def fill_rows(self, journal: Journal[State]) -> None:

@@ -20,6 +20,7 @@ VALUES = "Mesh-Values"
 """Beside `PARTS`: the runs of them, such as `1-4,6-6`, that each hold a large value. Such parts
 belong to the job, and stay when the message goes."""
 MAX_PARTS = 2048
+VERY_LARGE_BYTES = 1024 * 1024
 _AT_ONCE = 8
 _SEQUENCE = re.compile(r"[1-9][0-9]{0,17}")
 
@@ -36,6 +37,12 @@ def sequences(layout: Layout, named: str) -> tuple[str, list[int]]:
     if stream not in own or not fits:
         raise InvalidData(f"the {PARTS} header does not name parts of this app")
     return stream, [int(each) for each in numbers]
+
+
+async def give_way(raw: bytes) -> None:
+    """Let other work in between two passes over a very large value."""
+    if len(raw) > VERY_LARGE_BYTES:
+        await asyncio.sleep(0)
 
 
 def split(data: bytes) -> list[memoryview]:

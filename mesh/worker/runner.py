@@ -92,6 +92,7 @@ class Runner:
                 await self._dead_letter(delivery, raw, str(error))
             else:
                 held.lease.describe(held.delivery.receipt, envelope.metadata)
+                await parts.give_way(raw)
                 await self._answer(held, delivery, envelope, raw, bases, may_run)
             held.is_replying = True
             await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
@@ -137,6 +138,7 @@ class Runner:
             result = await self._attempt(held, envelope, trace, send)
         held.lease.end()
         held.is_replying = True
+        await parts.give_way(raw)
         await send(_reply(metadata, result))
 
     async def _announce_start(

@@ -29,6 +29,7 @@ def serve(
     flow: Path | None = None,
     router: Annotated[bool, Parameter(negative="--no-router")] = True,
     max_concurrent_tasks: int = 100,
+    max_concurrent_bytes: int = 64 * 1024 * 1024,
     reserved_call_tasks: int | None = None,
     prefetch: int = 0,
     priority_weights: str | None = None,
@@ -45,7 +46,8 @@ def serve(
         flow: A flow file to deploy first, as `mesh deploy` does.
         router: Whether to run a router beside the workers.
         max_concurrent_tasks: Handlers that may run at once, for each Workers.
-        reserved_call_tasks: Of those, the slots kept for direct calls; by default 1.
+        max_concurrent_bytes: The memory that the inputs of those handlers may take together.
+        reserved_call_tasks: The slots kept for direct calls; by default 1.
         prefetch: Tasks to take from each queue before there is room for them.
         priority_weights: The priorities' shares, as in high=6,normal=3,low=1.
         drain_timeout: Seconds that handlers get to finish when the process is stopped.
@@ -57,6 +59,7 @@ def serve(
     options: ServeArguments = {
         "router": router,
         "max_concurrent_tasks": max_concurrent_tasks,
+        "max_concurrent_bytes": max_concurrent_bytes,
         "reserved_call_tasks": reserved_call_tasks,
         "prefetch": prefetch,
         "priority_weights": None if priority_weights is None else _weights(priority_weights),
