@@ -42,7 +42,7 @@ class Backend:
     ) -> None:
         self.transport = transport
         self.layout = Layout(app)
-        self.writer = Writer(transport)
+        self.writer = Writer(transport, self.layout)
         self.catalog = Catalog(transport, self.layout, replicas, shards)
         self.retries = Retries(transport.now_ms)
         self.gather_seconds = 0.1

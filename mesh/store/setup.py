@@ -125,7 +125,9 @@ class Setup:
 
     async def store_version(self, subject: str, raw: bytes) -> None:
         self._version = subject
-        await Writer(self._transport).send(subject, raw, self._layout.values("flow="), expect=0)
+        await Writer(self._transport, self._layout).send(
+            subject, raw, self._layout.values("flow="), expect=0
+        )
 
     async def _undo(self) -> None:
         transport, layout = self._transport, self._layout

@@ -37,6 +37,9 @@ class Layout:
             self.queue, "stray-starts", self.outside_starts, also=(f"{root}.slot.*",)
         )
         """For the starts that no graph's own consumer takes."""
+        queued = ("start", "signal", "slot", "reply", "step", "cancelled")
+        self._streams = dict.fromkeys(queued, self.queue)
+        self._streams |= {"task": self.tasks, "event": self.events, "dead": self.dead}
 
     def streams(self, replicas: int | None = None) -> list[StreamSpec]:
         root = self.root
@@ -73,6 +76,13 @@ class Layout:
                 for shard in range(self.shards)
             ),
         ]
+
+    def stream_of(self, subject: str) -> str | None:
+        """For the subjects of the streams that carry jobs' work."""
+        _, app, kind, *rest = subject.split(".", 4)
+        if app == "_timer":
+            return self.queue
+        return self.journal_stream(int(rest[0])) if kind == "journal" else self._streams.get(kind)
 
     def journal_stream(self, shard: int) -> str:
         return f"MESH_{self.app}_JOURNAL{shard}"

@@ -25,6 +25,7 @@ ACK_WAIT_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 2.0
 PULL_BYTES = 8 * 1024 * 1024
 """By default the server drops a client that falls 64 MB behind."""
+MAX_BATCH = 1000
 SCAN_BYTES = 512 * 1024
 """What a scan asks for, and what any read counts as: the size of its answer is not known before."""
 
@@ -51,8 +52,31 @@ class StoreFull(Unavailable):
     """The server or the account has no room for this. Nothing was stored."""
 
 
+class BatchRefused(Exception):
+    """Nothing of the batch was stored. Its messages may fare better one by one."""
+
+
+class BatchTooLarge(BatchRefused):
+    """The server is set to take fewer than `MAX_BATCH` messages at once."""
+
+
+class NoBatches(BatchRefused):
+    """The stream takes none: it has replicas, which share syncs by themselves, or its server is
+    older than 2.15."""
+
+
 class NoListener(ServerError):
     """Nobody listens on the subject that was asked."""
+
+
+@dataclass(slots=True, eq=False)
+class Append:
+    """The arguments of `Transport.append`."""
+
+    subject: str
+    data: bytes
+    headers: Headers | None
+    expect: int | None
 
 
 @dataclass(slots=True)
@@ -156,7 +180,7 @@ class Transport(Protocol):
         """Does nothing if the stream exists."""
 
     async def update_stream(self, spec: StreamSpec) -> None:
-        """Give an existing stream these `subjects` and `split`, and let it take batches."""
+        """Give an existing stream these `subjects` and `split`, and batches if it can."""
 
     async def delete_stream(self, stream: str) -> None: ...
 
@@ -173,6 +197,12 @@ class Transport(Protocol):
         messages are stored in the order of the calls. Any other call may overtake it.
 
         With `expect`, raises `Conflict` unless that is the subject's last sequence (0 for none).
+        """
+
+    def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
+        """Store messages of one stream next to each other, and give the last one's sequence.
+
+        After `Conflict` or `BatchRefused` none is stored. No two may have the same `EXPECT_ON`.
         """
 
     async def last(self, stream: str, subject: str) -> Stored | None:

@@ -7,7 +7,9 @@ from functools import partial
 
 from mesh.errors import InvalidData, ServerError
 from mesh.jsondata import memory_of
+from mesh.transport.batches import MAX_BATCHED_BYTES, StreamWrites
 from mesh.transport.budget import ByteBudget
+from mesh.transport.layout import Layout
 from mesh.transport.parts import MAX_PARTS, PART_BYTES, PARTS, SIZE, split
 from mesh.transport.port import Conflict, Headers, StoreFull, Transport
 
@@ -20,8 +22,9 @@ Owner = tuple[str, str]
 
 
 class Writer:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, layout: Layout) -> None:
+        self._transport, self._layout = transport, layout
+        self._streams: dict[str, StreamWrites] = {}
         self._writes = self._bytes = 0
         self._has_room = asyncio.Event()
         self._parts = ByteBudget(_MAX_BYTES)
@@ -39,15 +42,30 @@ class Writer:
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
-        """As `Transport.append`."""
-        stored = self._transport.append(subject, data, headers, expect)
+        """As `Transport.append`, but it may wait for a batch, and then others may overtake it."""
         self._writes += 1
-        self._bytes += len(data)
-        stored.add_done_callback(partial(self._on_end, len(data)))
+        self._bytes += (size := len(data))
+        name = self._layout.stream_of(subject) if size <= MAX_BATCHED_BYTES else None
+        stream = None if name is None else self._streams.get(name) or self._add_stream(name)
+        if stream is not None and stream.takes(subject, now := self._transport.now_ms()):
+            return stream.add(subject, data, headers, expect, now)
+        stored = self._transport.append(subject, data, headers, expect)
+        stored.add_done_callback(partial(self._on_answer, stream, subject, size))
         return stored
 
-    def _on_end(self, size: int, stored: object = None) -> None:
-        self._writes -= 1
+    def _add_stream(self, name: str) -> StreamWrites:
+        stream = self._streams[name] = StreamWrites(self._transport, name, self._on_end)
+        return stream
+
+    def _on_answer(
+        self, stream: StreamWrites | None, subject: str, size: int, stored: asyncio.Future[int]
+    ) -> None:
+        if stream and not stored.cancelled() and isinstance(stored.exception(), Conflict):
+            stream.note_conflicts([subject])
+        self._on_end(1, size)
+
+    def _on_end(self, writes: int, size: int) -> None:
+        self._writes -= writes
         self._bytes -= size
         self._has_room.set()
 
@@ -60,7 +78,7 @@ class Writer:
             try:
                 return await write
             finally:
-                self._on_end(size)
+                self._on_end(1, size)
 
         return run()
 

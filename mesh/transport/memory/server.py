@@ -6,7 +6,7 @@ import random
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,11 +18,15 @@ from mesh.flow.durations import instant_ms
 from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     EXPECT_ON,
+    MAX_BATCH,
     MESSAGE_ID,
     RETURNED,
     SCHEDULE,
     SCHEDULE_TARGET,
     SCHEDULER,
+    Append,
+    BatchRefused,
+    BatchTooLarge,
     Conflict,
     ConsumerSpec,
     Delivery,
@@ -181,6 +185,27 @@ class MemoryServer:
             raise ServerError(f"a message on {subject} is over the server's max_payload")
         return self.store(self.stream_for(subject), subject, data, headers or {}, expect)
 
+    def append_all(self, batch: Sequence[Append]) -> int:
+        stream, expected = self.stream_for(batch[0].subject), set()
+        if len(batch) > MAX_BATCH:
+            raise BatchTooLarge
+        for each in batch:
+            headers = each.headers or {}
+            if each.expect is not None:
+                subject = headers.get(EXPECT_ON, each.subject)
+                if each.expect != stream.last(subject) or each.subject in expected:
+                    raise Conflict(subject)
+            expected.add(each.subject)
+        ids = [x for each in batch if each.headers and (x := each.headers.get(MESSAGE_ID))]
+        if len(set(ids)) < len(ids) or any(self._stored_as(stream, each) for each in ids):
+            raise BatchRefused("a message id is known")
+        return [self.append(each.subject, each.data, each.headers, None) for each in batch][-1]
+
+    def _stored_as(self, stream: Stream, identity: str) -> int:
+        """The sequence of a recent message with this id; 0 if there is none."""
+        sequence, at_ms = stream.ids.get(identity, (0, 0))
+        return sequence if at_ms > self.now_ms() - DUPLICATE_WINDOW_MS else 0
+
     def store(
         self, stream: Stream, subject: str, data: bytes, headers: Headers, expect: int | None
     ) -> int:
@@ -190,8 +215,8 @@ class MemoryServer:
         if expect is not None and expect != stream.last(headers.get(EXPECT_ON, subject)):
             raise Conflict(subject)
         identity = headers.get(MESSAGE_ID)
-        if identity in stream.ids and stream.ids[identity][1] > now - DUPLICATE_WINDOW_MS:
-            return stream.ids[identity][0]
+        if identity and (earlier := self._stored_as(stream, identity)):
+            return earlier
         sequence = stream.last_sequence = stream.last_sequence + 1
         if identity:
             stream.ids[identity] = (sequence, now)

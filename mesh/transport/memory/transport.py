@@ -5,7 +5,7 @@ faults: `request`, `post` and `arrive`.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +17,7 @@ from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     PULL_BYTES,
     SCAN_BYTES,
+    Append,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -102,6 +103,9 @@ class MemoryTransport:
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
         return self.request("append", lambda: self.server.append(subject, data, headers, expect))
+
+    def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
+        return self.request("append", lambda: self.server.append_all(batch))
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         def read() -> Stored | None:

@@ -23,7 +23,7 @@ from mesh.transport.nats.client import ServerClient, log_in
 from mesh.transport.nats.credentials import client_options
 from mesh.transport.nats.lame_duck import ServerSwitch
 from mesh.transport.nats.subscriptions import Subscriptions
-from mesh.transport.nats.wire import LineTooLong, Packet
+from mesh.transport.nats.wire import LineTooLong, Packet, Wire
 from mesh.transport.port import Headers
 from mesh.transport.settings import Settings
 
@@ -260,6 +260,18 @@ class Connection:
         except LineTooLong as error:
             self._warn("line", str(error))
 
+    def wire_for(self, size: int, subject: str) -> Wire:
+        """Raises the reason why a message cannot be sent now, if there is one."""
+        if self._closed:
+            raise ServerError("the connection is closed: its `async with` has ended")
+        if (client := self._client) is None:
+            is_denied = isinstance(self._failure, PermissionDenied)
+            cause = str(self._failure or f"not connected to {self.where}")
+            raise PermissionDenied(cause) if is_denied else Unavailable(cause)
+        if size > client.max_payload - _HEADER_BYTES:
+            raise ServerError(f"a message on {subject} is over max_payload")
+        return client.wire
+
     def request(
         self,
         subject: str,
@@ -273,19 +285,11 @@ class Connection:
         future = self._loop.create_future()
         reply = f"{inbox or self._inbox}.{next(self._numbers)}"
         try:
-            if self._closed:
-                raise ServerError("the connection is closed: its `async with` has ended")
-            if (client := self._client) is None:
-                is_denied = isinstance(self._failure, PermissionDenied)
-                cause = str(self._failure or f"not connected to {self.where}")
-                raise PermissionDenied(cause) if is_denied else Unavailable(cause)
-            if len(data) > client.max_payload - _HEADER_BYTES:
-                raise ServerError(f"a message on {subject} is over max_payload")
-            client.wire.publish(subject, reply, data, headers)
+            (wire := self.wire_for(len(data), subject)).publish(subject, reply, data, headers)
         except ServerError as error:
             future.set_exception(error)
         else:
-            now, end = self._loop.time(), client.wire.written
+            now, end = self._loop.time(), wire.written
             self._requests[reply] = Request(subject, seconds, future, read, is_append, now, end)
         return future
 

@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from mesh.jsondata import Object
 from mesh.transport.budget import ByteBudget
 from mesh.transport.nats import answers
 from mesh.transport.nats.answers import SECOND, NoJetStream, Refused, status_of, time_ms
+from mesh.transport.nats.batch import EXPECT, send_batch
 from mesh.transport.nats.connection import Connection, NoService
 from mesh.transport.nats.puller import JetStreamPuller
 from mesh.transport.nats.wire import Packet, parse_headers
@@ -25,6 +26,7 @@ from mesh.transport.port import (
     ACK_WAIT_SECONDS,
     PULL_BYTES,
     SCAN_BYTES,
+    Append,
     ConsumerInfo,
     ConsumerSpec,
     Delivery,
@@ -75,12 +77,13 @@ def _consumer_info(answer: Object) -> ConsumerInfo:
     )
 
 
-def _changeable(spec: StreamSpec) -> Object:
+def _changeable(spec: StreamSpec, replicas: int) -> Object:
     transform = spec.split and {
         "src": f"{spec.split[0]}.*",
         "dest": f"{spec.split[1]}.{{{{split(1,~)}}}}",
     }
-    return {"subjects": list(spec.subjects), "subject_transform": transform, "allow_atomic": True}
+    subjects = list(spec.subjects)
+    return {"subjects": subjects, "subject_transform": transform, "allow_atomic": replicas == 1}
 
 
 class JetStreamTransport:
@@ -135,7 +138,6 @@ class JetStreamTransport:
     async def create_stream(self, spec: StreamSpec) -> None:
         config = {
             "name": spec.name,
-            **_changeable(spec),
             "first_seq": spec.first_sequence,
             "retention": "workqueue" if spec.work_queue else "limits",
             "storage": "file",
@@ -148,7 +150,8 @@ class JetStreamTransport:
         replicas = spec.replicas or _REPLICAS
         while True:
             try:
-                made = await self._add_stream(config | {"num_replicas": replicas})
+                config |= _changeable(spec, replicas) | {"num_replicas": replicas}
+                made = await self._add_stream(config)
                 break
             except Refused as error:
                 if spec.replicas is not None or not (fewer := _fewer_replicas(replicas, error)):
@@ -171,7 +174,9 @@ class JetStreamTransport:
 
     async def update_stream(self, spec: StreamSpec) -> None:
         config = (await self._call(f"STREAM.INFO.{spec.name}"))["config"]
-        await self._call(f"STREAM.UPDATE.{spec.name}", config | _changeable(spec))
+        await self._call(
+            f"STREAM.UPDATE.{spec.name}", config | _changeable(spec, config["num_replicas"])
+        )
 
     async def delete_stream(self, stream: str) -> None:
         with suppress(NoStream):
@@ -205,9 +210,12 @@ class JetStreamTransport:
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
         if expect is not None:
-            headers = {**(headers or {}), "Nats-Expected-Last-Subject-Sequence": str(expect)}
+            headers = {**(headers or {}), EXPECT: str(expect)}
         read = answers.read_sequence
         return self._connection.request(subject, data, read, headers, is_append=True)
+
+    def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
+        return send_batch(self._connection, batch)
 
     async def _begin_read(self) -> None:
         self._reads.limit = self._connection.batch_bytes(_BYTES_IN_READS, cautious=8 * SCAN_BYTES)

@@ -45,6 +45,15 @@ def parse_headers(block: bytes) -> Headers:
     return headers
 
 
+def header_lines(headers: Headers) -> str:
+    text = ""
+    for name, value in headers.items():
+        if "\n" in value or "\r" in value:
+            value = value.replace("\n", " ").replace("\r", " ")
+        text += f"{name}: {value}\r\n"
+    return text
+
+
 class Wire(asyncio.Protocol):
     def __init__(
         self,
@@ -127,12 +136,11 @@ class Wire(asyncio.Protocol):
             line = self._checked_line(subject, f"{subject} {reply} {len(data)}")
             self.write(b"PUB %b\r\n%b\r\n" % (line, data))
             return
-        text = "NATS/1.0\r\n"
-        for name, value in headers.items():
-            if "\n" in value or "\r" in value:
-                value = value.replace("\n", " ").replace("\r", " ")
-            text += f"{name}: {value}\r\n"
-        block = f"{text}\r\n".encode()
+        self.publish_lines(subject, reply, data, header_lines(headers))
+
+    def publish_lines(self, subject: str, reply: str, data: bytes, headers: str) -> None:
+        """With headers as `header_lines` gives them."""
+        block = f"NATS/1.0\r\n{headers}\r\n".encode()
         line = self._checked_line(
             subject, f"{subject} {reply} {len(block)} {len(block) + len(data)}"
         )
