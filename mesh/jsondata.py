@@ -54,7 +54,7 @@ def encode_object(value: object, what: str) -> bytes:
     """
     if not isinstance(value, dict):
         raise InvalidData(f"{what} must be a JSON object, not {kind_of(value)}")
-    if type(value) is not dict or not _is_surely_small(value):
+    if type(value) is not dict or not is_surely_small(value):
         _Inspection(what).visit(value, ())
     try:
         return orjson.dumps(value)
@@ -82,7 +82,7 @@ def decode_object(raw: bytes, what: str, *, allowance: int = 0) -> Object:
     if not isinstance(value, dict):
         raise InvalidData(f"{what} must be a JSON object, not {kind_of(value)}")
     depth = MAX_DATA_DEPTH + bool(allowance)
-    if _may_be_deep(raw) and not _is_surely_small(value):
+    if _may_be_deep(raw) and not is_surely_small(value):
         _Inspection(what, depth, math.inf).visit(value, ())
     if _LONG_NUMBER.search(raw):
         # orjson rounds an integer past 64 bits to a float; the standard parser shows it.
@@ -118,7 +118,7 @@ def _may_be_deep(raw: bytes) -> bool:
     return len(raw) > 2 * MAX_DATA_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DATA_DEPTH
 
 
-def _is_surely_small(
+def is_surely_small(
     value: Object | Sequence[object], size: int = MAX_VALUE_BYTES, depth: int = MAX_DATA_DEPTH
 ) -> bool:
     """A quick test that every task passes through: whether the value fits even if all its text
@@ -208,7 +208,7 @@ class _Inspection:
     def _visit_items(self, items: Sequence[object], start: int, path: Path) -> None:
         """A long list of ordinary items is measured a piece at a time, which is far quicker."""
         depth = self._depth - len(path)
-        if len(items) == _PIECE_ITEMS and _is_surely_small(items, _PIECE_BYTES, depth):
+        if len(items) == _PIECE_ITEMS and is_surely_small(items, _PIECE_BYTES, depth):
             with suppress(orjson.JSONEncodeError):
                 self._bytes += len(orjson.dumps(items)) - len(items) - 1
                 if self._bytes > self._room:

@@ -36,6 +36,10 @@ from mesh.transport.port import Conflict
 
 logger = logging.getLogger("mesh")
 
+_READ_FIRST_SECONDS = 10.0
+"""For this long after a conflict, a machine that was idle is read before its turn: other routers
+are at work, and a conflict costs a whole batch of records."""
+
 
 class _TakeAgain(Exception):
     """The turn is thrown away, and taken again on a state that is read afresh."""
@@ -56,7 +60,8 @@ class Committer:
         self._watermark, self._background = watermark, background
         self._actors = Actors(backend.layout)
         self._loop = asyncio.get_running_loop()
-        self.records = 0
+        self._read_first_until = 0.0
+        self.records = self.reads = self.conflicts = 0
         self.postponements = 0
         """How often inputs were handed back without being applied."""
 
@@ -67,6 +72,9 @@ class Committer:
         actor.put(item)
         if not actor.is_busy:
             actor.is_busy = True
+            actor.must_read |= (
+                actor.journal.sequence > 0 and self._loop.time() < self._read_first_until
+            )
             self._background.spawn(self._work(actor))
 
     async def _work(self, actor: Actor) -> None:
@@ -97,6 +105,9 @@ class Committer:
             except _TakeAgain:
                 pass
             except Conflict:
+                self.conflicts += 1
+                if actor.journal.sequence:
+                    self._read_first_until = self._loop.time() + _READ_FIRST_SECONDS
                 await asyncio.sleep(random.random() * min(0.001 * conflicts, 0.05))
                 conflicts += 1
         actor.must_read = False
@@ -112,6 +123,7 @@ class Committer:
             self._postpone(actor, group, lasting)
 
     async def _load(self, actor: Actor, group: list[Input]) -> None:
+        self.reads += 1
         actor.journal.state.roll_back()
         if unchecked := [each.source for each in group if self._in_flight.needs_check(each.source)]:
             await asyncio.gather(*map(self._in_flight.check, unchecked))

@@ -30,7 +30,7 @@ class _EarlyRun:
         self._was_handed_back = False
         self._target: TaskAnswers | None = None
 
-    def reply(self, reply: Reply) -> None:
+    def reply(self, reply: Reply, on_recorded: Callable[[], None] | None = None) -> None:
         self.replies.append(reply)
         self._pass_on()
 

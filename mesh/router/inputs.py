@@ -1,6 +1,6 @@
 """What waits for a machine's next turn. Each input retains its in-flight message until then."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mesh.core.format.messages import Message
@@ -34,6 +34,7 @@ class LocalAnswer:
     entry: int
     message: Message
     is_final: bool
+    on_recorded: Callable[[], None] | None = None
     was_applied: bool = False
     """False too if another router has taken the entry over."""
 

@@ -6,57 +6,40 @@ and its replies go through the queue.
 """
 
 import asyncio
-from functools import partial
+from collections.abc import Callable
 
-from mesh.core.format.base import replace
-from mesh.core.format.messages import CheckTask, Message, Reply
-from mesh.core.format.values import AttemptId
+from mesh.core.format.messages import Message, Reply
+from mesh.core.format.tasks import TaskMetadata
 from mesh.router.actors import Actor
 from mesh.router.in_flight import InFlight, InFlightMessages
 from mesh.router.inputs import LocalAnswer, LocalReturn
 from mesh.store.backend import Backend
+from mesh.store.forwarding import Forwarder, Sending
+from mesh.store.timed_tasks import handed_back
 from mesh.supervisor import Background
 
 DETACH_SECONDS = 10.0
-
-_Sending = asyncio.Task[int]
-"""Gives the sequence of an answer, once it is stored."""
+_LOOK_SECONDS = 1.0
 
 
 class LocalRuns:
     def __init__(
         self, backend: Backend, in_flight: InFlightMessages, background: Background
     ) -> None:
-        self.backend, self.in_flight, self._background = backend, in_flight, background
-        self.tasks: dict[LocalRun, None] = {}
-        """Those of tasks that are still attached, oldest first."""
-        self.forwarding: dict[_Sending, None] = {}
+        self.in_flight, self.forwarder = in_flight, Forwarder(backend, background)
+        self.tasks: dict[LocalRun, float] = {}
+        """Those of tasks that are still attached, each with the time to detach it."""
 
     async def detach_slow_tasks(self) -> None:
         while True:
-            await asyncio.sleep(DETACH_SECONDS / 10)
-            limit = asyncio.get_running_loop().time() - DETACH_SECONDS
-            for run in [each for each in self.tasks if each.source.received < limit]:
+            await asyncio.sleep(_LOOK_SECONDS)
+            now = asyncio.get_running_loop().time()
+            for run in [each for each, due in self.tasks.items() if due < now]:
                 run.detach()
-
-    def forward(self, answer: Reply | CheckTask, before: _Sending | None = None) -> _Sending:
-        """Send an answer through the queue, after an earlier one of the same attempt."""
-        sending = self._background.adopt(asyncio.create_task(self._forward(answer, before)))
-        self.forwarding[sending] = None
-        sending.add_done_callback(self.forwarding.pop)
-        return sending
-
-    async def _forward(self, answer: Reply | CheckTask, before: _Sending | None) -> int:
-        backend, after = self.backend, None if before is None else await before
-        if isinstance(answer, CheckTask):
-            return await backend.retries.forever("hand a task back", partial(backend.send, answer))
-        reply = replace(answer, metadata=replace(answer.metadata, after=after))
-        return await backend.retries.forever("send a reply", partial(backend.send_reply, reply))
 
 
 class LocalRun:
-    _sending: _Sending | None = None
-    _is_detached = False
+    __slots__ = ("_actor", "_is_detached", "_number", "_runs", "_sending", "_task", "source")
 
     def __init__(
         self,
@@ -64,31 +47,30 @@ class LocalRun:
         actor: Actor,
         number: int,
         source: InFlight,
-        attempt: AttemptId | None,
+        task: TaskMetadata | None,
     ) -> None:
-        """`attempt` is None for a timer."""
-        self._runs, self._actor, self._number, self._attempt = runs, actor, number, attempt
-        self.source = source
+        """`task` is None for a timer."""
+        self._runs, self._actor, self._number, self._task = runs, actor, number, task
+        self.source, self._is_detached = source, False
+        self._sending: Sending | None = None
         source.retain()
         source.owed.add((actor.key, number))
         actor.local_runs.add((number, source))
-        if attempt is not None:
-            runs.tasks[self] = None
 
-    def reply(self, reply: Message) -> None:
+    def reply(self, reply: Message, on_recorded: Callable[[], None] | None = None) -> None:
         if self._is_detached:
             assert isinstance(reply, Reply)
-            self._sending = self._runs.forward(reply, self._sending)
+            self._sending = self._runs.forwarder.forward(reply, self._sending)
             return
         is_final = not isinstance(reply, Reply) or reply.status != "pending"
-        self._actor.put(LocalAnswer(self.source, self._number, reply, is_final))
+        self._actor.put(LocalAnswer(self.source, self._number, reply, is_final, on_recorded))
         if is_final:
             self._release()
 
     def hand_back(self) -> None:
         if self._is_detached:
-            assert self._attempt is not None
-            self._runs.forward(CheckTask(self._actor.key, self._attempt), self._sending)
+            assert self._task is not None
+            self._runs.forwarder.forward(handed_back(self._task), self._sending)
         else:
             self._actor.put(LocalReturn(self.source, self._number))
             self._release()

@@ -6,7 +6,7 @@ from mesh.core.job.tasks import ReadyTask, TaskAnswers
 
 
 class TaskReceiver(Protocol):
-    """Workers that can take a task without the task stream. This process's pool is one."""
+    """Workers that can take a task without the task stream. This process's pool, or another's."""
 
     number: int
     """Unique to their process."""

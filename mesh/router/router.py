@@ -54,6 +54,8 @@ class Router:
         self.background.keep("the router's upkeep", self._upkeep)
         if self._backend.detaches_slow_tasks:
             self.background.keep("the watch for slow tasks", self._shortcut.runs.detach_slow_tasks)
+            if self._backend.hands_over:
+                self.background.keep("the watch for workers", self._shortcut.remote.listen)
         watcher = TaskWatcher(self._backend, self.background.spawn)
         self.background.keep("the watch for taken tasks", watcher.watch)
         self._backend.catalog.watchers.append(self._on_catalog)
@@ -73,7 +75,7 @@ class Router:
                 while self.in_flight.held:
                     self.in_flight.changed.clear()
                     await self.in_flight.changed.wait()
-                if forwarding := self._shortcut.runs.forwarding:
+                if forwarding := self._shortcut.runs.forwarder.unfinished:
                     await asyncio.wait(forwarding)
         for message in list(self.in_flight.held.values()):
             self.in_flight.hand_back(message)

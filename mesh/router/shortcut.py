@@ -1,4 +1,5 @@
-"""The shortcut: running a task or a short timer from memory, so that a step costs one write.
+"""The shortcut: a task goes straight to a worker, in this process or another, and a short timer
+runs in memory. So a step costs one write.
 
 The outbox entry is recorded as `local`. Its message stays in flight meanwhile, and the answer is
 applied under that same message. If the router dies, the message is delivered again. A router that
@@ -13,6 +14,7 @@ import asyncio
 from collections.abc import Awaitable
 
 from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask, SetTimer
+from mesh.core.format.hand_over import ATTACHED_SECONDS
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
@@ -24,8 +26,9 @@ from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
 from mesh.router.inputs import EarlyAnswer, Held, Input, LocalAnswer, LocalReturn, Queued
-from mesh.router.local_runs import LocalRun, LocalRuns
+from mesh.router.local_runs import DETACH_SECONDS, LocalRun, LocalRuns
 from mesh.router.receiver import TaskReceiver
+from mesh.router.remote_workers import RemoteWorkers
 from mesh.store.backend import Backend
 from mesh.supervisor import Background
 from mesh.transport.port import ACK_WAIT_SECONDS
@@ -36,6 +39,9 @@ nobody."""
 _INSTANT_SECONDS = 0.001
 _LATEST_START_SECONDS = ACK_WAIT_SECONDS / 2
 """Later than this, the process has stalled, and another router may be taking the message over."""
+
+Reserved = list[tuple[TaskReceiver, str]]
+"""Room that is promised, each for a task of a topic."""
 
 
 class Shortcut:
@@ -48,6 +54,7 @@ class Shortcut:
     ) -> None:
         self._backend, self.runs = backend, LocalRuns(backend, in_flight, background)
         self._workers, self._background = workers, background
+        self.remote = RemoteWorkers(backend, workers.number)
         self._early = EarlyRuns(workers, backend.transport.now_ms)
         self._loop = asyncio.get_running_loop()
         self.is_open = True
@@ -67,7 +74,11 @@ class Shortcut:
         if item.source.received > self._loop.time() - CHAIN_SECONDS / 2:
             return False
         step = task_step(as_job(turn.state), reply.metadata.attempt)
-        seconds = None if step is None else self._workers.typical_seconds(step.request.topic)
+        if step is None:
+            return False
+        topic = step.request.topic
+        if (seconds := self._workers.typical_seconds(topic)) is None:
+            seconds = self.remote.typical_seconds(topic)
         return seconds is not None and seconds < _INSTANT_SECONDS
 
     def run_early(
@@ -80,13 +91,13 @@ class Shortcut:
         is_async = settings_of(state.head.config)["durability"] == "async"
         return self._early.run(actor, group, turn, state) if is_async else None
 
-    def plan(self, actor: Actor, turn: Turn[State], held: Held) -> list[str]:
+    def plan(self, actor: Actor, turn: Turn[State], held: Held) -> Reserved:
         """Decide which entries the record has as local. Gives the room to `unreserve` after it."""
         for number, entry in turn.state.outbox.items():
             source = held.get(entry.sequence) if entry.local else None
             if source is not None and (number, source) not in actor.local_runs:
                 _make_queued(turn.state, number, may_be_running=True)
-        reserved: list[str] = []
+        reserved: Reserved = []
         for index, entry in enumerate(turn.entries if self.is_open else ()):
             # A task that may have ended its process is queued, where its deliveries are counted.
             if (source := held.get(entry.sequence)) is None or entry.resumed:
@@ -94,35 +105,40 @@ class Shortcut:
             effect = entry.effect
             if type(effect) is not RunTask and type(effect) is not SetTimer:
                 continue
-            if self._takes(actor, turn, effect, source, reserved):
-                worker = self._workers.number if isinstance(effect, RunTask) else 0
+            if (worker := self._taker(actor, turn, effect, source, reserved)) is not None:
                 turn.entries[index] = OutboxEntry(entry.sequence, effect, True, worker)
         return reserved
 
-    def unreserve(self, reserved: list[str]) -> None:
-        for topic in reserved:
-            self._workers.unreserve(topic)
+    def unreserve(self, reserved: Reserved) -> None:
+        for workers, topic in reserved:
+            workers.unreserve(topic)
 
-    def _takes(
+    def _taker(
         self,
         actor: Actor,
         turn: Turn[State],
         effect: RunTask | SetTimer,
         source: InFlight,
-        reserved: list[str],
-    ) -> bool:
+        reserved: Reserved,
+    ) -> int | None:
+        """The number of the workers that take a task; 0 for a timer; None if it must be queued."""
         if self._early.unfinished and self._early.is_running(actor, effect):
-            return True
+            return self._workers.number
         # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
         if source.is_redelivered or source.received < self._loop.time() - CHAIN_SECONDS:
-            return False
+            return None
         if isinstance(effect, SetTimer):
-            return not effect.by_server and effect.at - turn.now <= self._backend.short_wait_ms
+            is_short = effect.at - turn.now <= self._backend.short_wait_ms
+            return 0 if is_short and not effect.by_server else None
         step = as_job(turn.state).steps.get(effect.attempt.step)
-        if not isinstance(step, TaskStep) or not self._workers.reserve(step.request.topic):
-            return False
-        reserved.append(step.request.topic)
-        return True
+        if not isinstance(step, TaskStep):
+            return None
+        topic, own = step.request.topic, self._workers
+        workers = own if own.reserve(topic) else self.remote.reserve(topic, step.request.input)
+        if workers is None:
+            return None
+        reserved.append((workers, topic))
+        return workers.number
 
     def finish(self, actor: Actor, group: list[Input]) -> None:
         """The group is recorded, or handed back. Close the local entries that it has answered."""
@@ -130,13 +146,13 @@ class Shortcut:
             if isinstance(item, LocalReturn) or (isinstance(item, LocalAnswer) and item.is_final):
                 actor.local_runs.discard((item.entry, item.source))
                 item.source.owed.discard((actor.key, item.entry))
-            # Another router will see to the entry, but a handler's work need not be lost.
-            if (
-                isinstance(item, LocalAnswer)
-                and (item.source.handed_back or not item.was_applied)
-                and isinstance(item.message, Reply)
-            ):
-                self.runs.forward(item.message)
+            if not isinstance(item, LocalAnswer) or not isinstance(item.message, Reply):
+                continue
+            if item.source.handed_back or not item.was_applied:
+                # Another router will see to the entry, but a handler's work need not be lost.
+                self.runs.forwarder.forward(item.message)
+            elif item.on_recorded is not None:
+                item.on_recorded()
         if self._early.unfinished:
             self._early.forget_unrecorded(actor)
 
@@ -150,16 +166,19 @@ class Shortcut:
             self._background.spawn(self._wait(effect, run))
             return
         assert isinstance(effect, RunTask)
-        run, job = (
-            LocalRun(self.runs, actor, number, source, effect.attempt),
-            as_job(actor.journal.state),
-        )
+        job, now = as_job(actor.journal.state), self._loop.time()
+        task = task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt)
+        run = LocalRun(self.runs, actor, number, source, task and task.envelope.metadata)
+        workers: TaskReceiver | None
+        if entry.worker == self._workers.number:
+            workers, self.runs.tasks[run] = self._workers, source.received + DETACH_SECONDS
+        else:
+            workers = self.remote.by_number.get(entry.worker)
+            self.runs.tasks[run] = now + ATTACHED_SECONDS
         if self._early.unfinished and self._early.is_running(actor, effect):
             self._early.unfinished.pop(actor).attach(run)
-        elif source.received > self._loop.time() - _LATEST_START_SECONDS and (
-            task := task_for(job, self._backend.catalog.flows[job.head.version], effect.attempt)
-        ):
-            self._workers.run(task, run)
+        elif workers and task and source.received > now - _LATEST_START_SECONDS:
+            workers.run(task, run)
         else:
             run.hand_back()
 

@@ -145,6 +145,8 @@ class Service:
             counts |= {
                 "messages": router.in_flight.acknowledged,
                 "records": router.committer.records,
+                "reads": router.committer.reads,
+                "conflicts": router.committer.conflicts,
             }
             restarts += router.background.restarts
         if workers is not None:

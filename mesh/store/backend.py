@@ -51,8 +51,14 @@ class Backend:
         """Timers up to this long are held in the process."""
         self.detaches_slow_tasks = True
         """Not under a virtual clock, which would jump ahead once no message is in flight."""
+        self.hands_over = True
+        """Whether tasks go straight from a router to workers in other processes."""
         self.waiters = 0
         """Callers waiting for a result. A virtual clock runs ahead only while there are any."""
+
+    def new_process_number(self) -> int:
+        """For a router or a pool. It is never 0, and JSON holds it exactly."""
+        return int(self.transport.new_id()[:13], 16) + 1
 
     def send(self, message: Message) -> Awaitable[int]:
         """Queue a message for a state machine."""

@@ -33,6 +33,11 @@ def notice(metadata: TaskMetadata, state: TaskState, identity: str = "", **facts
     return Reply(metadata=metadata, status="pending", code=202, data=facts, id=identity)
 
 
+def handed_back(metadata: TaskMetadata) -> Reply:
+    """For a task that came by the shortcut, and is to be queued."""
+    return notice(metadata, "returned", direct=1)
+
+
 def notice_of(task: Stored, state: TaskState, **facts: int) -> Reply | None:
     """None if the task is not a timed one."""
     with suppress(KeyError, DecodeError):

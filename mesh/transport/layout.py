@@ -27,6 +27,7 @@ class Layout:
         self.catalog, self.watermark = f"{root}.meta.catalog", f"{root}.meta.horizon"
         self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
+        self.routers = f"{root}.router.all"
         self.returned_tasks = f"{RETURNED}.{self.tasks}.*"
         self.messages, self.cancelled = f"{root}.>", f"{root}.cancelled"
         """The pattern of all in the queue but timers, and where a timer's cancellation goes."""
@@ -144,6 +145,14 @@ class Layout:
     def worker(self, number: int) -> str:
         """Where one process is asked about the tasks that it was handed."""
         return f"{self.root}.worker.{number}"
+
+    def hand_over(self, number: int, topic: str) -> str:
+        """Where one process is handed tasks. Permissions can name the topic."""
+        return f"{self.root}.worker.{number}.{topic}"
+
+    def router(self, number: int) -> str:
+        """Where one router gets the answers to tasks that it has handed over."""
+        return f"{self.root}.router.{number}"
 
     def task(self, priority: str, topic: str) -> str:
         return f"{self.root}.task.{priority}.{topic}"

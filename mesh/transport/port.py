@@ -262,6 +262,9 @@ class Transport(Protocol):
     ) -> Callable[[], None]:
         """Gives the function that stops listening. One listener of a group gets each notice."""
 
+    def hears(self, pattern: str) -> bool:
+        """Whether this process listens on it, and the server has accepted that."""
+
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
         """Send a notice and give its first answer. Raises `NoListener` or `TimeoutError`."""
 

@@ -32,7 +32,7 @@ class HandedTasks:
         self, backend: Backend, heartbeat: Heartbeat, held: Callable[[], Iterable[HeldTask]]
     ) -> None:
         self._backend, self._heartbeat, self._held = backend, heartbeat, held
-        self.number = int(backend.transport.new_id()[:13], 16) + 1
+        self.number = backend.new_process_number()
         self._quick: deque[_Answered] = deque({} for _ in range(_QUICK_SWEEPS))
         self._slow: deque[_Answered] = deque({} for _ in range(_SLOW_SWEEPS))
 
@@ -46,9 +46,9 @@ class HandedTasks:
         finally:
             stop()
 
-    def note_answered(self, held: LocalTask) -> None:
+    def note_answered(self, held: LocalTask, *, was_queued: bool = False) -> None:
         held.lease.note_answered()
-        is_slow = self._heartbeat.now() > held.arrived + _SLOW_SECONDS
+        is_slow = was_queued or self._heartbeat.now() > held.arrived + _SLOW_SECONDS
         newest = (self._slow if is_slow else self._quick)[-1]
         key = held.task.envelope.metadata.attempt.key
         if newest.setdefault(key, held.lease) is not held.lease:

@@ -4,8 +4,8 @@ A slot is free, or used by a running task or call, or set aside for a task that 
 A handler that waits for a job lends its slot out (see `lending`). `Capacity` counts all this, for
 the process and for each topic, since both have a limit. The life of one task:
 
-1. It arrives, from the server (`TaskFetcher`) or from this process's router (`run`).
-2. `_admit` starts it if a slot is free and no other queue is waiting. Otherwise it is buffered.
+1. It arrives, from the server (`TaskFetcher`) or straight from a router (`run`, `RemoteRouters`).
+2. `admit` starts it if a slot is free and no other queue is waiting. Otherwise it is buffered.
 3. `dispatch` runs whenever a slot may have come free. It picks a queue by its priority's weight,
    and starts a buffered task or sets the slot aside for one from the backlog on the server.
 4. A task that stays buffered for a moment is declined: handed back, for another worker to take.
@@ -38,6 +38,7 @@ from mesh.worker.lending import Lender, Slot, current_slot
 from mesh.worker.options import ServeOptions
 from mesh.worker.queues import SLOW_SECONDS, FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
 from mesh.worker.rate_limit import wait_for_turn
+from mesh.worker.remote_routers import RemoteRouters
 from mesh.worker.runner import Runner
 from mesh.worker.workers import Workers
 
@@ -78,10 +79,12 @@ class Pool:
         self.runner = Runner(backend, self.execution, self._now)
         self.handed = HandedTasks(backend, heartbeat, self._held)
         self.number = self.handed.number
-        self.takes_handed = options.router
+        self.remote = RemoteRouters(
+            backend, self, self.topics, self.handed, self.background, self._now
+        )
         self.declined = 0
         self._fetcher = TaskFetcher(
-            backend, capacity, heartbeat, self.leases, self._prefetch, self._admit, self.dispatch
+            backend, capacity, heartbeat, self.leases, self._prefetch, self.admit, self.dispatch
         )
         self._queues: dict[tuple[str, str], TaskQueue] = {}
         self._scheduler = PriorityScheduler(options.priority_weights)
@@ -104,11 +107,13 @@ class Pool:
         self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
         watch = partial(watch_for_interrupts, backend, self.capacity.running, self._now)
         keep("the watch for interrupts", watch)
-        if self.takes_handed:
-            keep("the answers about handed tasks", self.handed.listen)
+        keep("the answers about handed tasks", self.handed.listen)
+        if backend.hands_over:
+            keep("the watch for handed tasks", self.remote.listen)
 
     def _held(self) -> Iterator[HeldTask]:
         yield from self.capacity.running
+        yield from self.remote.answered
         for queue in self.capacity.queues_with_tasks:
             yield from queue.buffer
 
@@ -129,49 +134,52 @@ class Pool:
             self.background.keep(f"the worker of {name}", partial(self._fetcher.fetch, queue))
         return queue
 
-    # Tasks straight from this process's router, which knows the pool as a `TaskReceiver`
+    # Tasks straight from a router. This process's own knows the pool as a `TaskReceiver`.
 
-    def reserve(self, name: str) -> bool:
-        """Promise room to a task while the router records it. If true, `unreserve` must follow."""
+    def room_for(self, name: str) -> int:
+        """How many more tasks of a topic may be handed over."""
         capacity, topic = self.capacity, self.topics.get(name)
         if topic is None or not capacity.lifespan_is_up or capacity.is_stopping:
-            return False
-        if (
-            capacity.gate.is_closed
-            or capacity.throttle(name)
-            or (topic.seconds or 0) > SLOW_SECONDS
-        ):
-            return False
+            return 0
+        is_slow = (topic.seconds or 0) > SLOW_SECONDS
+        if is_slow or capacity.gate.is_closed or capacity.throttle(name):
+            return 0
         if not self.heartbeat.is_steady_since((now := self._now()) - _STEADY_SECONDS):
-            return False
+            return 0
         # Fast tasks end sooner than a record is written, so several may be promised one slot,
         # unless slow tasks have taken every slot.
         busy, slots = len(capacity.running) - capacity.lent_to_all, capacity.task_slots
         is_moving = busy < slots or self._last_start > now - _GRACE_SECONDS
         per_slot = _FAST_TASKS_PER_SLOT if is_moving and topic.is_fast else 1
-        if (
-            busy + capacity.fetching + capacity.unstarted >= slots * per_slot
-            or topic.unstarted - topic.free_slots >= topic.limit * (per_slot - 1)
-        ):
-            return False
-        capacity.add_unstarted(topic, 1)
-        return True
+        in_all = slots * per_slot - busy - capacity.fetching - capacity.unstarted
+        return min(in_all, topic.limit * (per_slot - 1) + topic.free_slots - topic.unstarted)
+
+    def reserve(self, name: str) -> bool:
+        """Promise room to a task while the router records it. If true, `unreserve` must follow."""
+        if has_room := self.room_for(name) > 0:
+            self.capacity.add_unstarted(self.topics[name], 1)
+        return has_room
 
     def unreserve(self, name: str) -> None:
         self.capacity.add_unstarted(self.topics[name], -1)
 
     def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
-        metadata, now = task.envelope.metadata, self._now()
-        queue = self._queue(metadata.topic, task.priority)
-        lease = Lease(self.leases, now + _LOCAL_LEASE_SECONDS, "", metadata)
-        self._admit(LocalTask(queue, now, lease, task, answers), False)
+        self.admit(self.hold(task, answers, self._now() + _LOCAL_LEASE_SECONDS))
+
+    def hold(self, task: ReadyTask, answers: TaskAnswers, expires: float) -> LocalTask:
+        metadata = task.envelope.metadata
+        queue, lease = (
+            self._queue(metadata.topic, task.priority),
+            Lease(self.leases, expires, "", metadata),
+        )
+        return LocalTask(queue, self._now(), lease, task, answers)
 
     def typical_seconds(self, name: str) -> float | None:
         return self.topics[name].seconds if name in self.topics else None
 
     # The life of a task
 
-    def _admit(self, held: HeldTask, had_turn: bool) -> None:
+    def admit(self, held: HeldTask, had_turn: bool = False) -> None:
         """With `had_turn`, a slot was set aside for this task, so it goes before other queues."""
         capacity, topic = self.capacity, held.queue.topic
         is_next = had_turn or not capacity.queues_with_tasks
@@ -233,7 +241,7 @@ class Pool:
             self._hand_back(held, delay_seconds=jittered(_RETRY_SECONDS))
         elif isinstance(held, FetchedTask):
             self._fetcher.forget(held)
-        else:
+        elif not held.is_remote:
             self.handed.note_answered(held)
         self.dispatch()
 
@@ -290,6 +298,7 @@ class Pool:
 
     async def stop_taking(self) -> None:
         self.capacity.is_stopping = True
+        self.remote.leave()
         with suppress(ValueError):
             self._backend.catalog.watchers.remove(self._on_catalog)
             self.capacity.gate.on_open.remove(self.dispatch)
@@ -298,7 +307,8 @@ class Pool:
             self._fetcher.free_unused_slots(queue)
         await asyncio.gather(*(queue.puller.close() for queue in queues if queue.puller))
 
-    async def finish(self) -> None:
+    async def finish(self, reply_seconds: float) -> None:
         await self._cancel(lambda held: True, _GRACE_SECONDS)
+        await self.remote.finish(reply_seconds)
         await self.background.cancel()
         self.execution.close()

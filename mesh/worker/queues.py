@@ -127,10 +127,12 @@ class FetchedTask(_HeldTask):
 
 @dataclass(slots=True, eq=False)
 class LocalTask(_HeldTask):
-    """A task that this process's router handed over in memory, by the shortcut."""
+    """A task that a router handed over, by the shortcut."""
 
     task: ReadyTask
     answers: TaskAnswers
+    is_remote: bool = False
+    """Its router is in another process, and `answers` sees to its lease after the final reply."""
 
 
 HeldTask = FetchedTask | LocalTask

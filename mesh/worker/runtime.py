@@ -74,7 +74,7 @@ class WorkerRuntime:
 
     async def finish(self) -> None:
         await self._calls.finish()
-        await self.pool.finish()
+        await self.pool.finish(REPLY_SECONDS)
 
     async def leave_lifespan(self) -> None:
         """Without throwing into it, so that the code after its `yield` runs."""

@@ -1,5 +1,6 @@
 """What routers and workers read from a job's state about its tasks."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from mesh.core.format.base import replace
@@ -28,7 +29,8 @@ class ReadyTask(NamedTuple):
 class TaskAnswers(Protocol):
     """Where a worker's answers go, for a task that was handed straight to it."""
 
-    def reply(self, reply: Reply) -> None: ...
+    def reply(self, reply: Reply, on_recorded: Callable[[], None] | None = None) -> None:
+        """`on_recorded` is not called if the reply has to take another way."""
 
     def hand_back(self) -> None:
         """The task was not run to its end, and must be queued."""

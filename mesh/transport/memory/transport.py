@@ -207,6 +207,9 @@ class MemoryTransport:
         listeners[number] = (pattern, group, hear)
         return stop
 
+    def hears(self, pattern: str) -> bool:
+        return any(each == pattern for each, _, _ in self.server.listeners.values())
+
     @asynccontextmanager
     async def _asking(self, subject: str, data: bytes) -> AsyncIterator[asyncio.Queue[bytes]]:
         answers: asyncio.Queue[bytes] = asyncio.Queue()

@@ -384,6 +384,9 @@ class JetStreamTransport:
         )
         return lambda: subscriptions.remove(listener)
 
+    def hears(self, pattern: str) -> bool:
+        return self._connection.subscriptions.is_accepted(pattern)
+
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes:
         def read(future: asyncio.Future[Any], message: Packet) -> None:
             if status_of(message):

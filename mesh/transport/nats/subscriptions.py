@@ -95,6 +95,10 @@ class Subscriptions:
         if listener.refusal is not None:
             raise listener.refusal
 
+    def is_accepted(self, pattern: str) -> bool:
+        found = next((each for each in self._listeners if each.pattern == pattern), None)
+        return bool(found and not found.refusal and found.pong and found.pong.done())
+
     def _subscribe(self, listener: Listener) -> None:
         listener.pong = listener.refusal = None
         self._without_room.pop(listener, None)

@@ -26,8 +26,8 @@ class TlsContext(Row):
 class Setup(Row):
     app: str
     topics: list[str]
-    worker: int | None
-    """The number under which it is asked about the tasks that it was handed, if it takes any."""
+    worker: int
+    """The number under which it is asked about the tasks that it was handed."""
     tls: TlsContext | None
 
 
@@ -37,6 +37,8 @@ class Snapshot(Row):
     report: Object
     """Its answer to a status survey."""
     servers: dict[str, str | None]
+    is_announced: bool = False
+    """Routers in other processes may be handing it tasks."""
 
 
 def login_of(settings: Settings) -> Login:

@@ -16,12 +16,13 @@ from functools import partial
 import orjson
 from msgspec import json
 
-from mesh.core.format.codec import encode
+from mesh.core.format.codec import FORMAT, encode
+from mesh.core.format.hand_over import Room
 from mesh.core.format.tasks import TaskMetadata
 from mesh.core.job.tasks import HAS_TASK
 from mesh.errors import InvalidOption, ServerError
 from mesh.store.retries import jittered
-from mesh.store.timed_tasks import notice
+from mesh.store.timed_tasks import handed_back, notice
 from mesh.transport.layout import Layout
 from mesh.transport.nats.connection import Connection
 from mesh.transport.nats.jetstream import JetStreamTransport
@@ -149,8 +150,8 @@ class StandIn:
     async def _stand_in(self) -> None:
         layout = self._layout
         async with self._connected() as transport:
-            if (worker := self._setup.worker) is not None:
-                await transport.listen(layout.worker(worker), partial(self._answer, transport))
+            answer = partial(self._answer, transport)
+            await transport.listen(layout.worker(self._setup.worker), answer)
             await transport.listen(layout.status, partial(self._report, transport))
             for topic in self._setup.topics:
                 # In a long stall, the server drops the service's own connection.
@@ -219,15 +220,20 @@ class StandIn:
     # After a death
 
     async def _hand_back(self) -> None:
-        if not self._still_ours():
+        is_announced = self._snapshot().is_announced
+        if not is_announced and not self._still_ours():
             return
         async with self._connected() as transport:
+            if is_announced:
+                # Routers take back what they have handed over, even if it never arrived.
+                leaving = Room(FORMAT, self._setup.worker, is_leaving=True)
+                transport.notify(self._layout.routers, encode(leaving))
             returned = []
             for receipt, metadata in self._still_ours():
                 if receipt:
                     transport.hand_back(_delivery(receipt))
                 elif metadata is not None:
-                    returned.append(encode(notice(metadata, "returned", direct=1)))
+                    returned.append(encode(handed_back(metadata)))
             # Not tried again, since by then a task could be with another worker.
             with suppress(ServerError):
                 await self._reply(transport, returned)

@@ -33,16 +33,21 @@ def watch(backend: Backend, pool: Pool, report: Callable[[], Object]) -> Callabl
         logger.warning("there is no watchdog, for lack of shared memory: %s", error)
         return lambda: None
     connection, watchdog, beats = transport.connection, launcher(), count(1)
-    worker = pool.number if pool.takes_handed else None
-    setup = Setup(backend.layout.app, list(pool.topics), worker, tls_of(connection.settings))
+    setup = Setup(backend.layout.app, list(pool.topics), pool.number, tls_of(connection.settings))
     table.add(setup, SETUP)
-    snapshot = table.add(Snapshot(report(), connection.servers()), SNAPSHOT)
+
+    def add_snapshot() -> int:
+        return table.add(
+            Snapshot(report(), connection.servers(), pool.remote.is_announced), SNAPSHOT
+        )
+
+    snapshot = add_snapshot()
 
     def on_beat() -> None:
         nonlocal snapshot
         table.beat()
         if next(beats) % _BEATS_PER_SNAPSHOT == 0:
-            old, snapshot = snapshot, table.add(Snapshot(report(), connection.servers()), SNAPSHOT)
+            old, snapshot = snapshot, add_snapshot()
             table.remove(old)
             watchdog.check()
 

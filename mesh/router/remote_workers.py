@@ -1,0 +1,203 @@
+"""Python workers in other processes, to which tasks are handed as to this process's own.
+
+Workers announce their room, and tasks and answers travel as plain notices. A worker keeps each
+answer until it hears that it is recorded, and otherwise sends it through the queue. A task that
+gets no answer is detached, and its worker is asked about it; see `local_runs`.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import DecodeError, Raw, json
+
+from mesh.core.format.codec import FORMAT, encode
+from mesh.core.format.hand_over import (
+    ATTACHED_SECONDS,
+    ROOM_SECONDS,
+    Answer,
+    HandedTask,
+    HandOver,
+    Room,
+    TopicRoom,
+)
+from mesh.core.job.tasks import ReadyTask, TaskAnswers
+from mesh.jsondata import Object, is_surely_small
+from mesh.limits import PART_BYTES
+from mesh.store.backend import Backend
+from mesh.transport.bundle import Bundle
+from mesh.transport.port import Notice
+
+logger = logging.getLogger("mesh")
+
+_MAX_BYTES = 4 * 1024 * 1024
+"""Of one worker's unanswered tasks."""
+_CONFIRM_SECONDS = 0.1
+_FORGET_SECONDS = 2 * ATTACHED_SECONDS
+_ROOMS, _ANSWERS = json.Decoder(Room), json.Decoder(Answer)
+_NO_ROOM = TopicRoom(0)
+
+
+class _Handed(NamedTuple):
+    answers: TaskAnswers
+    size: int
+    at: float
+
+
+class RemoteWorker:
+    """A `TaskReceiver`."""
+
+    def __init__(self, backend: Backend, router: int, number: int) -> None:
+        self._backend, self._router, self.number = backend, router, number
+        self._loop = asyncio.get_running_loop()
+        self.topics: dict[str, TopicRoom] = {}
+        self.heard = self._clock = 0.0
+        self._is_leaving = False
+        self._handed: dict[int, _Handed] = {}
+        self._reserved = self._sent = self._received = self._bytes = 0
+        self._bundles: dict[str, Bundle] = {}
+        self._recorded: list[int] = []
+        self._confirming: asyncio.TimerHandle | None = None
+
+    def reserve(self, topic: str) -> bool:
+        # The numbers differ for good if the last tasks were lost.
+        unseen = self._reserved + min(self._sent - self._received, len(self._handed))
+        has_room = unseen < self.topics.get(topic, _NO_ROOM).tasks and self._bytes < _MAX_BYTES
+        if not has_room or self._is_leaving or self._loop.time() > self.heard + ROOM_SECONDS:
+            return False
+        self._reserved += 1
+        return True
+
+    def unreserve(self, topic: str) -> None:
+        self._reserved -= 1
+
+    def typical_seconds(self, topic: str) -> float | None:
+        return self.topics.get(topic, _NO_ROOM).seconds
+
+    def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
+        topic, raw = task.envelope.metadata.topic, encode(HandedTask(self._sent + 1, *task))
+        if self._is_leaving or len(raw) > PART_BYTES or self._bytes > 2 * _MAX_BYTES:
+            answers.hand_back()
+            return
+        self._sent += 1
+        self._bytes += len(raw)
+        self._handed[self._sent] = _Handed(answers, len(raw), self._loop.time())
+        if topic not in self._bundles:
+            self._bundles[topic] = Bundle(partial(self._send, topic))
+        self._bundles[topic].add(raw)
+
+    def _send(self, topic: str, tasks: list[Raw]) -> None:
+        recorded, self._recorded = self._recorded, []
+        subject = self._backend.layout.hand_over(self.number, topic)
+        message = HandOver(self._router, self._clock, tasks, recorded)
+        self._backend.transport.notify(subject, encode(message))
+
+    def hear(self, room: Room) -> None:
+        self.heard, self._clock = self._loop.time(), room.clock
+        self._received = room.received.get(self._router, 0)
+        self.topics |= room.topics
+        for raw in room.answers:
+            self._take(_ANSWERS.decode(raw))
+        if room.is_leaving:
+            self._is_leaving = True
+            for number in [each for each in self._handed if each > self._received]:
+                self._end(number).answers.hand_back()
+
+    def _take(self, answer: Answer) -> None:
+        if (handed := self._handed.get(answer.task)) is None:
+            return
+        if answer.reply is None or answer.reply.status != "pending":
+            self._end(answer.task)
+        if answer.reply is None:
+            handed.answers.hand_back()
+        else:
+            handed.answers.reply(answer.reply, partial(self._on_recorded, answer.number))
+
+    def _end(self, number: int) -> _Handed:
+        self._bytes -= (handed := self._handed.pop(number)).size
+        return handed
+
+    def _on_recorded(self, number: int) -> None:
+        """The worker is told with its next tasks, or else after a moment."""
+        self._recorded.append(number)
+        if self._confirming is None:
+            self._confirming = self._loop.call_later(_CONFIRM_SECONDS, self.confirm)
+
+    def confirm(self) -> None:
+        if self._confirming is not None:
+            self._confirming.cancel()
+        self._confirming = None
+        if self._recorded:
+            self._send(next(iter(self._bundles)), [])
+
+    def forget_before(self, moment: float) -> None:
+        """Those tasks are detached by now."""
+        while self._handed and self._handed[oldest := next(iter(self._handed))].at < moment:
+            self._end(oldest)
+
+
+class RemoteWorkers:
+    def __init__(self, backend: Backend, own_worker: int) -> None:
+        self._backend, self._own_worker = backend, own_worker
+        self._number = backend.new_process_number()
+        self._subject = backend.layout.router(self._number)
+        self.by_number: dict[int, RemoteWorker] = {}
+        self._by_topic: dict[str, deque[RemoteWorker]] = {}
+
+    async def listen(self) -> None:
+        transport, loop = self._backend.transport, asyncio.get_running_loop()
+        subjects = self._subject, self._backend.layout.routers
+        stops = [await transport.listen(each, self._on_room) for each in subjects]
+        try:
+            while True:
+                await asyncio.sleep(ROOM_SECONDS)
+                self._forget_before(loop.time() - _FORGET_SECONDS)
+        finally:
+            for worker in self.by_number.values():
+                worker.confirm()
+            for stop in stops:
+                stop()
+
+    def reserve(self, topic: str, data: Object) -> RemoteWorker | None:
+        """The workers of a topic take turns."""
+        workers, backend = self._by_topic.get(topic), self._backend
+        if not workers or backend.catalog.throttle(topic) or not is_surely_small(data, PART_BYTES):
+            return None
+        for _ in range(len(workers)):
+            workers.rotate()
+            if workers[0].reserve(topic):
+                return workers[0]
+        return None
+
+    def typical_seconds(self, topic: str) -> float | None:
+        workers = self._by_topic.get(topic)
+        return workers[0].typical_seconds(topic) if workers else None
+
+    def _on_room(self, notice: Notice) -> None:
+        try:
+            room = _ROOMS.decode(notice.data)
+            if room.format != FORMAT or room.worker == self._own_worker:
+                return
+            if notice.subject == self._subject or self._backend.transport.hears(self._subject):
+                self._worker_of(room).hear(room)
+        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+            logger.debug("a message on %s cannot be read: %s", notice.subject, error)
+
+    def _worker_of(self, room: Room) -> RemoteWorker:
+        if (worker := self.by_number.get(room.worker)) is None:
+            worker = RemoteWorker(self._backend, self._number, room.worker)
+            self.by_number[room.worker] = worker
+        for topic in room.topics:
+            if topic not in worker.topics:
+                self._by_topic.setdefault(topic, deque()).append(worker)
+        return worker
+
+    def _forget_before(self, moment: float) -> None:
+        for worker in list(self.by_number.values()):
+            worker.forget_before(moment)
+            if worker.heard < moment:
+                del self.by_number[worker.number]
+                for topic in worker.topics:
+                    self._by_topic[topic].remove(worker)
