@@ -63,7 +63,9 @@ class ResultWaiter:
         self, backend: Backend, job_id: str, timeout: float | None, run_id: str | None = None
     ) -> None:
         require(timeout is None or is_seconds(timeout), "timeout", "seconds or None", timeout)
-        self._backend, self._job_id, self._timeout, self._run_id = backend, job_id, timeout, run_id
+        self._backend, self._job_id, self._timeout = backend, job_id, timeout
+        self._generation_id = run_id
+        """The one that is known to have been running since this began to listen."""
         self._loop = asyncio.get_running_loop()
         self._deadline = float("inf") if timeout is None else self._loop.time() + timeout
         self._woken: asyncio.Future[None] = self._loop.create_future()
@@ -85,11 +87,10 @@ class ResultWaiter:
         self._stop()
 
     def _on_notice(self, notice: Notice) -> None:
-        # The notice holds the result. It is trusted only for a job that this caller has just
-        # started: another may have been retried or rewound since.
-        if notice.data and self._run_id is not None:
+        # The notice holds the result. An old one may be sent again after a retry or a rewind.
+        if notice.data and self._generation_id is not None:
             ended = decode_end_notice(notice.data)
-            if ended is not None and ended.run_id == self._run_id:
+            if ended is not None and ended.generation_id == self._generation_id:
                 self._ended = ended
         self._wake()
 
@@ -138,6 +139,7 @@ class ResultWaiter:
         if head.finished:
             self._ended = EndNotice.of(journal.state)
             return
+        self._generation_id = head.generation_id
         if slot := current_slot.get():
             await announce_dependents(backend, slot, journal)
         if warn and not self._warned:

@@ -12,7 +12,7 @@ import random
 from functools import partial
 
 from mesh.core.format.codec import encode
-from mesh.core.format.effects import OutboxEntry
+from mesh.core.format.effects import OutboxEntry, Send
 from mesh.core.format.messages import Start
 from mesh.core.format.record import Draft
 from mesh.core.format.state import State
@@ -24,6 +24,7 @@ from mesh.router.actors import Actor, Actors
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlightMessages
 from mesh.router.inputs import Input, Queued, held_in
 from mesh.router.outbox import Outbox
+from mesh.router.passing import Passing
 from mesh.router.recording import append_with_values, usable_values
 from mesh.router.reports import report
 from mesh.router.shortcut import Shortcut
@@ -58,7 +59,7 @@ class Committer:
         self._backend, self._transport, self._in_flight = backend, backend.transport, in_flight
         self._outbox, self._shortcut = outbox, shortcut
         self._watermark, self._background = watermark, background
-        self._actors = Actors(backend.layout)
+        self._actors, self._passing = Actors(backend.layout), Passing(outbox, self.submit)
         self._loop = asyncio.get_running_loop()
         self._read_first_until = 0.0
         self.records = self.reads = self.conflicts = 0
@@ -220,8 +221,8 @@ class Committer:
         self._shortcut.finish(actor, group)
         for number, entry in state.outbox.items():
             if (source := held.get(entry.sequence)) is not None:
-                sender = self._shortcut if entry.local else self._outbox
-                sender.send(actor, number, entry, source)
+                local = self._passing if type(entry.effect) is Send else self._shortcut
+                (local if entry.local else self._outbox).send(actor, number, entry, source)
         for entry in unrecorded:
             if (source := held.get(entry.sequence)) is not None:
                 self._outbox.send(actor, None, entry, source)

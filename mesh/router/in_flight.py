@@ -15,6 +15,7 @@ from mesh.errors import InvalidData
 from mesh.jsondata import memory_of
 from mesh.router.shares import Share
 from mesh.store.backend import Backend
+from mesh.store.queue import KEPT_SECONDS
 from mesh.transport import parts
 from mesh.transport.port import KEEP_ALIVE_SECONDS, Delivery
 
@@ -44,6 +45,9 @@ class InFlight:
     retained: int = 1
     owed: set[tuple[str, int]] = field(default_factory=set)
     """The outbox entries, by machine and number, that were set off for it and are not done yet."""
+    passes: int = 0
+    passed: dict[tuple[str, int], Callable[[], object]] | None = None
+    """The entries that were passed in memory, each with what marks it as done."""
     handed_back: bool = False
     on_end: Callable[[], None] | None = None
     _ended: asyncio.Event | None = None
@@ -114,14 +118,24 @@ class InFlightMessages:
         assert not message.owed, "the message was released before its outbox entries were done"
         self._forget(message)
         self.acknowledged += 1
-        if message.must_delete or parts.PARTS in message.delivery.headers:
-            self._spawn(self._delete(message.delivery, list(message.values or ())))
+        for mark_done in message.passed.values() if message.passed else ():
+            mark_done()
+        delivery = message.delivery
+        # A start's parts go with its job, or else with the purge that was asked for before them.
+        has_own_parts = parts.PARTS in delivery.headers and not self._is_start(delivery)
+        if message.must_delete or has_own_parts:
+            self._spawn(self._delete(delivery, list(message.values or ())))
         else:
-            self._transport.acknowledge_nowait(message.delivery)
+            self._transport.acknowledge_nowait(delivery)
+
+    def _is_start(self, delivery: Delivery) -> bool:
+        return delivery.subject.startswith(self._backend.layout.before_start(""))
 
     async def _delete(self, delivery: Delivery, value_subjects: list[str]) -> None:
         """Until a sweep, an acknowledged message may come again, and would need its parts."""
         transport, layout = self._transport, self._backend.layout
+        if self._is_start(delivery):
+            await asyncio.sleep(KEPT_SECONDS)
 
         async def delete() -> None:
             await transport.delete(layout.queue, delivery.sequence)

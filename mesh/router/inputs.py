@@ -20,6 +20,14 @@ class Queued:
 
 
 @dataclass(slots=True, eq=False)
+class Passed:
+    """A message from another machine, in memory; see `passing`."""
+
+    source: InFlight
+    message: Message
+
+
+@dataclass(slots=True, eq=False)
 class OutboxOnly:
     """In place of a message that is not applied. What it may have caused must still be sent."""
 
@@ -57,7 +65,7 @@ class EarlyAnswer:
     message: Message
 
 
-Input = Queued | OutboxOnly | LocalAnswer | LocalReturn | EarlyAnswer
+Input = Queued | Passed | OutboxOnly | LocalAnswer | LocalReturn | EarlyAnswer
 
 Held = dict[int, InFlight]
 """The messages of a group that this router is to acknowledge, by sequence."""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 
-from mesh.core.format.effects import OutboxEntry, Send
+from mesh.core.format.effects import CancelTimer, OutboxEntry, Send, SetTimer
 from mesh.core.format.messages import Acquire
 from mesh.errors import ServerError
 from mesh.router.actors import Actor
@@ -18,6 +18,8 @@ from mesh.store.backend import Backend
 from mesh.supervisor import Background
 
 logger = logging.getLogger("mesh")
+
+_DISTANT_MS = 2000
 
 
 @dataclass(slots=True)
@@ -42,6 +44,9 @@ class Outbox:
         self._writes, self._background = writes, background
         self._waiting: dict[Actor, deque[_Sending]] = {}
         """What is not encoded yet, because too much is on its way. The machines take turns."""
+        self._defers = backend.short_wait_ms > 0
+        self._deferred: dict[str, tuple[_Sending, asyncio.TimerHandle]] = {}
+        """Distant timers are set after a moment. One that is cancelled by then costs no write."""
 
     def send(self, actor: Actor, number: int | None, entry: OutboxEntry, source: InFlight) -> None:
         """Unless it was sent for this delivery of its message already."""
@@ -58,10 +63,38 @@ class Outbox:
         sending, effect = _Sending(actor, number, source, write), entry.effect
         if type(effect) is Send and type(effect.message) is Acquire:
             self._key_order.in_turn(effect.message.to, source, partial(self._start, sending))
-        elif self._waiting or self._backend.writer.is_full:
+        elif type(effect) is SetTimer and self._may_defer(effect, source):
+            delay = self._backend.short_wait_ms / 1000
+            due = asyncio.get_running_loop().call_later(delay, self._set_timer, effect.timer)
+            self._deferred[effect.timer] = sending, due
+        elif type(effect) is CancelTimer and effect.timer in self._deferred:
+            setting, due = self._deferred.pop(effect.timer)
+            due.cancel()
+            self._end(setting.actor, setting.number, setting.source)
+            self._end(actor, number, source)
+        else:
+            self._start_in_turn(sending)
+
+    def _may_defer(self, effect: SetTimer, source: InFlight) -> bool:
+        if not self._defers or source.is_redelivered or effect.timer in self._deferred:
+            return False
+        return effect.at > self._backend.transport.now_ms() + _DISTANT_MS
+
+    def _set_timer(self, timer: str) -> None:
+        sending, due = self._deferred.pop(timer)
+        due.cancel()
+        self._start_in_turn(sending)
+
+    def hurry(self) -> None:
+        self._defers = False
+        for timer in list(self._deferred):
+            self._set_timer(timer)
+
+    def _start_in_turn(self, sending: _Sending) -> None:
+        if self._waiting or self._backend.writer.is_full:
             if not self._waiting:
                 self._background.spawn(self._start_the_waiting())
-            self._waiting.setdefault(actor, deque()).append(sending)
+            self._waiting.setdefault(sending.actor, deque()).append(sending)
         else:
             self._start(sending)
 

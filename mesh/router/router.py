@@ -39,7 +39,9 @@ class Router:
         self.in_flight = in_flight = InFlightMessages(backend, background.spawn)
         self._expiry = expiry = Expiry(backend, watermark, background.spawn)
         key_order = KeyOrder()
-        outbox = Outbox(backend, in_flight, Writes(backend, expiry), key_order, background)
+        self._outbox = outbox = Outbox(
+            backend, in_flight, Writes(backend, expiry), key_order, background
+        )
         self._shortcut = shortcut = Shortcut(backend, in_flight, workers or NoWorkers(), background)
         self.committer = Committer(backend, in_flight, outbox, shortcut, watermark, background)
         self._signals = SignalOrder(backend, in_flight, self.committer, background)
@@ -70,6 +72,7 @@ class Router:
     async def finish(self, seconds: float) -> None:
         """Complete what is in hand if the server allows, and hand the rest back."""
         self._expiry.hurry()
+        self._outbox.hurry()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.in_flight.held:

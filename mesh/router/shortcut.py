@@ -13,7 +13,7 @@ The committer calls `accept` and `run_early` as it applies inputs, `plan` before
 import asyncio
 from collections.abc import Awaitable
 
-from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask, SetTimer
+from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask, Send, SetTimer
 from mesh.core.format.hand_over import ATTACHED_SECONDS
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
@@ -25,8 +25,9 @@ from mesh.flow.config import settings_of
 from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
-from mesh.router.inputs import EarlyAnswer, Held, Input, LocalAnswer, LocalReturn, Queued
+from mesh.router.inputs import EarlyAnswer, Held, Input, LocalAnswer, LocalReturn, Passed, Queued
 from mesh.router.local_runs import DETACH_SECONDS, LocalRun, LocalRuns
+from mesh.router.passing import may_pass
 from mesh.router.receiver import TaskReceiver
 from mesh.router.remote_workers import RemoteWorkers
 from mesh.store.backend import Backend
@@ -94,7 +95,9 @@ class Shortcut:
     def plan(self, actor: Actor, turn: Turn[State], held: Held) -> Reserved:
         """Decide which entries the record has as local. Gives the room to `unreserve` after it."""
         for number, entry in turn.state.outbox.items():
-            source = held.get(entry.sequence) if entry.local else None
+            source = (
+                held.get(entry.sequence) if entry.local and type(entry.effect) is not Send else None
+            )
             if source is not None and (number, source) not in actor.local_runs:
                 _make_queued(turn.state, number, may_be_running=True)
         reserved: Reserved = []
@@ -103,15 +106,21 @@ class Shortcut:
             if (source := held.get(entry.sequence)) is None or entry.resumed:
                 continue
             effect = entry.effect
-            if type(effect) is not RunTask and type(effect) is not SetTimer:
-                continue
-            if (worker := self._taker(actor, turn, effect, source, reserved)) is not None:
+            if type(effect) is RunTask or type(effect) is SetTimer:
+                worker = self._taker(actor, turn, effect, source, reserved)
+            else:
+                worker = 0 if may_pass(effect, source) and self._is_fresh(source) else None
+            if worker is not None:
                 turn.entries[index] = OutboxEntry(entry.sequence, effect, True, worker)
         return reserved
 
     def unreserve(self, reserved: Reserved) -> None:
         for workers, topic in reserved:
             workers.unreserve(topic)
+
+    def _is_fresh(self, source: InFlight) -> bool:
+        # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
+        return not source.is_redelivered and source.received >= self._loop.time() - CHAIN_SECONDS
 
     def _taker(
         self,
@@ -124,8 +133,7 @@ class Shortcut:
         """The number of the workers that take a task; 0 for a timer; None if it must be queued."""
         if self._early.unfinished and self._early.is_running(actor, effect):
             return self._workers.number
-        # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
-        if source.is_redelivered or source.received < self._loop.time() - CHAIN_SECONDS:
+        if not self._is_fresh(source):
             return None
         if isinstance(effect, SetTimer):
             is_short = effect.at - turn.now <= self._backend.short_wait_ms
@@ -194,7 +202,7 @@ def _message_of(state: State, item: Input, first: Input) -> Message | None:
             if item.was_applied and item.is_final:
                 state.outbox.pop(item.entry)
             return item.message if item.was_applied else None
-        case Queued() if not item.source.handed_back:
+        case Queued() | Passed() if not item.source.handed_back:
             return item.message
         case EarlyAnswer() if isinstance(first, LocalAnswer) and first.was_applied:
             return item.message

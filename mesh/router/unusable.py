@@ -6,8 +6,17 @@ from dataclasses import replace
 from mesh.core.format.codec import encode_message
 from mesh.core.format.messages import Abort, Start
 from mesh.core.job.commands import abort_for
+from mesh.core.keys import digest
 from mesh.router.in_flight import InFlight
-from mesh.router.inputs import EarlyAnswer, Input, LocalAnswer, LocalReturn, OutboxOnly, Queued
+from mesh.router.inputs import (
+    EarlyAnswer,
+    Input,
+    LocalAnswer,
+    LocalReturn,
+    OutboxOnly,
+    Passed,
+    Queued,
+)
 from mesh.store.backend import Backend
 from mesh.store.dead_letters import reject, store_dead_letter
 
@@ -25,7 +34,7 @@ async def set_aside(
     if not any(map(_has_message, (group[index] for index in indexes))):
         raise RuntimeError(cause)
     for index in indexes:
-        if isinstance(item := group[index], (Queued, LocalAnswer, EarlyAnswer)):
+        if not isinstance(item := group[index], (OutboxOnly, LocalReturn)):
             group[index] = await _replacement(backend, item, cause)
 
 
@@ -34,7 +43,7 @@ def _has_message(item: Input) -> bool:
 
 
 async def _replacement(
-    backend: Backend, item: Queued | LocalAnswer | EarlyAnswer, cause: str
+    backend: Backend, item: Queued | Passed | LocalAnswer | EarlyAnswer, cause: str
 ) -> Input:
     source, message = item.source, item.message
     if isinstance(message, Abort):
@@ -46,8 +55,9 @@ async def _replacement(
     if isinstance(item, Queued):
         await reject_held(backend, source, cause)
     else:
-        entry = item.entry if isinstance(item, LocalAnswer) else None
-        identity, raw = f"queue-{source.sequence}-{entry}", encode_message(message)
+        raw = encode_message(message)
+        entry = item.entry if isinstance(item, LocalAnswer) else digest(raw.decode())
+        identity = f"queue-{source.sequence}-{entry}"
         await store_dead_letter(backend, identity, backend.layout.step, raw, {}, cause)
     if (abort := abort_for(message, source.sequence, cause)) is not None:
         return replace(item, message=abort)

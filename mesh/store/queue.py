@@ -9,6 +9,9 @@ import asyncio
 from mesh.store.backend import Backend
 from mesh.transport.port import ConsumerInfo, Stored
 
+KEPT_SECONDS = 1.0
+"""A start stays in the queue this long after it is dealt with, and goes on reserving its id."""
+
 
 async def routers_consumers(backend: Backend) -> list[ConsumerInfo]:
     """Those of the queue, without any that somebody else has made."""
@@ -41,6 +44,7 @@ async def sweep(backend: Backend) -> list[ConsumerInfo]:
     end = min([end, *(each.acknowledged + 1 for each in consumers if each.held or each.waiting)])
     if end > oldest.sequence:
         end = await _before_uncounted(backend, consumers, end)
+        await asyncio.sleep(KEPT_SECONDS)
         await transport.purge(layout.queue, layout.messages, end)
     return consumers
 

@@ -1,6 +1,7 @@
 """Starting a job. Its start waits on a subject of its own, which *reserves* the job's id.
 
-Reading the journal before and after taking that subject makes ids unique.
+Reading the journal and then taking that subject makes ids unique. If that takes long, a rival may
+have come and gone in between, so the journal is read again.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from mesh.errors import InvalidData
 from mesh.store.backend import Backend
 from mesh.store.journals import read_head
 from mesh.store.messages import Destination, send_with_values
+from mesh.store.queue import KEPT_SECONDS
 from mesh.store.retries import jittered
 from mesh.transport import parts
 from mesh.transport.port import EXPECT_ON, Conflict, Stored
@@ -60,11 +62,14 @@ async def _reserve(backend: Backend, start: Start) -> bool:
     await backend.catalog.require_upgraded()
     rival: Start | None = None
     expect, delay = 0, 0.005
+    transport, loop = backend.transport, asyncio.get_running_loop()
     while True:
+        # By two clocks, since either may stand still or be set back.
+        began, began_ms = loop.time(), transport.now_ms()
         head = await read_head(backend, start.to, JobHead)
         if _has_run(start, head):
             return True
-        if not may_take_id(start, head, backend.transport.now_ms()):
+        if not may_take_id(start, head, transport.now_ms()):
             return False
         replaces = head.run_id if head.exists else None
         # A start stays in the queue for a while after it has run, or has lost its id.
@@ -79,7 +84,8 @@ async def _reserve(backend: Backend, start: Start) -> bool:
                 await asyncio.sleep(jittered(delay := min(delay * 2, 0.5)))
             expect, rival = (stored.sequence, await _read(backend, stored)) if stored else (0, None)
             continue
-        # A rival may have come and gone since the first read. If none did, none can.
+        if max(loop.time() - began, (transport.now_ms() - began_ms) / 1000) < KEPT_SECONDS / 2:
+            return True
         head = await read_head(backend, start.to, JobHead)
         return not head.exists or head.run_id == replaces or _has_run(start, head)
 

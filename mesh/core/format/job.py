@@ -217,11 +217,11 @@ def as_job(state: State) -> StoredJob:
 class EndNotice(Row):
     """Tells the clients that wait for a job how it has ended. It is not stored."""
 
-    run_id: str
+    generation_id: str
     status: Status
     error: Error | None
     data: Object
 
     @classmethod
     def of(cls, job: StoredJob) -> "EndNotice":
-        return cls(job.head.run_id, job.head.status, job.head.error, dict(job.data))
+        return cls(job.head.generation_id, job.head.status, job.head.error, dict(job.data))
