@@ -105,7 +105,7 @@ class MemoryTransport:
         return self.request("append", lambda: self.server.append(subject, data, headers, expect))
 
     def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
-        return self.request("append", lambda: self.server.append_all(batch))
+        return self.request(f"append {batch[0].subject}", lambda: self.server.append_all(batch))
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         def read() -> Stored | None:
@@ -191,7 +191,7 @@ class MemoryTransport:
         self.post("keep_alive", lambda: self.server.answer(delivery, ACK_WAIT_SECONDS))
 
     def notify(self, subject: str, data: bytes) -> None:
-        self.post("notify", lambda: self.server.notify(Notice(subject, data)))
+        self.post(f"notify {subject}", lambda: self.server.notify(Notice(subject, data)))
 
     async def listen(
         self, pattern: str, receive: Callable[[Notice], None], group: str = ""
