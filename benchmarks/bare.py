@@ -1,128 +1,117 @@
-"""mesh's message pattern on bare nats-py, with no flow logic: the ceiling for its design.
+"""mesh's message pattern on bare nats-py, with no flow logic: the limit for its design.
 
-A start goes to the queue, which like mesh's keeps what is acknowledged. With the shortcut, one
-process appends four records and answers. With a worker apart, each of the three steps is also a
-task, through a work queue, and a reply.
+A start goes to a queue, which is purged in bulk. A router appends four records to one journal, and
+answers. It runs the three steps itself, or sends them to a worker as plain messages.
 """
 
 import asyncio
-import itertools
 import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager
 
-import nats
 import orjson
 import uvloop
 
+from benchmarks import measure
+from benchmarks.bare_link import Link
+from benchmarks.server import server_on
 from benchmarks.work import running, step
 
-PULL = 500
+QUEUE, JOURNAL, CONSUMER = "BARE_QUEUE", "BARE_JOURNAL", "all"
+PURGE_SECONDS = 1
 
 
-class Link:
-    """Raw requests on one inbox, without nats-py's timer per request."""
+class RemoteSteps:
+    """The tasks of one turn of the event loop go in one message, and so do their replies."""
 
-    async def open(self, url):
-        self.client = await nats.connect(url)
-        self.inbox, self.numbers, self.waiting = self.client.new_inbox(), itertools.count(), {}
-        await self.client.subscribe(f"{self.inbox}.*", cb=self.on_answer)
-        return self
+    def __init__(self, link):
+        self.link, self.waiting, self.senders = link, [], set()
 
-    async def on_answer(self, message):
-        self.waiting.pop(message.subject).set_result(orjson.loads(message.data))
+    def run(self, number):
+        if not self.waiting:
+            self.senders.add(sender := asyncio.create_task(self.send()))
+            sender.add_done_callback(self.senders.discard)
+        self.waiting.append((number, reply := asyncio.get_running_loop().create_future()))
+        return reply
 
-    def expect(self):
-        subject = f"{self.inbox}.{next(self.numbers)}"
-        self.waiting[subject] = asyncio.get_running_loop().create_future()
-        return subject, self.waiting[subject]
+    async def send(self):
+        tasks, self.waiting = self.waiting, []
+        body = orjson.dumps([{"n": number} for number, _ in tasks])
+        answer = await self.link.request("bare.tasks", body, None)
+        for (_, reply), output in zip(tasks, await answer, strict=True):
+            reply.set_result(output)
 
-    async def store(self, subject, body, last=None):
-        reply, answer = self.expect()
-        headers = None if last is None else {"Nats-Expected-Last-Subject-Sequence": str(last)}
-        await self.client.publish(subject, orjson.dumps(body), reply, headers)
-        return (await answer)["seq"]
 
-    async def consume(self, stream, handle):
-        inbox, tasks, taken = self.client.new_inbox(), set(), itertools.count(1)
+async def route(link, remote):
+    async def run(job):
+        subject = f"bare.journal.{job['id']}"
+        last = await link.store(JOURNAL, subject, job, 0)
+        for _ in range(3):
+            job |= await remote.run(job["n"]) if remote else step(job["n"])
+            last = await link.store(JOURNAL, subject, job, last)
+        await link.client.publish(job["inbox"], orjson.dumps(job))
 
-        async def pull():
-            body = b'{"batch":%d}' % PULL
-            await self.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{stream}.all", body, inbox)
+    await link.consume(QUEUE, CONSUMER, run)
+    print("ready", flush=True)
+    jetstream = link.client.jetstream()
+    while True:
+        await asyncio.sleep(PURGE_SECONDS)
+        done = (await jetstream.consumer_info(QUEUE, CONSUMER)).ack_floor.stream_seq
+        await jetstream.purge_stream(QUEUE, seq=done + 1)
 
-        async def finish(message):
-            await handle(orjson.loads(message.data))
-            await self.client.publish(message.reply)
 
-        async def receive(message):
-            tasks.add(task := asyncio.create_task(finish(message)))
-            task.add_done_callback(tasks.discard)
-            if next(taken) % PULL == 0:
-                await pull()
+async def run_tasks(link):
+    async def run(message):
+        outputs = [step(task["n"]) for task in orjson.loads(message.data)]
+        await link.client.publish(message.reply, orjson.dumps(outputs))
 
-        await self.client.subscribe(inbox, cb=receive)
-        await pull()
-        await pull()
-        print("ready", flush=True)
-        await asyncio.Event().wait()
+    await link.client.subscribe("bare.tasks", cb=run)
+    await link.client.flush()
+    print("ready", flush=True)
+    await asyncio.Event().wait()
 
 
 async def serve(url, role):
     link = await Link().open(url)
+    if role == "worker":
+        await run_tasks(link)
+    else:
+        await route(link, RemoteSteps(link) if role == "router" else None)
 
-    async def with_shortcut(job):
-        subject = f"bare.journal.{job['id']}"
-        last = await link.store(subject, job, 0)
-        for _ in range(3):
-            job |= step(job["n"])
-            last = await link.store(subject, job, last)
-        await link.client.publish(job["inbox"], orjson.dumps(job))
 
-    async def route(job):
-        job["last"] = await link.store(f"bare.journal.{job['id']}", job, job.get("last", 0))
-        if job.get("steps", 0) < 3:
-            await link.store("bare.task", job)
-        else:
-            await link.client.publish(job["inbox"], orjson.dumps(job))
+class Bare(measure.Driver):
+    def __init__(self, storage, link):
+        super().__init__(storage)
+        self.link = link
 
-    async def work(job):
-        await link.store("bare.queue", job | step(job["n"]) | {"steps": job.get("steps", 0) + 1})
-
-    handle = {"shortcut": with_shortcut, "router": route, "worker": work}[role]
-    await link.consume("BARE_TASKS" if role == "worker" else "BARE_QUEUE", handle)
+    async def three(self, number):
+        inbox, result = self.link.expect()
+        job = {"id": inbox.rpartition(".")[2], "n": number, "inbox": inbox}
+        await self.link.store(QUEUE, "bare.queue", job)
+        return (await result)["n"]
 
 
 @asynccontextmanager
-async def bare(url, *, shortcut=True, replicas=1):
-    """Gives the function that runs one job."""
-    link = await Link().open(url.split(","))
-    jetstream = link.client.jetstream()
-    await jetstream.add_stream(
-        name="BARE_JOURNAL", subjects=["bare.journal.*"], num_replicas=replicas
-    )
-    for name, subject, retention in (
-        ("BARE_QUEUE", "bare.queue", "limits"),
-        ("BARE_TASKS", "bare.task", "workqueue"),
-    ):
-        await jetstream.add_stream(
-            name=name, subjects=[subject], retention=retention, num_replicas=replicas
-        )
-        await jetstream.add_consumer(name, durable_name="all", max_ack_pending=-1)
-
-    async def job(number):
-        inbox, result = link.expect()
-        await link.store(
-            "bare.queue", {"id": inbox.rpartition(".")[2], "n": number, "inbox": inbox}
-        )
-        return (await result)["n"]
-
-    with ExitStack() as stack:
-        for role in ["shortcut"] if shortcut else ["router", "worker"]:
-            command = (sys.executable, "-m", "benchmarks.bare", url, role)
+async def start(disk, layout="together", nodes=1):
+    with server_on(disk, nodes) as (url, storage), ExitStack() as stack:
+        link = await Link().open(url)
+        jetstream = link.client.jetstream()
+        for name, subject in ((QUEUE, "bare.queue"), (JOURNAL, "bare.journal.*")):
+            await jetstream.add_stream(
+                name=name, subjects=[subject], num_replicas=nodes, allow_atomic=link.batching
+            )
+        await jetstream.add_consumer(QUEUE, durable_name=CONSUMER, max_ack_pending=-1)
+        for role in ["both"] if layout == "together" else ["worker", "router"]:
+            command = (sys.executable, "-m", __spec__.name, "serve", url, role)
             stack.enter_context(running(*command, stdout=subprocess.PIPE)).stdout.readline()
-        yield job
-    await link.client.close()
+        try:
+            yield Bare(storage, link)
+        finally:
+            await link.client.close()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(sys.argv[1].split(","), sys.argv[2]))
+    if sys.argv[1] == "serve":
+        uvloop.run(serve(*sys.argv[2:]))
+    else:
+        measure.main(start)

@@ -1,135 +1,117 @@
-"""`make bench`: mesh, the bare pattern and, if they are installed, the peers, in one run.
+"""`make bench`: mesh, the bare pattern and the peers, on both disks, in alternating rounds.
 
-python -m benchmarks.compare [--peers FOLDER] [--json FILE]
+One quick comparison:
+    make bench OPTIONS="--only mesh restate --disk slow --work three --rounds 1"
 """
 
 import argparse
 import json
-import os
+import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
-import uvloop
-
-from benchmarks import work
-from benchmarks.bare import bare
-from benchmarks.engine import APART, engine, nats_server
+from benchmarks import targets
+from benchmarks.cases import CASES, WORK
+from benchmarks.disk import DISKS
 
 
-async def stream_writes(app):
-    transport = app.backend.transport
-    names = await transport.stream_names()
-    return sum([(await transport.stream_info(name)).last_sequence for name in names])
+def schedule(arguments):
+    """Gives (label, engine, module, plan) for each run. Sustained loads run once, at the end."""
+
+    def runs(label, kinds, seconds, module=None):
+        for disk in arguments.disk:
+            for engine in arguments.only:
+                case = CASES[engine]
+                work = [kind for kind in case.work if kind in kinds]
+                if work and disk in case.disks:
+                    plan = {"disk": disk, "work": work, "seconds": seconds, "options": case.options}
+                    yield label, engine, module or case.module, plan
+
+    chosen = set(arguments.work)
+    for number in range(1, arguments.rounds + 1):
+        this_round = list(runs(f"round {number}", chosen - {"sustained"}, arguments.seconds))
+        yield from this_round if number % 2 else reversed(this_round)
+    yield from runs("once", chosen & {"sustained"}, arguments.sustained_seconds, "sustained")
 
 
-def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-async def measure_mesh():
-    with nats_server() as server:
-        async with engine(server.url) as mesh:
-            results = await work.measure_all(
-                mesh.job,
-                lambda steps: mesh.run("parallel", steps),
-                lambda steps: mesh.run("loop", steps),
-            )
-
-            def loop_async():
-                return mesh.run("loop", work.LOOP_STEPS, config={"durability": "async"})
-
-            results["async_loop_seconds"] = await work.median(
-                lambda: work.seconds(loop_async, work.LOOP_STEPS)
-            )
-            jobs, before = 0, await stream_writes(mesh.app)
-
-            def counted(number):
-                nonlocal jobs
-                jobs += 1
-                return mesh.job(number)
-
-            pids = {"client": os.getpid(), "router": mesh.processes[0].pid, "server": server.pid}
-            used = {name: cpu_seconds(pid) for name, pid in pids.items()}
-            await work.rate(counted)
-            for name, pid in pids.items():
-                results[f"{name}_cpu_ms_per_job"] = (cpu_seconds(pid) - used[name]) / jobs * 1000
-            return results | {"writes_per_job": (await stream_writes(mesh.app) - before) / jobs}
-
-
-async def measure_jobs(start, *, cluster=False, **options):
-    with nats_server(cluster=cluster) as server:
-        async with start(server.url, **options) as started:
-            job = getattr(started, "job", started)
-            return {"jobs_per_second": await work.best_rate(job), **await work.latency(job)}
-
-
-def measure_peer(folder, module, *arguments):
-    command = [folder / "bin/python", "-m", f"benchmarks.peers.{module}", *arguments]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+def run(python, module, plan):
+    command = [python, "-m", f"benchmarks.{module}", json.dumps(plan)]
+    # Unlike `subprocess.run`, this leaves an interrupted process time to end its servers.
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+    if process.returncode:
+        sys.exit(f"{module} failed on {plan}")
     return json.loads(output.splitlines()[-1])
 
 
-def measure_traced():
-    """In a process of its own, because a tracer provider cannot be unset."""
-    command = [sys.executable, "-m", "benchmarks.traced"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def median(rounds):
+    """The same shape as each round has. A series is measured only once."""
+    if isinstance(rounds[0], dict):
+        return {key: median([each[key] for each in rounds]) for key in rounds[0]}
+    if isinstance(rounds[0], list):
+        return [median(each) for each in zip(*rounds, strict=True)]
+    return float(f"{statistics.median(rounds):.5g}")
 
 
-def cases(peers):
-    yield "mesh", lambda: uvloop.run(measure_mesh())
-    yield "bare", lambda: uvloop.run(measure_jobs(bare))
-    yield "mesh, traced", measure_traced
-    yield "mesh, workers apart", lambda: uvloop.run(measure_jobs(engine, roles=APART))
-    yield "bare, workers apart", lambda: uvloop.run(measure_jobs(bare, shortcut=False))
-    yield "mesh, three nodes", lambda: uvloop.run(measure_jobs(engine, cluster=True))
-    yield "bare, three nodes", lambda: uvloop.run(measure_jobs(bare, cluster=True, replicas=3))
-    if peers is not None:
-        binary = next(peers.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"))
-        yield "Restate", lambda: measure_peer(peers, "restate_peer", binary)
-        yield "DBOS", lambda: measure_peer(peers, "dbos_peer")
-
-
-def ratios(results):
-    """Each says how many times as good mesh is."""
-
-    def rate(one, other):
-        return results[one]["jobs_per_second"] / results[other]["jobs_per_second"]
-
-    for one, other in [
-        ("mesh", "bare"),
-        ("mesh", "Restate"),
-        ("mesh", "DBOS"),
-        ("mesh, traced", "mesh"),
-        ("mesh, workers apart", "bare, workers apart"),
-        ("mesh, three nodes", "bare, three nodes"),
-    ]:
-        if one in results and other in results:
-            yield f"rate of {one} / {other}", rate(one, other)
-    peers = [results[name] for name in ("Restate", "DBOS") if name in results]
-    for name in ("p50_ms", "p99_ms", "parallel_seconds", "loop_seconds", "async_loop_seconds"):
-        if peers and "mesh" in results:
-            best = min(peer[name.removeprefix("async_")] for peer in peers)
-            yield f"{name} of the best peer / mesh", best / results["mesh"][name]
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=lambda text: Path(text).absolute())
-    parser.add_argument("--json", type=Path)
-    parser.add_argument("--only", nargs="+", metavar="CASE")
-    arguments = parser.parse_args()
+def medians(measured):
+    """`{disk: {engine: {work: figures}}}`, from the rounds of each (disk, engine, work)."""
     results = {}
-    for name, measure in cases(arguments.peers):
-        if arguments.only is None or name in arguments.only:
-            results[name] = {key: float(f"{value:.4g}") for key, value in measure().items()}
-            figures = ", ".join(f"{key} {value:g}" for key, value in results[name].items())
-            print(f"{name}: {figures}", flush=True)
-    for name, ratio in ratios(results):
-        print(f"{name}: {ratio:.2f}")
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    for (disk, engine, kind), rounds in measured.items():
+        results.setdefault(disk, {}).setdefault(engine, {})[kind] = median(rounds)
+    return results
+
+
+def show(title, work):
+    def text(value):
+        return " ".join(map(text, value)) if isinstance(value, list) else f"{value:.5g}"
+
+    for kind, figures in work.items():
+        line = ", ".join(f"{name} {text(value)}" for name, value in figures.items())
+        print(f"{title}, {kind}: {line}", flush=True)
+
+
+def parse(argv=None):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--peers", type=Path, help="the peers' environment; without it they are left out")
+    add("--json", type=Path, help="where to save the medians")
+    add("--only", nargs="+", choices=CASES, metavar="ENGINE", help=", ".join(CASES))
+    add("--disk", nargs="+", choices=DISKS, default=list(DISKS))
+    add("--work", nargs="+", choices=WORK, default=WORK, metavar="WORK", help=", ".join(WORK))
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=4, help="of each rate, and at most of the jobs alone")
+    add("--sustained-seconds", type=float, default=60)
+    arguments = parser.parse_args(argv)
+    available = [name for name, case in CASES.items() if arguments.peers or not case.is_peer]
+    arguments.only = arguments.only or available
+    if not set(arguments.only) <= set(available):
+        parser.error("a peer needs --peers")
+    if min(arguments.rounds, arguments.seconds, arguments.sustained_seconds) <= 0:
+        parser.error("rounds and seconds must be over 0")
+    if not any(schedule(arguments)):
+        parser.error("none of these engines does that work on that disk")
+    return arguments
+
+
+def main(argv=None):
+    arguments, measured = parse(argv), defaultdict(list)
+    for label, engine, module, plan in schedule(arguments):
+        python = arguments.peers / "bin/python" if CASES[engine].is_peer else sys.executable
+        work = run(python, module, plan)
+        show(f"{label}, {plan['disk']}, {engine}", work)
+        for kind, figures in work.items():
+            measured[plan["disk"], engine, kind].append(figures)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(medians(measured), indent=2) + "\n")
+    for disk, found in medians(measured).items():
+        print(f"\n{DISKS[disk]}: medians")
+        for engine, work in found.items():
+            show(engine, work)
+        print(f"\n{DISKS[disk]}: targets and ratios", *targets.report(disk, found), sep="\n")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,24 @@ app:
         one: [{to: two}]
         two: [{to: three}]
 
+    - subscribes: signal
+      activities:
+        start: {type: trigger}
+        one: {type: worker, topic: step, input: {maps: {n: '{{ input.n }}'}}}
+        wait:
+          type: hook
+          signal: {topic: add, match: {id: '{{ job.metadata.jid }}'}}
+          timeout: 1h
+        two:
+          type: worker
+          topic: step
+          input: {maps: {n: '{{ one.output.data.n + wait.output.data.n }}'}}
+          job: {maps: {n: '{{ output.n }}'}}
+      transitions:
+        start: [{to: one}]
+        one: [{to: wait}]
+        wait: [{to: two}]
+
     - subscribes: parallel
       activities:
         start: {type: trigger}

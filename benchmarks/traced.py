@@ -1,14 +1,12 @@
 """mesh with every job traced, in the client and in `mesh serve`, and exported by OTLP."""
 
-import json
 import os
 import sys
+from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import uvloop
-
-from benchmarks import work
-from benchmarks.engine import engine, nats_server
+from benchmarks import measure, mesh_driver, work
+from mesh.telemetry.export import exporting
 
 
 class Sink(BaseHTTPRequestHandler):
@@ -26,25 +24,19 @@ class Sink(BaseHTTPRequestHandler):
         pass
 
 
-async def measure():
-    with nats_server() as server:
-        async with engine(server.url) as mesh:
-            return {"jobs_per_second": await work.best_rate(mesh.job)}
-
-
-def main():
-    from mesh.telemetry.export import exporting
-
+@asynccontextmanager
+async def start(disk):
     port = work.free_port()
-    with work.running(sys.executable, "-m", __spec__.name, port):
+    with work.running(sys.executable, "-m", __spec__.name, "serve", port):
         work.wait_for_port(port)
         os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = f"http://127.0.0.1:{port}/v1/traces"
         with exporting():
-            print(json.dumps(uvloop.run(measure())))
+            async with mesh_driver.start(disk) as driver:
+                yield driver
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Sink).serve_forever()
+    if sys.argv[1] == "serve":
+        ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Sink).serve_forever()
     else:
-        main()
+        measure.main(start)

@@ -1,23 +1,16 @@
-"""DBOS on PostgreSQL. It is a library: two processes run the workflows themselves, on threads."""
+"""DBOS on PostgreSQL. It is a library: this process and another run the workflows, on threads."""
 
 import asyncio
-import json
 import multiprocessing
-import os
-import shutil
-import statistics
-import subprocess
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from uuid import uuid4
 
-from dbos import DBOS
+from dbos import DBOS, SetWorkflowID
 
-from benchmarks import work
-
-PROCESSES = 2
+from benchmarks import measure, work
+from benchmarks.peers.postgres import postgres
 
 
 @DBOS.step()
@@ -42,6 +35,26 @@ async def parallel(steps):
     return sum(each["n"] for each in await asyncio.gather(*map(count_async, range(steps))))
 
 
+@DBOS.workflow()
+def wait_for_signal(number):
+    number = count(number)["n"]
+    added = DBOS.recv("add", timeout_seconds=work.SIGNAL_TIMEOUT_SECONDS)
+    if added is None:
+        raise TimeoutError("no signal came")
+    return count(number + added)["n"]
+
+
+def three(number):
+    return count_up(number, 3)
+
+
+def signal(number):
+    with SetWorkflowID(uuid4().hex):
+        handle = DBOS.start_workflow(wait_for_signal, number)
+    DBOS.send(handle.workflow_id, 1, "add")
+    return handle.get_result()
+
+
 def launch(url):
     engine = {"pool_pre_ping": False}
     DBOS(
@@ -55,87 +68,54 @@ def launch(url):
     DBOS.launch()
 
 
-def rate(in_flight):
-    began = time.perf_counter()
+def keep_threads_busy(job, seconds, in_flight):
+    deadline = time.perf_counter() + seconds
 
     def keep_one_in_flight(_):
         done = 0
-        while time.perf_counter() < began + work.RATE_SECONDS:
-            work.check(count_up(done, 3), done + 3)
+        while time.perf_counter() < deadline:
+            work.check(job(done), done + 3)
             done += 1
         return done
 
     with ThreadPoolExecutor(in_flight) as threads:
-        return sum(threads.map(keep_one_in_flight, range(in_flight))) / (
-            time.perf_counter() - began
-        )
+        return sum(threads.map(keep_one_in_flight, range(in_flight)))
 
 
-async def measure_alone():
-    total = work.PARALLEL_STEPS * (work.PARALLEL_STEPS + 1) // 2
-    return {
-        **await work.latency(lambda number: asyncio.to_thread(count_up, number, 3)),
-        "parallel_seconds": await work.median(
-            lambda: work.seconds(lambda: parallel(work.PARALLEL_STEPS), total)
-        ),
-        "loop_seconds": await work.median(
-            lambda: work.seconds(
-                lambda: asyncio.to_thread(count_up, 0, work.LOOP_STEPS), work.LOOP_STEPS
-            )
-        ),
-    }
+class Dbos(measure.Driver):
+    in_flight = (16, 50, 200)
+
+    def __init__(self, storage, other_process):
+        super().__init__(storage)
+        self.other_process = other_process
+
+    async def keep_busy(self, job, seconds, in_flight):
+        half = (keep_threads_busy, {"three": three, "signal": signal}[job], seconds, in_flight // 2)
+        there = asyncio.wrap_future(self.other_process.submit(*half))
+        return sum(await asyncio.gather(there, asyncio.to_thread(*half)))
+
+    async def three(self, number):
+        return await asyncio.to_thread(three, number)
+
+    async def parallel(self, steps):
+        return await parallel(steps)
+
+    async def loop(self, steps):
+        return await asyncio.to_thread(count_up, 0, steps)
 
 
-@contextmanager
-def postgres():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
-    port, user = work.free_port(), "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        quiet = {
-            "stdout": subprocess.DEVNULL,
-            "stderr": subprocess.DEVNULL,
-            "user": user,
-            "cwd": folder,
-        }
-        subprocess.run(
-            [programs / "initdb", "-D", folder, "-U", "bench", "-A", "trust"], check=True, **quiet
-        )
-        settings = (
-            "listen_addresses=127.0.0.1",
-            "shared_buffers=1GB",
-            "max_wal_size=4GB",
-            "jit=off",
-        )
-        options = [f"--{each}" for each in settings]
-        with work.running(
-            programs / "postgres", "-D", folder, "-p", port, "-k", folder, *options, **quiet
-        ):
-            while subprocess.run(
-                [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-            ).returncode:
-                time.sleep(0.1)
-            yield f"postgresql://bench:none@127.0.0.1:{port}/bench"
-
-
-def main():
-    with postgres() as url:
-        launch(url)
-        results = asyncio.run(measure_alone())
-        DBOS.destroy()
-        with multiprocessing.get_context("spawn").Pool(PROCESSES, launch, [url]) as pool:
-
-            def together(in_flight):
-                return sum(pool.map(rate, [in_flight // PROCESSES] * PROCESSES, chunksize=1))
-
-            together(50)
-            results["jobs_per_second"] = max(
-                statistics.median(together(each) for _ in range(work.REPEATS))
-                for each in (16, 50, 200)
-            )
-    print(json.dumps(results))
+@asynccontextmanager
+async def start(disk):
+    spawn = multiprocessing.get_context("spawn")
+    with postgres(disk) as (url, storage), ProcessPoolExecutor(1, spawn) as other_process:
+        try:
+            launch(url)
+            other_process.submit(launch, url).result()
+            yield Dbos(storage, other_process)
+        finally:
+            other_process.submit(DBOS.destroy).result()
+            DBOS.destroy()
 
 
 if __name__ == "__main__":
-    main()
+    measure.main(start)

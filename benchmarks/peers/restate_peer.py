@@ -1,19 +1,27 @@
 """Restate: its server, a Python service and this client, as three processes."""
 
 import asyncio
-import json
 import subprocess
 import sys
 import tempfile
+from contextlib import asynccontextmanager
+from datetime import timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import aiohttp
 import restate
 import uvloop
 
-from benchmarks.work import free_port, measure_all, running, step, wait_for_port
+from benchmarks import measure
+from benchmarks.disk import running_on
+from benchmarks.work import SIGNAL_TIMEOUT_SECONDS, free_port, running, step, wait_for_port
+
+BINARY = "node_modules/@restatedev/restate-server-*/bin/restate-server"
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 service = restate.Service("bench")
+workflow = restate.Workflow("signal")
 
 
 async def count(number: int) -> dict:
@@ -43,35 +51,68 @@ async def parallel(context: restate.Context, steps: int) -> int:
     return sum([(await result)["n"] for result in results])
 
 
-async def measure(admin, ingress, service_port):
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+@workflow.main()
+async def run(context: restate.WorkflowContext, number: int) -> int:
+    number = await count_up(context, number, 1)
+    match await restate.select(
+        signal=context.promise("add", type_hint=int).value(),
+        timeout=context.sleep(timedelta(seconds=SIGNAL_TIMEOUT_SECONDS)),
+    ):
+        case ["signal", added]:
+            return await count_up(context, number + added, 1)
+    raise restate.TerminalError("no signal came", status_code=408)
 
-        async def post(url, body):
-            async with session.post(url, json=body) as response:
-                response.raise_for_status()
-                return await response.json()
 
-        def handler(name):
-            return lambda number: post(f"http://127.0.0.1:{ingress}/bench/{name}", number)
+@workflow.handler()
+async def add(context: restate.WorkflowSharedContext, number: int) -> None:
+    await context.promise("add", type_hint=int).resolve(number)
 
-        for last_try in [False] * 60 + [True]:
+
+class Restate(measure.Driver):
+    in_flight = (50, 200)
+
+    def __init__(self, storage, session, ingress):
+        super().__init__(storage)
+        self.session, self.url = session, f"http://127.0.0.1:{ingress}"
+
+    async def call(self, path, body=None, method="POST"):
+        async with self.session.request(method, f"{self.url}/{path}", json=body) as response:
+            return await response.json()
+
+    async def three(self, number):
+        return await self.call("bench/three", number)
+
+    async def signal(self, number):
+        """A `send` returns once it is stored, as mesh's start and signal do."""
+        job = f"signal/{uuid4().hex}"
+        await self.call(f"{job}/run/send", number)
+        await self.call(f"{job}/add/send", 1)
+        return await self.call(f"restate/workflow/{job}/attach", method="GET")
+
+    async def parallel(self, steps):
+        return await self.call("bench/parallel", steps)
+
+    async def loop(self, steps):
+        return await self.call("bench/loop", steps)
+
+    async def register(self, admin, service_port):
+        """The server listens before it is ready."""
+        url, body = f"http://127.0.0.1:{admin}", {"uri": f"http://127.0.0.1:{service_port}"}
+        for last_try in [False] * 300 + [True]:
             try:
-                await post(
-                    f"http://127.0.0.1:{admin}/deployments",
-                    {"uri": f"http://127.0.0.1:{service_port}"},
-                )
-                await handler("three")(0)
-                break
+                async with self.session.post(f"{url}/deployments", json=body):
+                    await self.three(0)
+                return
             except aiohttp.ClientError:
                 if last_try:
                     raise
-                await asyncio.sleep(0.5)
-        return await measure_all(handler("three"), handler("parallel"), handler("loop"), (50, 200))
+                await asyncio.sleep(0.1)
 
 
-def main(binary):
+@asynccontextmanager
+async def start(disk):
     node, admin, ingress, service_port = (free_port() for _ in range(4))
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    binary = next(Path(sys.prefix).glob(BINARY))
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "restate.toml")
         config.write_text(
@@ -81,16 +122,21 @@ def main(binary):
             f'[ingress]\nbind-address = "127.0.0.1:{ingress}"\n'
         )
         with (
-            running(binary, "--config-file", config, **quiet),
-            running(sys.executable, "-m", __spec__.name, "serve", service_port, **quiet),
+            running_on(disk, binary, "--config-file", config, **QUIET) as storage,
+            running(sys.executable, "-m", __spec__.name, "serve", service_port, **QUIET),
         ):
             for port in (admin, ingress, service_port):
                 wait_for_port(port)
-            print(json.dumps(uvloop.run(measure(admin, ingress, service_port))))
+            connector = aiohttp.TCPConnector(limit=0)
+            async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+                driver = Restate(storage, session, ingress)
+                await driver.register(admin, service_port)
+                yield driver
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "serve":
-        uvloop.run(restate.serve(restate.app([service]), host="127.0.0.1", port=int(sys.argv[2])))
+        app = restate.app([service, workflow])
+        uvloop.run(restate.serve(app, host="127.0.0.1", port=int(sys.argv[2])))
     else:
-        main(sys.argv[1])
+        measure.main(start)

@@ -1,0 +1,83 @@
+"""The order of the runs, and what is made of their figures."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import chart, compare, targets
+
+
+def runs(options):
+    schedule = compare.schedule(compare.parse(options.split()))
+    return [(engine, plan["disk"], *plan["work"]) for _, engine, _, plan in schedule]
+
+
+def test_rounds_alternate_and_the_sustained_load_runs_once():
+    first = [("mesh", "slow", "three"), ("bare", "slow", "three")]
+    assert runs("--only mesh bare mesh-traced --disk slow --work three sustained --rounds 2") == [
+        *first,
+        *reversed(first),
+        ("mesh", "slow", "sustained"),
+    ]
+
+
+@pytest.mark.parametrize("options", ["--only restate", "--seconds 0", "--only bare --work loop"])
+def test_options_that_would_measure_nothing_are_refused(options):
+    with pytest.raises(SystemExit, match="2"):
+        runs(options)
+
+
+def test_each_figure_is_the_median_of_its_rounds():
+    rounds = [{"p50_ms": 9, "p99_ms": 20}, {"p50_ms": 1, "p99_ms": 90}, {"p50_ms": 2, "p99_ms": 10}]
+    measured = {("slow", "mesh", "alone"): rounds, ("slow", "mesh", "sustained"): [{"r": [3, 1]}]}
+    assert compare.medians(measured) == {
+        "slow": {"mesh": {"alone": {"p50_ms": 2, "p99_ms": 20}, "sustained": {"r": [3, 1]}}}
+    }
+
+
+def figures(rate, time):
+    jobs = {"jobs_per_second": rate, "syncs_per_job": 1}
+    once = {"seconds": time}
+    return {
+        "three": jobs,
+        "signal": jobs,
+        "alone": {"p50_ms": time},
+        "parallel": once,
+        "loop": once,
+    }
+
+
+FOUND = {
+    "mesh": figures(200, 2),
+    "mesh-apart": figures(140, 8),
+    "restate": figures(100, 10),
+    "dbos": figures(30, 6),
+    "mesh-routers": {"three": {"reads_per_job": 0.1, "conflicts_per_job": 0.05}},
+}
+
+
+def test_targets_are_met_missed_or_not_measured():
+    assert set(targets.report("slow", FOUND)) >= {
+        "mesh: three-step jobs, times Restate (at least 2): 2, met",
+        "mesh-apart: three-step jobs, times Restate (at least 1.5): 1.4, MISSED",
+        "mesh: one job alone, times the best peer (over 1): 3, met",
+        "mesh-apart: one job alone, times the best peer (over 1): 0.75, MISSED",
+        "mesh-routers: journal reads and conflicts a step (under 0.1): 0.05, met",
+        "mesh: syncs per job (under 1): 1, MISSED",
+        "mesh: the same, sustained, at its lowest (at least 2): not measured",
+    }
+
+
+def test_the_chart_draws_both_disks_and_both_layouts():
+    results = {"local": FOUND, "slow": FOUND | {"mesh-apart": figures(77, 8)}}
+    texts = list(ElementTree.fromstring("".join(chart.chart(results))).itertext())
+    assert texts.count("mesh, workers apart") == 2 * len(chart.PANELS)
+    assert texts.index("140") < texts.index("With 1 ms added to each sync") < texts.index("77")
+
+
+def test_a_run_saves_its_medians(tmp_path):
+    options = "--only mesh-apart --disk local --work signal --rounds 1 --seconds 0.01 --json"
+    compare.main([*options.split(), str(tmp_path / "results.json")])
+    saved = json.loads((tmp_path / "results.json").read_text())
+    assert saved["local"]["mesh-apart"]["signal"]["writes_per_job"] > 1
