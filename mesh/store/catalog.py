@@ -20,7 +20,7 @@ from mesh.flow.model import Flow
 from mesh.flow.values.base import Constant
 from mesh.store.setup import Setup
 from mesh.transport import parts
-from mesh.transport.layout import Layout
+from mesh.transport.layout import DEFAULT_SHARDS, Layout
 from mesh.transport.port import Conflict, ConsumerSpec, NoStream, Transport
 
 _FRESH_SECONDS = 1.0
@@ -41,6 +41,7 @@ class Catalog:
         self, transport: Transport, layout: Layout, replicas: int | None, shards: int | None
     ) -> None:
         self._transport, self._layout, self._replicas = transport, layout, replicas
+        self._shards = shards
         self.record = CatalogRecord(FORMAT, shards or layout.shards)
         self.revision = 0
         """The sequence of the record; 0 while the app is not known to exist."""
@@ -126,6 +127,10 @@ class Catalog:
         stored only after its consumers are made."""
         layout = self._layout
         await self.refresh()
+        if not self.exists and self._shards is None:
+            # Shards spread a cluster's work. On one server they only make batches smaller.
+            has_replicas = (await self._transport.stream_info(layout.meta)).replicas > 1
+            self.record = replace(self.record, shards=DEFAULT_SHARDS if has_replicas else 1)
         layout.shards = self.record.shards
         # Other NATS clients may write to the queue as soon as it exists, so it comes late.
         streams = [] if self.exists else layout.streams(self._replicas)
