@@ -10,7 +10,9 @@ from urllib.parse import unquote
 import orjson
 
 from mesh.core.format.codec import decode_message, decode_record, encode
+from mesh.core.format.effects import Send
 from mesh.core.format.job import JobHead
+from mesh.core.format.messages import WaitListed
 from mesh.core.format.record import Record, StoredValue
 from mesh.core.job.view import view
 from mesh.core.journal import Journal, StoredRecord
@@ -153,8 +155,6 @@ class Evidence:
                 self._read_signal(stored)
             elif tokens[2] == "step" and b'"type":"grant"' in stored.data:
                 self.granted.setdefault(decode_message(stored.data).generation_id, order)
-            elif tokens[2] == "step" and b'"type":"listed"' in stored.data:
-                self.listed.setdefault(decode_message(stored.data).waiter, stored.time_ms)
         self._read = len(log)
 
     def _read_signal(self, stored: Stored) -> None:
@@ -173,6 +173,11 @@ class Evidence:
         journal.read(StoredRecord(record, stored.sequence, len(stored.data)))
         if self._values is not None and journal.values is not None:
             record = self._fill(journal, record, stored.subject.replace(".log.record", ".value"))
+        if kind_of_key(key) == "mailbox":
+            # What it tells a job mostly passes in memory, and is in no other message.
+            for effect in (entry.effect for entry in journal.state.outbox.values()):
+                if isinstance(effect, Send) and isinstance(effect.message, WaitListed):
+                    self.listed.setdefault(effect.message.waiter, stored.time_ms)
         if kind_of_key(key) != "job":
             return
         job = self.jobs.get(head.run_id)

@@ -246,14 +246,14 @@ async def growing_value(scene: Scene) -> None:
 @trial("long", "bulk")
 async def long_handler(scene: Scene) -> None:
     """It runs for an hour. Among faults, it runs just long enough to be detached."""
-    world, server = scene.world, scene.server
+    server = scene.server
     end = server.now_ms() + (_HOUR_MS if scene.is_alone else 13_000)
     await scene.start_all("long", [{"until": end}])
     if not scene.is_alone:
         return
     await scene.client.start("bulk", {"expire": 1}, id="brief")
     await asyncio.sleep(12)
-    (stream, prefix), minutes = world.layout.journal(job_key("brief")), 0
+    (stream, prefix), minutes = scene.client.app.backend.layout.journal(job_key("brief")), 0
     while any(server.streams[stream].select(f"{prefix}.>")) and minutes <= _PURGE_MINUTES:
         await scene.skip(60)
         await asyncio.sleep(UPKEEP_SECONDS)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from mesh.errors import Unavailable
 from mesh.transport.memory.transport import MemoryPuller, MemoryTransport
 from mesh.transport.port import (
     PULL_BYTES,
+    Append,
     ConsumerInfo,
     Delivery,
     Headers,
@@ -33,6 +34,7 @@ LATEST_LANDING_SECONDS = 25.0
 """With a router's recheck of its message, this stays inside the protocol's one minute."""
 _TIMEOUT_SECONDS = 0.5
 _TICK = 1e-5
+_SYNCS_PER_BATCH = 5
 
 
 class Fate(Enum):
@@ -159,11 +161,11 @@ class Connection(MemoryTransport):
         self._send(name, operation, None)
 
     def _write(
-        self, name: str, stream: str, operation: Callable[[], Result]
+        self, name: str, stream: str, operation: Callable[[], Result], syncs: int = 1
     ) -> asyncio.Future[Result]:
-        """A request that takes a sync of this stream."""
+        """A request that takes syncs of this stream."""
         future: asyncio.Future[Result] = self._loop.create_future()
-        self._send(name, operation, future, stream)
+        self._send(name, operation, future, stream, syncs)
         return future
 
     def _send(
@@ -172,6 +174,7 @@ class Connection(MemoryTransport):
         operation: Callable[[], object],
         future: asyncio.Future[Any] | None,
         stream: str = "",
+        syncs: int = 1,
     ) -> None:
         network = self.network
         fate = self.fate(name, future is not None) if self.alive else Fate.FATAL
@@ -189,7 +192,7 @@ class Connection(MemoryTransport):
             return
         at = self._loop.time() + self.lateness() if fate is Fate.LATE else self._departure()
         land = partial(self._land, name, operation, future)
-        if stream and (sync_time := network.conditions.sync_time):
+        if stream and (sync_time := syncs * network.conditions.sync_time):
             network.carry(at, lambda: network.carry(self.server.synced_at(stream, sync_time), land))
         else:
             network.carry(at, land)
@@ -240,14 +243,23 @@ class Connection(MemoryTransport):
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
+        append = partial(self.server.append, subject, data, headers, expect)
+        return self._append(subject, append, [len(data)], 1)
+
+    def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
+        append, sizes = partial(self.server.append_all, batch), [len(each.data) for each in batch]
+        return self._append(batch[0].subject, append, sizes, _SYNCS_PER_BATCH)
+
+    def _append(
+        self, subject: str, append: Callable[[], int], sizes: list[int], syncs: int
+    ) -> asyncio.Future[int]:
         stream = ""
         with suppress(Unavailable):
             stream = self.server.stream_for(subject).spec.name
-        append = partial(self.server.append, subject, data, headers, expect)
-        stored = self._write(f"append {subject}", stream, append)
-        if stream.endswith("_TASKS"):
-            self._note_overloads(self._gauge.send_task(len(data)))
-            stored.add_done_callback(lambda _: self._gauge.task_sent(len(data)))
+        stored = self._write(f"append {subject}", stream, append, syncs)
+        for size in sizes if stream.endswith("_TASKS") else ():
+            self._note_overloads(self._gauge.send_task(size))
+            stored.add_done_callback(lambda _, size=size: self._gauge.task_sent(size))
         return stored
 
     async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
