@@ -11,7 +11,7 @@ from mesh.core.signals import SIGNAL_LIFETIME_MS
 from mesh.jsondata import Object
 from mesh.store.poison import POISON_REASON
 from tests.simulation import generated
-from tests.simulation.evidence import REPAIRS, Evidence, JobRun, Measure
+from tests.simulation.evidence import REPAIRS, Call, Evidence, Fault, JobRun, Measure
 from tests.simulation.workload import CONCURRENCY_LIMIT
 
 Checker = Callable[[Evidence], Iterator[str]]
@@ -20,6 +20,7 @@ CHECKERS: list[Checker] = []
 _ENDINGS = tuple(f"job_{status}" for status in sorted(FINISHED))
 _CLOCK_ERROR_MS = 1
 _GOOD_REASONS = ("Duplicate job", "the signal expired", "the signal was left", "no job has the id")
+_HARMLESS_FAULTS = ("lost room", "lost hand-over", "lost reply", "lost confirmation")
 
 
 def checker(function: Checker) -> Checker:
@@ -239,7 +240,7 @@ def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
     for call in evidence.calls:
         gid = call.metadata["gid"]
         # Under async durability, a fault or a rewind may take a run of steps away as a whole.
-        is_disturbed = evidence.faulty or any(jobs[gid].noted(*REPAIRS))
+        is_disturbed = evidence.faults or any(jobs[gid].noted(*REPAIRS))
         if is_disturbed and jobs[gid].is_async and call.number not in recorded:
             continue
         for activity, run in call.data.get("saw", {}).items():
@@ -253,13 +254,33 @@ def a_recorded_result_is_final(evidence: Evidence) -> Iterator[str]:
                 yield f"the client of {job} was told {start.told}, but it is {status}: {job.data}"
 
 
+def _may_repeat(call: Call, fault: Fault) -> bool:
+    if fault.kind in ("crash", "stop"):
+        return fault.who == call.process
+    if fault.kind == "pause":
+        return fault.who == call.process and fault.order > call.order
+    # Any other fault of the network or the server may cut a worker off from a router.
+    return fault.kind not in _HARMLESS_FAULTS
+
+
 @checker
-def without_faults_a_handler_runs_once(evidence: Evidence) -> Iterator[str]:
-    """Promise 3."""
-    if not evidence.faulty:
-        attempts = ((c.metadata["gid"], c.guid, c.metadata["try"]) for c in evidence.calls)
-        for attempt in _repeated(attempts):
-            yield f"with no fault, the attempt {attempt} ran twice"
+def a_handler_runs_again_only_after_its_own_fault(evidence: Evidence) -> Iterator[str]:
+    """Promise 2. What befalls a router, or a worker that has not begun, is no reason."""
+    attempts = defaultdict(list)
+    for call in evidence.calls:
+        attempts[call.metadata["gid"], call.guid, call.metadata["try"]].append(call)
+    for calls in attempts.values():
+        for call, again in pairwise(calls):
+            if not any(_may_repeat(call, fault) for fault in evidence.faults):
+                yield f"run {again.number} repeats {call.number}, yet {call.process} had no fault"
+
+
+@checker
+def an_id_is_given_to_one_caller(evidence: Evidence) -> Iterator[str]:
+    for start in evidence.starts:
+        is_promised = start.answer == "acknowledged" and not start.is_from_outside
+        if is_promised and start.token not in evidence.by_token:
+            yield f"the start {start.token} was acknowledged, and never ran"
 
 
 @checker

@@ -99,6 +99,7 @@ class Client:
 
     async def start_from_outside(self, topic: str, id: str | None) -> None:
         start, data = self._plan({}, ("completed",), {})
+        start.is_from_outside = True
         subject = f"{self.app.backend.layout.root}.start.{topic}"
         with suppress(ServerError):
             await self._connection.append(subject, orjson.dumps(data), {JOB_ID: id} if id else {})

@@ -1,4 +1,4 @@
-"""What a seed draws besides its faults: the link, the disk, the sizes of values and the limits."""
+"""What a seed draws besides its faults: the link, the server, sizes of values and the limits."""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from mesh.core import journal
 from mesh.core.values import cover, cut
 from mesh.router import actors, pulling, shares, signal_order
 from mesh.store import reservations
-from mesh.transport import port, writer
+from mesh.transport import batches, port, writer
 
 KB = 1024
 PART_BYTES = 8 * KB
@@ -44,6 +44,8 @@ _SMALL_LIMITS: dict[tuple[ModuleType, str], int] = {
     (actors, "CACHED_BYTES"): 64 * KB,
     (actors, "LOADED_BYTES"): 64 * KB,
     (writer, "_MAX_BYTES"): WRITTEN_BYTES,
+    (batches, "_BATCH_COST_IF_SLOW"): 2,
+    (batches, "_BATCH_COST_IF_FAST"): 2,
 }
 """With these, a few kilobytes and a few dozen jobs reach every bound that megabytes would."""
 
@@ -61,6 +63,13 @@ class Conditions:
     """The concurrency keys that clients share."""
     window: int | None = None
     """The messages that fit in one of a router's allowances. None leaves all limits as they are."""
+    max_batch: int = port.MAX_BATCH
+    """The server refuses larger batches. With 0 it takes none."""
+    refusal_chance: float = 0
+    """That it refuses a batch for some other reason."""
+    shards: int | None = None
+    hands_over: bool = True
+    """If not, a task for another process always takes the task stream."""
 
     @classmethod
     def draw(cls, random: Random) -> "Conditions":
@@ -75,6 +84,10 @@ class Conditions:
             value_sizes=(0, *(size + random.randrange(500) for size in random.sample(sizes, 2))),
             hot_keys=tuple(f"hot-{number}" for number in range(random.choice([1, 1, 2, 3]))),
             window=window,
+            max_batch=random.choice([0, 3, *[port.MAX_BATCH] * 4]),
+            refusal_chance=random.choice([0, 0, 0.2]),
+            shards=random.choice([1, 4]),
+            hands_over=random.random() < 0.7,
         )
 
     @contextmanager

@@ -35,6 +35,13 @@ class Bound(NamedTuple):
     most: float
 
 
+class Fault(NamedTuple):
+    order: int
+    """Its place in the trace."""
+    who: str
+    kind: str
+
+
 @dataclass(slots=True)
 class Start:
     """`token` is in the start data, and in no other start's."""
@@ -47,6 +54,8 @@ class Start:
     given: Object = field(default_factory=dict)
     """Its start data."""
     answer: Answer = "unknown"
+    is_from_outside: bool = False
+    """Then `answer` is the server's, which knows nothing of ids."""
     told: tuple[str, Object | None] | None = None
     """The status and data that its client was given."""
 
@@ -68,6 +77,9 @@ class Call:
     metadata: Object
     guid: str
     data: Object
+    process: str
+    order: int
+    """Its place in the trace."""
 
 
 @dataclass(slots=True)
@@ -111,7 +123,7 @@ class Evidence:
         self.calls: list[Call] = []
         self.heard: set[str] = set()
         """The ids of the events that the durable subscriber was given."""
-        self.faulty = False
+        self.faults: list[Fault] = []
         self.jobs: dict[str, JobRun] = {}
         self.journals: dict[str, Journal] = {}
         self.by_token: dict[str, list[JobRun]] = defaultdict(list)

@@ -13,6 +13,8 @@ from tests.simulation.world import Process, World
 LONG_OUTAGE_SECONDS = 40 * 86_400
 """Longer than every window, timer and expiry."""
 _POLL_SECONDS = 0.005
+_CLEAR_CHANCE = 0.25
+"""That only processes fail and hand-overs are lost. Then little excuses a handler's second run."""
 FLEETS = (
     ("both",),
     ("both", "both"),
@@ -39,6 +41,7 @@ def choose_weather(random: Random) -> Weather:
         delayed=chance(0.2),
         duplicated=chance(0.2),
         stale=chance(0.9),
+        lost_hand_overs=chance(0.3),
     )
 
 
@@ -57,6 +60,9 @@ class Fleet:
     @property
     def routers(self) -> int:
         return sum(role != "worker" for role in self._roles)
+
+    def in_role(self, *roles: str) -> list[Process]:
+        return [each for each, role in zip(self.members, self._roles, strict=True) if role in roles]
 
     async def stop(self) -> None:
         for member in self.members:
@@ -83,19 +89,25 @@ class Nemesis:
 
     async def rage(self, seconds: float) -> None:
         random, loop = self._random, asyncio.get_running_loop()
-        self._network.weather = choose_weather(random)
         misfortunes: list[Callable[[], Awaitable[None]]] = [
             self._crash,
             self._crash,
             self._crash_client,
             self._stop,
             self._pause,
-            self._pause_for_minutes,
-            self._restart_server,
-            self._stop_everything,
-            self._let_minutes_pass,
         ]
-        chosen, end = random.sample(misfortunes, random.randint(2, 6)), loop.time() + seconds
+        if random.random() < _CLEAR_CHANCE:
+            self._network.weather = Weather(lost_hand_overs=random.choice([0.05, 0.3]))
+        else:
+            self._network.weather = choose_weather(random)
+            misfortunes += [
+                self._pause_for_minutes,
+                self._restart_server,
+                self._stop_everything,
+                self._let_minutes_pass,
+            ]
+        some = random.randint(2, min(6, len(misfortunes)))
+        chosen, end = random.sample(misfortunes, some), loop.time() + seconds
         while loop.time() < end:
             await asyncio.sleep(random.expovariate(1.5))
             self._fleet.replace_the_dead()
@@ -118,7 +130,7 @@ class Nemesis:
 
     async def _pause(self) -> None:
         victim = await self._freeze()
-        asyncio.get_running_loop().call_later(self._random.choice([1, 12, 12]), victim.resume)
+        asyncio.get_running_loop().call_later(self._random.choice([1, 12, 15]), victim.resume)
 
     async def _pause_for_minutes(self) -> None:
         """The victim wakes to find its work done by others, and perhaps purged."""

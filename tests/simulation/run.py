@@ -67,7 +67,7 @@ class Outcome:
     trace: list[tuple[int, str, str]]
     """The server's time, a process, and what it did."""
     counts: Counter[str]
-    """Of faults, operations and jobs."""
+    """Of faults, batches, hand-overs, operations and jobs."""
 
     def report(self) -> str:
         lines = "".join(f"\n  {violation}" for violation in self.violations[:10])
@@ -91,7 +91,7 @@ async def _simulate(seed: int, plan: Plan, errors: list[str]) -> Outcome:
         await run.wind_down()
         evidence = run.evidence
         evidence.read(world.server.log)
-        evidence.faulty = bool(world.network.faults)
+        evidence.faults = world.network.fault_log
         evidence.overloads = world.network.overloads
         evidence.swept_too_soon = world.server.swept_too_soon
         for process in world.processes:
@@ -100,7 +100,8 @@ async def _simulate(seed: int, plan: Plan, errors: list[str]) -> Outcome:
         violations = errors + [
             f"{check.__name__}: {violation}" for check in CHECKERS for violation in check(evidence)
         ]
-        counts = world.network.faults + run.counts + Counter(jobs=len(evidence.jobs))
+        counts = world.network.faults + world.network.counts + run.counts
+        counts["jobs"] = len(evidence.jobs)
         return Outcome(seed, violations, list(world.network.trace), counts)
 
 

@@ -39,7 +39,7 @@ def has_one_process(plan):
 
 
 def has_no_shortcut(plan):
-    return "both" not in plan.roles
+    return "both" not in plan.roles and not plan.conditions.hands_over
 
 
 def test_without_applying_stored_signals_before_a_wait_closes(monkeypatch):

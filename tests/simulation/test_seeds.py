@@ -15,6 +15,7 @@ FAULTS = {
     *("crash", "stop", "pause", "restart", "outage", "minutes", "delay", "duplicate"),
     *("late write", "lost request", "lost answer", "lost delivery", "lost notice", "stale scan"),
     "stale count",
+    *("lost room", "lost hand-over", "lost reply", "lost confirmation"),
 }
 
 
@@ -35,8 +36,7 @@ def test_the_promises_hold(first):
         assert not outcome.violations, outcome.report()
         counts += outcome.counts
     assert counts.keys() >= {operation.__name__ for operation in OPERATIONS}
-    # Notices are few, so some dozens of seeds may lose none.
-    assert counts.keys() >= FAULTS - {"lost notice"}
+    assert counts.keys() >= FAULTS | {"batch", "batch conflict", "refused batch", "hand-over"}
 
 
 def test_these_seeds_run_every_trial_both_alone_and_among_faults():

@@ -12,12 +12,13 @@ from statistics import mean, median
 
 from mesh.core.keys import job_key
 from mesh.jsondata import Object
+from mesh.store.queue import KEPT_SECONDS
 from tests.simulation import conditions
 from tests.simulation.client import Client
 from tests.simulation.evidence import Bound, Evidence, JobRun, Measure
 from tests.simulation.nemesis import Fleet
 from tests.simulation.workload import LINE_BYTES, STOPPED, line, needs
-from tests.simulation.world import UPKEEP_SECONDS, World
+from tests.simulation.world import UPKEEP_SECONDS, Process, World
 
 _BACKLOG = 40
 _WAITS = 16
@@ -27,6 +28,8 @@ _LONGEST_CRASHING_SECONDS = 900
 _PURGE_MINUTES = 15
 """Routers get one turn of their upkeep in each, so this takes longer than it really would."""
 _HOUR_MS = 3_600_000
+_HESITATION_SECONDS = 0.4 * KEPT_SECONDS
+"""Too short for a caller to check its id again."""
 
 
 class Scene:
@@ -280,3 +283,83 @@ async def crashing_neighbours(scene: Scene) -> None:
         scene.fleet.replace_the_dead()
         if second > max(arrivals) and all(job.head.finished for job in scene.jobs("risky")):
             return
+
+
+@trial("bulk", "nap")
+async def rivals_for_an_id(scene: Scene) -> None:
+    """Starts of different graphs want one id, many at once. Then a caller is overtaken."""
+    data = {"ballast": "", "seconds": 1, "expire": 600}
+    ids = [f"id-{number // 2}" for number in range(8)]
+    topics = ["bulk", "nap"] * 4
+    await asyncio.gather(
+        *(scene.client.start(topic, data, id=id) for topic, id in zip(topics, ids, strict=True))
+    )
+
+    async def hesitate(process: Process) -> None:
+        """It freezes between its read and its write. One of these times, the queue is swept."""
+        slow = Client(process, scene.evidence, scene.random, scene.client.flows)
+        for number in range(ceil(UPKEEP_SECONDS / _HESITATION_SECONDS)):
+            process.connection.freeze_after = 0
+            asyncio.get_running_loop().call_later(
+                _HESITATION_SECONDS, wake, process, context=Context()
+            )
+            rival = scene.client.start("nap", data, id=f"late-{number}")
+            rival = asyncio.create_task(rival, context=Context())
+            await slow.start("nap", data, id=f"late-{number}")
+            await rival
+
+    def wake(process: Process) -> None:
+        process.connection.freeze_after = None
+        process.resume()
+
+    if scene.is_alone:
+        await scene.world.process("client").run(hesitate).task
+
+
+@trial("single")
+async def handed_tasks(scene: Scene) -> None:
+    """Quick jobs keep coming. Alone, a worker freezes before its task comes, and routers die."""
+
+    async def start_some(count: int) -> None:
+        for _ in range(count):
+            await scene.start_all("single", [{}])
+            await asyncio.sleep(0.3)
+
+    await start_some(6 if scene.is_alone else 15)
+    if not scene.is_alone:
+        return
+    for worker in scene.fleet.in_role("worker")[:1]:
+        scene.world.network.fault(worker.name, "pause")
+        worker.pause()
+        await start_some(2)
+        await asyncio.sleep(15)
+        worker.resume()
+        await asyncio.sleep(5)
+    for router in scene.fleet.in_role("router"):
+        router.connection.fuse = scene.random.randint(1, 4)
+    await start_some(3)
+    await _replace_routers(scene)
+
+
+@trial("listen", "consume")
+async def passed_messages(scene: Scene) -> None:
+    """Jobs wait and are signalled. Alone, the routers die in the midst of each round."""
+    for number in range(3):
+        key = f"{scene.client.name}/{number}"
+        data = {"key": key, "seconds": 60, "rounds": 2}
+        for router in scene.fleet.in_role("router", "both") if scene.is_alone else ():
+            router.connection.fuse = scene.random.randint(1, 9)
+        await scene.client.signal(key=key, size=0)
+        await scene.start_all(
+            scene.random.choice(["listen", "consume"]), [data], ("completed", "failed")
+        )
+        await scene.client.signal(key=key, size=0)
+        await asyncio.sleep(0.5)
+        if scene.is_alone:
+            await _replace_routers(scene)
+
+
+async def _replace_routers(scene: Scene) -> None:
+    for member in scene.fleet.members:
+        member.connection.fuse = None
+    await scene.fleet.start()

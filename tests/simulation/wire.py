@@ -11,19 +11,26 @@ from functools import partial
 from random import Random
 from typing import Any, TypeVar
 
+import orjson
+
 from mesh.errors import Unavailable
 from mesh.transport.memory.transport import MemoryPuller, MemoryTransport
 from mesh.transport.port import (
     PULL_BYTES,
     Append,
+    BatchRefused,
+    BatchTooLarge,
+    Conflict,
     ConsumerInfo,
     Delivery,
     Headers,
+    NoBatches,
     NoListener,
     Notice,
     Stored,
 )
 from tests.simulation.conditions import Conditions
+from tests.simulation.evidence import Fault
 from tests.simulation.gauge import Gauge
 from tests.simulation.loop import Gate
 from tests.simulation.server import Server
@@ -60,6 +67,8 @@ class Weather:
     delayed: float = 0
     duplicated: float = 0
     stale: float = 0
+    lost_hand_overs: float = 0
+    """For the notices between routers and workers, on top of the above."""
 
 
 class Network:
@@ -68,6 +77,9 @@ class Network:
         self.loop = asyncio.get_running_loop()
         self.weather = Weather()
         self.faults: Counter[str] = Counter()
+        self.fault_log: list[Fault] = []
+        self.counts: Counter[str] = Counter()
+        """Of batches and hand-overs."""
         self.trace: list[tuple[int, str, str]] = []
         self.in_flight = 0
         self.overloads: list[str] = []
@@ -84,6 +96,7 @@ class Network:
 
     def fault(self, who: str, kind: str, detail: str = "") -> None:
         self.faults[kind] += 1
+        self.fault_log.append(Fault(len(self.trace), who, kind))
         self.note(who, f"FAULT {kind} {detail}")
 
     def befalls(self, chance: float) -> bool:
@@ -109,7 +122,7 @@ class Connection(MemoryTransport):
         self.gate = Gate()
         self.alive = True
         self.fuse: int | None = None
-        """Writes left before the process dies."""
+        """Writes, hand-overs and replies left before the process dies."""
         self.freeze_after: int | None = None
         """Operations left before it is paused, so that this happens in the midst of its work."""
         conditions = network.conditions
@@ -131,10 +144,8 @@ class Connection(MemoryTransport):
 
     def fate(self, name: str, answered: bool) -> Fate:
         network, weather = self.network, self.network.weather
-        if self.fuse is not None and name.startswith(("append", "acknowledge", "purge")):
-            self.fuse -= 1
-            if self.fuse < 0:
-                return Fate.FATAL
+        if name.startswith(("append", "acknowledge", "purge")) and self._blows_fuse():
+            return Fate.FATAL
         if name in ("pull", "flush"):
             return Fate.FINE
         if self.freeze_after is not None:
@@ -148,6 +159,12 @@ class Connection(MemoryTransport):
         if name.startswith(("append", "purge")) and network.befalls(weather.late):
             return Fate.LATE
         return Fate.FINE
+
+    def _blows_fuse(self) -> bool:
+        if self.fuse is None:
+            return False
+        self.fuse -= 1
+        return self.fuse < 0
 
     def lateness(self) -> float:
         return _TIMEOUT_SECONDS + LATEST_LANDING_SECONDS * self.network.random.random() ** 5
@@ -247,8 +264,27 @@ class Connection(MemoryTransport):
         return self._append(subject, append, [len(data)], 1)
 
     def append_all(self, batch: Sequence[Append]) -> asyncio.Future[int]:
-        append, sizes = partial(self.server.append_all, batch), [len(each.data) for each in batch]
-        return self._append(batch[0].subject, append, sizes, _SYNCS_PER_BATCH)
+        network, most = self.network, self.network.conditions.max_batch
+        is_refused = len(batch) > most or network.befalls(network.conditions.refusal_chance)
+
+        def append() -> int:
+            network.note(self.name, f"batch of {' '.join(each.subject for each in batch)}")
+            try:
+                if len(batch) > most:
+                    raise BatchTooLarge if most else NoBatches
+                if is_refused:
+                    raise BatchRefused
+                last = self.server.append_all(batch)
+            except (BatchRefused, Conflict) as error:
+                network.counts[
+                    "batch conflict" if type(error) is Conflict else "refused batch"
+                ] += 1
+                raise
+            network.counts["batch"] += 1
+            return last
+
+        sizes = [len(each.data) for each in batch]
+        return self._append(batch[0].subject, append, sizes, 0 if is_refused else _SYNCS_PER_BATCH)
 
     def _append(
         self, subject: str, append: Callable[[], int], sizes: list[int], syncs: int
@@ -261,6 +297,20 @@ class Connection(MemoryTransport):
             self._note_overloads(self._gauge.send_task(size))
             stored.add_done_callback(lambda _, size=size: self._gauge.task_sent(size))
         return stored
+
+    def notify(self, subject: str, data: bytes) -> None:
+        network, kind = self.network, _kind_of_notice(subject, data)
+        if kind is None or not self.alive:
+            super().notify(subject, data)
+        elif kind != "room" and self._blows_fuse():
+            network.fault(self.name, Fate.FATAL.value, kind)
+            self.cut()
+        elif network.befalls(network.weather.lost_hand_overs):
+            network.fault(self.name, f"lost {kind}")
+        else:
+            if kind == "hand-over":
+                network.counts[kind] += 1
+            super().notify(subject, data)
 
     async def purge(self, stream: str, pattern: str, below: int = 0) -> None:
         await self._write("purge", stream, partial(self.server.purge, stream, pattern, below))
@@ -348,6 +398,18 @@ class Connection(MemoryTransport):
         puller = await super().puller(stream, consumer, note_and_receive, max_bytes)
         self._hang_ups.append(lambda: puller.withdraw())
         return puller
+
+
+def _kind_of_notice(subject: str, data: bytes) -> str | None:
+    """None unless it is about handed tasks."""
+    match subject.split(".")[2:]:
+        case ["router", "all"]:
+            return "room"
+        case ["router", _]:
+            return "reply"
+        case ["worker", _, _, *_]:
+            return "hand-over" if orjson.loads(data).get("tasks") else "confirmation"
+    return None
 
 
 def _is_queue(stream: str) -> bool:

@@ -68,9 +68,12 @@ def line(number: int) -> str:
 def workers(process: Process, evidence: Evidence) -> Workers:
     async def work(data: Object, task: Task) -> Object:
         metadata = task.envelope.metadata.model_dump(by_alias=True)
-        call = Call(len(evidence.calls), metadata, task.guid, data)
+        network = process.connection.network
+        call = Call(
+            len(evidence.calls), metadata, task.guid, data, process.name, len(network.trace)
+        )
         evidence.calls.append(call)
-        process.connection.network.note(process.name, f"run {call.number}: {metadata['aid']}")
+        network.note(process.name, f"run {call.number}: {metadata['aid']}")
         if data.get("deadly"):
             process.crash()
             await asyncio.Future()

@@ -25,7 +25,9 @@ _COLD_CHANCE = 0.05
 class Process:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.name = connection, connection.name
-        self.app = App(connection, APP)
+        conditions = connection.network.conditions
+        self.app = App(connection, APP, shards=conditions.shards)
+        self.app.backend.hands_over = conditions.hands_over
         self.service: Service | None = None
         self.task: asyncio.Task[Any]
         self._stopping = asyncio.Event()
