@@ -192,9 +192,16 @@ class _Run:
                 break
             await world.skip(max(due - server.now_ms(), QUIET_MS) / 1000)
             await asyncio.sleep(UPKEEP_SECONDS)
-        # The last sweep.
-        await asyncio.sleep(UPKEEP_SECONDS)
-        self.evidence.leftovers = [
+        # The last sweep. One that is under way may have begun too early.
+        for _ in range(int(3 * UPKEEP_SECONDS)):
+            if not self._leftovers():
+                break
+            await asyncio.sleep(1)
+        self.evidence.leftovers = self._leftovers()
+
+    def _leftovers(self) -> list[str]:
+        world, server = self._world, self._world.server
+        return [
             subject
             for name, stream in server.streams.items()
             if "JOURNAL" in name

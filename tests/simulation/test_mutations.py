@@ -79,12 +79,12 @@ def test_without_passing_leftovers_over(monkeypatch):
 
 def test_without_a_parents_say_in_its_childs_undos(monkeypatch):
     monkeypatch.setattr(steps, "_ABOVE_EVERY_ORDER", 0)
-    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 121))
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 91))
 
 
 def test_without_the_recompute(monkeypatch):
     monkeypatch.setattr(machine, "recompute", lambda job: None)
-    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 267))
+    assert_caught("a_family_is_undone_as_one", seeds=seeds_with(workload.undo_across_children, 186))
 
 
 def test_without_cancelling_the_branches_that_lose_a_join(monkeypatch):

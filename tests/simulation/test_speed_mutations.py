@@ -10,7 +10,7 @@ from tests.simulation import trials
 from tests.simulation.mutations import assert_caught, seeds_of
 
 RAN_AGAIN = "a_handler_runs_again_only_after_its_own_fault"
-STUCK = ("nothing_acknowledged_is_lost", "no_job_hangs_in_silence", "a_timely_signal_wins")
+EFFECT_LOST = ("nothing_acknowledged_is_lost", "no_job_hangs_in_silence", "nothing_is_left_behind")
 
 
 def takes_batches(plan):
@@ -33,7 +33,8 @@ def test_without_keeping_reservations_of_one_id_in_different_batches(monkeypatch
 
 def test_without_keeping_a_start_for_a_while(monkeypatch):
     monkeypatch.setattr(queue, "KEPT_SECONDS", 0)
-    assert_caught("an_id_is_given_to_one_caller", seeds=seeds_of(trials.rivals_for_an_id, is_near))
+    seeds = [212, *seeds_of(trials.rivals_for_an_id, is_near)]
+    assert_caught("an_id_is_given_to_one_caller", seeds=seeds)
 
 
 def test_without_keeping_a_reply_until_it_is_confirmed(monkeypatch):
@@ -59,7 +60,7 @@ def test_without_keeping_a_passed_entry_until_its_message_is_acknowledged(monkey
         source.passed[actor.key, number]()
 
     monkeypatch.setattr(Passing, "send", send_and_prune)
-    assert_caught(*STUCK, seeds=seeds_of(trials.passed_messages))
+    assert_caught(*EFFECT_LOST, seeds=[92, *seeds_of(trials.passed_messages)])
 
 
 def test_without_passing_again_on_redelivery(monkeypatch):
@@ -70,4 +71,4 @@ def test_without_passing_again_on_redelivery(monkeypatch):
             send(self, actor, number, entry, source)
 
     monkeypatch.setattr(Passing, "send", send_once)
-    assert_caught(*STUCK, seeds=seeds_of(trials.passed_messages))
+    assert_caught(*EFFECT_LOST, seeds=seeds_of(trials.passed_messages))

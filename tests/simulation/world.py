@@ -9,6 +9,7 @@ from mesh.client.app import App
 from mesh.errors import ServerError, Timeout
 from mesh.flow.model import Flow
 from mesh.service.service import Service
+from mesh.store.queue import KEPT_SECONDS
 from mesh.transport.layout import Layout
 from mesh.worker.workers import Workers
 from tests.simulation.conditions import Conditions
@@ -16,7 +17,7 @@ from tests.simulation.server import Server
 from tests.simulation.wire import Connection, Network
 
 APP = "sim"
-UPKEEP_SECONDS = 5.1
+UPKEEP_SECONDS = 5.1 + KEPT_SECONDS
 """In this time each router sweeps the queue and looks at the watermark."""
 _POLL_SECONDS = 0.1
 _COLD_CHANCE = 0.05
