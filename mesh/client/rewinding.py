@@ -33,8 +33,9 @@ _START = 1
 
 
 class _Events(NamedTuple):
-    """Of one record. Its tables are read again only if they are needed."""
+    """Of one record. Its tables and most large values are read again only if they are needed."""
 
+    sequence: int
     previous: int
     numbered: list[tuple[int, events.Event]]
 
@@ -47,8 +48,9 @@ class Rewinding:
     async def command(self, to: str | int | None, signals: bool) -> MakeCommand:
         head, catalog = self._head, self._backend.catalog
         flow = await catalog.flow(head.version)
-        async for record, _, _ in self._read(self._journal.first, self._journal.sequence):
-            self._records.append(_Events(record.previous, numbered(record)))
+        span = self._journal.first, self._journal.sequence
+        async for record, at, _ in history_records(self._backend, head, *span, _is_carried_back):
+            self._records.append(_Events(at, record.previous, numbered(record)))
         number = self._resolve(to, flow.graphs[head.topic])
         state = await self._state_before(number)
         then = await catalog.flow(state.head.version)
@@ -113,7 +115,10 @@ class Rewinding:
         found = (each for each in self._records if each.numbered and each.numbered[-1][0] >= number)
         if (record := next(found, None)) is None or record.numbered[0][0] > number:
             raise self._pruned(number)
-        before = [each for each in record.numbered if each[0] < number]
+        whole = [each.record async for each in self._read(record.sequence, record.sequence)]
+        if not whole:
+            raise self._pruned(number)
+        before = [each for each in numbered(whole[0]) if each[0] < number]
         rewinds = [
             (at, each) for at, (_, each) in enumerate(before) if isinstance(each, events.JobRewound)
         ]
@@ -180,6 +185,14 @@ class Rewinding:
             for key in sorted(replays)
             for _ in range(max(each[key] for each in generations))
         ]
+
+
+def _is_carried_back(stored: JobRecord) -> bool:
+    """Whether it has a signal or a redone step's output, which a rewind takes with it."""
+    return any(
+        isinstance(each, events.Signalled) or (isinstance(each, events.Succeeded) and each.redo)
+        for each in stored.record.events
+    )
 
 
 def _begins_a_run(event: events.ActivityEvent) -> bool:

@@ -1,7 +1,9 @@
 """Which mailboxes a signal goes to, and whether the hooks there could take it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+
+import orjson
 
 from mesh.core.format.values import Signal
 from mesh.core.job.reading import as_text, read
@@ -44,6 +46,22 @@ def mailboxes_for(rules: SignalRules, topic: str, data: Object, now: int) -> tup
         wanted = ", or ".join(" and ".join(fields) for fields in rules[topic])
         raise InvalidData(f"a signal on {topic} can match no hook without a value for {wanted}")
     return keys
+
+
+def rule_key(topic: str, fields: tuple[str, ...]) -> str:
+    return orjson.dumps([topic, fields]).decode()
+
+
+def mailboxes_at(
+    rules: SignalRules, added_after: Mapping[str, int], signal: Signal, sequence: int
+) -> tuple[str, ...]:
+    """By the rules that were there when it was stored, since it may have been routed by them."""
+    topic, given = signal.topic, rules.get(signal.topic, {})
+    if len(given) > 1:
+        then = {k: v for k, v in given.items() if added_after.get(rule_key(topic, k), 0) < sequence}
+        with suppress(InvalidData):
+            return mailboxes_for({topic: then}, topic, signal.data, signal.at)
+    return mailboxes_for(rules, topic, signal.data, signal.at)
 
 
 def _mailbox_of(rule: SignalRule, data: Object, now: int) -> str | None:

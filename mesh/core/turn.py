@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic
 
+from mesh.core.format.base import replace
 from mesh.core.format.effects import Effect, Expire, OutboxEntry, Send, SetTimer
 from mesh.core.format.events import Event
 from mesh.core.format.job import JobHead
@@ -51,6 +52,10 @@ class Turn(Generic[StateType_co]):
 
     def effect(self, effect: Effect) -> None:
         self.entries.append(OutboxEntry(self.sequence, effect))
+
+    def move_effects(self, first: int, sequence: int) -> None:
+        """Have those from this position on sent for another message."""
+        self.entries[first:] = [replace(each, sequence=sequence) for each in self.entries[first:]]
 
     def send(self, message: Message) -> None:
         self.effect(Send(message))

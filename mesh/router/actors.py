@@ -18,6 +18,8 @@ MAX_GROUP_BYTES = 4 * 1024 * 1024
 CACHED_MACHINES = 5000
 CACHED_BYTES = 48 * 1024 * 1024
 LOADED_BYTES = 48 * 1024 * 1024
+_SMALL_BYTES = 64 * 1024
+"""A state up to this size does not wait for large ones. The messages in flight bound those."""
 _EVICTIONS_AT_ONCE = 8
 
 
@@ -99,8 +101,9 @@ class Actors:
     async def make_room(self, actor: Actor, size: int) -> None:
         self._loaded.release(actor.loaded_bytes)
         actor.loaded_bytes = 0
-        await self._loaded.acquire(size)
-        actor.loaded_bytes = size
+        if size > _SMALL_BYTES:
+            await self._loaded.acquire(size)
+            actor.loaded_bytes = size
 
     def set_idle(self, actor: Actor) -> None:
         actors, journal, actor.is_busy = self._actors, actor.journal, False

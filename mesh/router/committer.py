@@ -143,7 +143,10 @@ class Committer:
                 if (message := self._shortcut.accept(turn, item, group[0])) is not None:
                     if type(item) is Queued and item.values:
                         actor.offered += usable_values(journal.state, item)
+                    earlier = len(turn.entries)
                     actor.machine.apply(turn, message)
+                    if own := item.source.answered_by:
+                        turn.move_effects(earlier, own)
         except FlowNeeded as needed:
             try:
                 await catalog.flow(needed.version)

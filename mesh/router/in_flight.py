@@ -40,8 +40,12 @@ class InFlight:
     """The memory that its parts have been granted."""
     values: Mapping[str, Sequence[Parts]] | None = None
     """The large values that came with it, by the subject of their parts."""
+    answered_by: int = 0
+    """Of a borrowed signal: the sequence of the message for which its effects are sent."""
     must_delete: bool = False
     """It is a dead letter now, and nobody may read it in the queue again."""
+    has_crashed: bool = False
+    """A process has died while it handled this message as a suspect."""
     retained: int = 1
     owed: set[tuple[str, int]] = field(default_factory=set)
     """The outbox entries, by machine and number, that were set off for it and are not done yet."""

@@ -41,6 +41,8 @@ class Unusable(NamedTuple):
     reason: str
     refusal: Reply | None = None
     """For a reply: an error for the step that it was meant for, if that can be told."""
+    is_late: bool = False
+    """Nobody wants it any more, so it is no dead letter."""
 
 
 Incoming = Message | Purge | OutsideStart | TopicSignal | Unusable | NewerFormat

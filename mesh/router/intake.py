@@ -30,7 +30,7 @@ from mesh.router.key_order import KeyOrder
 from mesh.router.shares import Share
 from mesh.router.signal_order import SignalOrder
 from mesh.router.unusable import reject_held
-from mesh.store.backend import JOB_ID, Backend, stored_at
+from mesh.store.backend import JOB_ID, SEMAPHORE, Backend, stored_at
 from mesh.store.messages import read_with_values
 from mesh.store.poison import POISON_REASON, SUSPECT_FROM_DELIVERY, counting_crashes
 from mesh.store.reservations import queue_start, waiting_start
@@ -71,6 +71,8 @@ class Intake:
             return
         work: _Work | None
         if parts.PARTS in delivery.headers:
+            if SEMAPHORE in delivery.headers:
+                self._key_order.add(delivery.headers[SEMAPHORE], source)
             work = partial(self._load_and_route, source, delivery)
         else:
             incoming = classify(self._backend.layout, delivery, delivery.data)
@@ -100,6 +102,8 @@ class Intake:
                 return partial(self._start_from_outside, source, delivery, incoming)
             case Purge():
                 return partial(self._expiry.purge, incoming)
+            case Unusable(is_late=True):
+                pass
             case Unusable():
                 return partial(self._reject, source, delivery, incoming)
             case NewerFormat():
@@ -142,7 +146,10 @@ class Intake:
             try:
                 raw, source.values = await read_with_values(transport, layout, delivery)
             except InvalidData as error:
-                return Unusable(str(error)), 0
+                # A reply may name its task's values, which go some time after its step has closed.
+                shares = delivery.subject == layout.reply and parts.VALUES in delivery.headers
+                is_late = shares and isinstance(error, parts.PartsMissing)
+                return Unusable(str(error), is_late=is_late), 0
         read = partial(classify, layout, delivery, raw)
         # A thread lets the loop in between the passes that check it.
         is_huge = len(raw) > 4 * parts.VERY_LARGE_BYTES
@@ -210,6 +217,7 @@ class Intake:
 
     async def _receive_suspect(self, source: InFlight, delivery: Delivery) -> None:
         async def wait_first() -> None:
+            source.has_crashed = True
             # Routing a signal, or closing a wait, reads earlier signals: the crash may be theirs.
             await _for_a_while(self._signals.wait_until_first(delivery.sequence))
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from mesh.core.format.effects import CancelTimer, OutboxEntry, Send, SetTimer
 from mesh.core.format.messages import Acquire
@@ -20,6 +21,8 @@ from mesh.supervisor import Background
 logger = logging.getLogger("mesh")
 
 _DISTANT_MS = 2000
+
+_TimerWrite = tuple[Literal["set", "cancel"], str]
 
 
 @dataclass(slots=True)
@@ -44,8 +47,8 @@ class Outbox:
         self._writes, self._background = writes, background
         self._waiting: dict[Actor, deque[_Sending]] = {}
         """What is not encoded yet, because too much is on its way. The machines take turns."""
-        self._defers = backend.short_wait_ms > 0
-        self._deferred: dict[str, tuple[_Sending, asyncio.TimerHandle]] = {}
+        self._defer_seconds = backend.defer_seconds
+        self._deferred: dict[_TimerWrite, tuple[_Sending, asyncio.TimerHandle]] = {}
         """Distant timers are set after a moment. One that is cancelled by then costs no write."""
 
     def send(self, actor: Actor, number: int | None, entry: OutboxEntry, source: InFlight) -> None:
@@ -63,32 +66,40 @@ class Outbox:
         sending, effect = _Sending(actor, number, source, write), entry.effect
         if type(effect) is Send and type(effect.message) is Acquire:
             self._key_order.in_turn(effect.message.to, source, partial(self._start, sending))
-        elif type(effect) is SetTimer and self._may_defer(effect, source):
-            delay = self._backend.short_wait_ms / 1000
-            due = asyncio.get_running_loop().call_later(delay, self._set_timer, effect.timer)
-            self._deferred[effect.timer] = sending, due
-        elif type(effect) is CancelTimer and effect.timer in self._deferred:
-            setting, due = self._deferred.pop(effect.timer)
-            due.cancel()
+        elif type(effect) is SetTimer and self._is_distant(effect) and not source.is_redelivered:
+            self._defer(("set", effect.timer), sending, self._defer_seconds)
+        elif type(effect) is CancelTimer and ("set", effect.timer) in self._deferred:
+            setting = self._undefer(("set", effect.timer))
             self._end(setting.actor, setting.number, setting.source)
             self._end(actor, number, source)
+        elif type(effect) is CancelTimer:
+            # Another router may have yet to set it.
+            self._defer(("cancel", effect.timer), sending, 2 * self._defer_seconds)
         else:
             self._start_in_turn(sending)
 
-    def _may_defer(self, effect: SetTimer, source: InFlight) -> bool:
-        if not self._defers or source.is_redelivered or effect.timer in self._deferred:
-            return False
+    def _is_distant(self, effect: SetTimer) -> bool:
         return effect.at > self._backend.transport.now_ms() + _DISTANT_MS
 
-    def _set_timer(self, timer: str) -> None:
-        sending, due = self._deferred.pop(timer)
+    def _defer(self, key: _TimerWrite, sending: _Sending, seconds: float) -> None:
+        if not seconds or key in self._deferred:
+            self._start_in_turn(sending)
+        else:
+            due = asyncio.get_running_loop().call_later(seconds, self._start_deferred, key)
+            self._deferred[key] = sending, due
+
+    def _undefer(self, key: _TimerWrite) -> _Sending:
+        sending, due = self._deferred.pop(key)
         due.cancel()
-        self._start_in_turn(sending)
+        return sending
+
+    def _start_deferred(self, key: _TimerWrite) -> None:
+        self._start_in_turn(self._undefer(key))
 
     def hurry(self) -> None:
-        self._defers = False
-        for timer in list(self._deferred):
-            self._set_timer(timer)
+        self._defer_seconds = 0
+        for key in list(self._deferred):
+            self._start_deferred(key)
 
     def _start_in_turn(self, sending: _Sending) -> None:
         if self._waiting or self._backend.writer.is_full:

@@ -10,6 +10,8 @@ from functools import partial
 
 from mesh.core.format.effects import Effect, OutboxEntry, Send
 from mesh.core.format.messages import AnswerOffer, BeginWait, EndWait, Offer, WaitListed
+from mesh.jsondata import is_surely_small
+from mesh.limits import PART_BYTES
 from mesh.router.actors import Actor
 from mesh.router.in_flight import InFlight
 from mesh.router.inputs import Input, OutboxOnly, Passed
@@ -22,6 +24,10 @@ _MAX_PER_MESSAGE = 32
 
 def may_pass(effect: Effect, source: InFlight) -> bool:
     if type(effect) is not Send or type(effect.message) not in _PASSED:
+        return False
+    if type(effect.message) is Offer and not is_surely_small(
+        effect.message.signal.data, PART_BYTES
+    ):
         return False
     source.passes += 1
     return source.passes <= _MAX_PER_MESSAGE
@@ -39,7 +45,7 @@ class Passing:
             return
         passed[actor.key, number] = partial(actor.stored.setdefault, number, source.sequence)
         source.passed = passed
-        if source.must_delete:
+        if source.has_crashed:
             # It may be what kills routers. In the queue it is judged by itself.
             self._outbox.send(actor, None, entry, source)
             self._submit(message.to, OutboxOnly(source))

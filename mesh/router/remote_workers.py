@@ -8,8 +8,10 @@ gets no answer is detached, and its worker is asked about it; see `local_runs`.
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from itertools import count
 
 from msgspec import DecodeError, Raw, json
 
@@ -23,8 +25,9 @@ from mesh.core.format.hand_over import (
     Room,
     TopicRoom,
 )
+from mesh.core.format.steps import Request
 from mesh.core.job.tasks import ReadyTask, TaskAnswers
-from mesh.jsondata import Object, is_surely_small
+from mesh.jsondata import is_surely_small
 from mesh.limits import PART_BYTES
 from mesh.store.backend import Backend
 from mesh.transport.bundle import Bundle
@@ -40,30 +43,35 @@ _ROOMS, _ANSWERS = json.Decoder(Room), json.Decoder(Answer)
 _NO_ROOM = TopicRoom(0)
 
 
-class _Handed(NamedTuple):
+@dataclass(slots=True)
+class _Handed:
     answers: TaskAnswers
     size: int
     at: float
+    heard: int = 0
 
 
 class RemoteWorker:
     """A `TaskReceiver`."""
 
-    def __init__(self, backend: Backend, router: int, number: int) -> None:
+    def __init__(self, backend: Backend, router: int, number: int, numbers: Iterator[int]) -> None:
+        """`numbers` are for tasks. They outlast this object, as the worker's memory of them may."""
         self._backend, self._router, self.number = backend, router, number
+        self._numbers = numbers
         self._loop = asyncio.get_running_loop()
         self.topics: dict[str, TopicRoom] = {}
         self.heard = self._clock = 0.0
         self._is_leaving = False
         self._handed: dict[int, _Handed] = {}
-        self._reserved = self._sent = self._received = self._bytes = 0
+        self._unseen: deque[int] = deque()
+        """The tasks that its last `Room` has not taken into account."""
+        self._reserved = self._bytes = 0
         self._bundles: dict[str, Bundle] = {}
         self._recorded: list[int] = []
         self._confirming: asyncio.TimerHandle | None = None
 
     def reserve(self, topic: str) -> bool:
-        # The numbers differ for good if the last tasks were lost.
-        unseen = self._reserved + min(self._sent - self._received, len(self._handed))
+        unseen = self._reserved + len(self._unseen)
         has_room = unseen < self.topics.get(topic, _NO_ROOM).tasks and self._bytes < _MAX_BYTES
         if not has_room or self._is_leaving or self._loop.time() > self.heard + ROOM_SECONDS:
             return False
@@ -77,13 +85,14 @@ class RemoteWorker:
         return self.topics.get(topic, _NO_ROOM).seconds
 
     def run(self, task: ReadyTask, answers: TaskAnswers) -> None:
-        topic, raw = task.envelope.metadata.topic, encode(HandedTask(self._sent + 1, *task))
+        topic, number = task.envelope.metadata.topic, next(self._numbers)
+        raw = encode(HandedTask(number, *task))
         if self._is_leaving or len(raw) > PART_BYTES or self._bytes > 2 * _MAX_BYTES:
             answers.hand_back()
             return
-        self._sent += 1
+        self._unseen.append(number)
         self._bytes += len(raw)
-        self._handed[self._sent] = _Handed(answers, len(raw), self._loop.time())
+        self._handed[number] = _Handed(answers, len(raw), self._loop.time())
         if topic not in self._bundles:
             self._bundles[topic] = Bundle(partial(self._send, topic))
         self._bundles[topic].add(raw)
@@ -96,18 +105,23 @@ class RemoteWorker:
 
     def hear(self, room: Room) -> None:
         self.heard, self._clock = self._loop.time(), room.clock
-        self._received = room.received.get(self._router, 0)
+        received = room.received.get(self._router, 0)
+        while self._unseen and self._unseen[0] <= received:
+            self._unseen.popleft()
         self.topics |= room.topics
         for raw in room.answers:
             self._take(_ANSWERS.decode(raw))
         if room.is_leaving:
             self._is_leaving = True
-            for number in [each for each in self._handed if each > self._received]:
+            unstarted = self._handed.keys() if room.has_died else self._unseen
+            for number in [each for each in unstarted if each in self._handed]:
                 self._end(number).answers.hand_back()
 
     def _take(self, answer: Answer) -> None:
-        if (handed := self._handed.get(answer.task)) is None:
+        # After one that was lost, the worker sends them all through the queue, in order.
+        if (handed := self._handed.get(answer.task)) is None or answer.index != handed.heard:
             return
+        handed.heard += 1
         if answer.reply is None or answer.reply.status != "pending":
             self._end(answer.task)
         if answer.reply is None:
@@ -136,12 +150,14 @@ class RemoteWorker:
         """Those tasks are detached by now."""
         while self._handed and self._handed[oldest := next(iter(self._handed))].at < moment:
             self._end(oldest)
+        while self._unseen and self._unseen[0] not in self._handed:
+            self._unseen.popleft()
 
 
 class RemoteWorkers:
     def __init__(self, backend: Backend, own_worker: int) -> None:
         self._backend, self._own_worker = backend, own_worker
-        self._number = backend.new_process_number()
+        self._number, self._task_numbers = backend.new_process_number(), count(1)
         self._subject = backend.layout.router(self._number)
         self.by_number: dict[int, RemoteWorker] = {}
         self._by_topic: dict[str, deque[RemoteWorker]] = {}
@@ -160,10 +176,14 @@ class RemoteWorkers:
             for stop in stops:
                 stop()
 
-    def reserve(self, topic: str, data: Object) -> RemoteWorker | None:
+    def reserve(self, request: Request) -> RemoteWorker | None:
         """The workers of a topic take turns."""
-        workers, backend = self._by_topic.get(topic), self._backend
-        if not workers or backend.catalog.throttle(topic) or not is_surely_small(data, PART_BYTES):
+        workers = self._by_topic.get(topic := request.topic)
+        if not workers or self._backend.catalog.throttle(topic):
+            return None
+        # Only the task stream lets a job time a task whose worker is lost.
+        is_timed = request.timeout_ms is not None or request.queue_timeout_ms is not None
+        if is_timed or not is_surely_small(request.input, PART_BYTES):
             return None
         for _ in range(len(workers)):
             workers.rotate()
@@ -187,7 +207,7 @@ class RemoteWorkers:
 
     def _worker_of(self, room: Room) -> RemoteWorker:
         if (worker := self.by_number.get(room.worker)) is None:
-            worker = RemoteWorker(self._backend, self._number, room.worker)
+            worker = RemoteWorker(self._backend, self._number, room.worker, self._task_numbers)
             self.by_number[room.worker] = worker
         for topic in room.topics:
             if topic not in worker.topics:

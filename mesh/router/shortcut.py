@@ -142,7 +142,7 @@ class Shortcut:
         if not isinstance(step, TaskStep):
             return None
         topic, own = step.request.topic, self._workers
-        workers = own if own.reserve(topic) else self.remote.reserve(topic, step.request.input)
+        workers = own if own.reserve(topic) else self.remote.reserve(step.request)
         if workers is None:
             return None
         reserved.append((workers, topic))

@@ -2,8 +2,9 @@
 
 Each router reads all the signals in the queue, in bulk, and notes which mailboxes each is for.
 Before it applies a signal of its own, it applies the earlier ones for the same mailbox. It only
-borrows those: their own routers will find them applied, and acknowledge them. Before it closes a
-wait whose time is up, it does the same for all the signals that are stored by then.
+borrows those: their own routers will find them applied, and acknowledge them, if they have not
+already. So what they cause is sent for the borrower's own message. Before it closes a wait whose
+time is up, it does the same for all the signals that are stored by then.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from mesh.core.format.messages import CloseWait, Deliver
 from mesh.core.format.values import Signal
-from mesh.core.signals import SignalRules, mailboxes_for
+from mesh.core.signals import SignalRules, mailboxes_at
 from mesh.errors import InvalidData, NewerFormat, UnknownTopic
 from mesh.router.committer import Committer
 from mesh.router.in_flight import POSTPONE_SECONDS, InFlight, InFlightMessages
@@ -144,7 +145,7 @@ class SignalOrder:
             await asyncio.sleep(0 if self._own else _PAUSE_SECONDS)
         while closing:
             source, message = closing[-1]
-            await self._apply_earlier([message.to], self._read_through + 1)
+            await self._apply_earlier([message.to], self._read_through + 1, source)
             self._committer.submit(message.to, Queued(source, message))
             self._in_flight.release(closing.pop()[0])
 
@@ -195,7 +196,9 @@ class SignalOrder:
             raise InvalidData("the subject does not end in a valid topic")
         raw = await parts.body(self._backend.transport, layout, stored)
         signal = read_signal(topic, stored, raw)
-        return _Parsed(signal, mailboxes_for(self._rules, topic, signal.data, signal.at), len(raw))
+        added_after = self._backend.catalog.record.signals_after
+        mailboxes = mailboxes_at(self._rules, added_after, signal, stored.sequence)
+        return _Parsed(signal, mailboxes, len(raw))
 
     async def _apply(self, source: InFlight) -> None:
         delivery = source.delivery
@@ -207,14 +210,14 @@ class SignalOrder:
         except (InvalidData, UnknownTopic) as error:
             await reject_held(self._backend, source, str(error))
             return
-        await self._apply_earlier(mailboxes, source.sequence)
+        await self._apply_earlier(mailboxes, source.sequence, source)
         for mailbox in mailboxes:
             self._take(mailbox, source.sequence)
             self._committer.submit(
                 mailbox, Queued(source, Deliver(mailbox, signal, mailboxes), size)
             )
 
-    async def _apply_earlier(self, mailboxes: Iterable[str], below: int) -> None:
+    async def _apply_earlier(self, mailboxes: Iterable[str], below: int, own: InFlight) -> None:
         for mailbox in mailboxes:
             while (noted := self._noted.get(mailbox)) and (sequence := next(iter(noted))) < below:
                 read_ms, parsed = noted[sequence]
@@ -224,6 +227,7 @@ class SignalOrder:
                 if parsed is not None:
                     message = Deliver(mailbox, parsed.signal, parsed.mailboxes)
                     borrowed = self._in_flight.borrow(sequence, read_ms)
+                    borrowed.answered_by = own.sequence
                     self._committer.submit(mailbox, Queued(borrowed, message, parsed.size))
                     self._in_flight.release(borrowed)
                     if parsed.size > parts.PART_BYTES:

@@ -3,7 +3,7 @@ object storage. It is read as one all the same. Large values stay in the journal
 
 import logging
 import zlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -121,18 +121,23 @@ async def _purge_records(backend: Backend, key: str, below: int) -> None:
 
 
 async def history_records(
-    backend: Backend, head: JobHead, start: int, end: int
+    backend: Backend,
+    head: JobHead,
+    start: int,
+    end: int,
+    needs_values: Callable[[JobRecord], bool] = lambda stored: True,
 ) -> AsyncIterator[JobRecord]:
     """A job's records from one sequence to another, as far as its window has kept them.
 
-    Their events have their large values.
+    The events of those that need them have their large values.
     """
     key = job_key(head.id)
     values = ValueReader(backend.transport, backend.layout.journal(key)[0])
     async for stored in _kept_records(backend, head, start, end):
         # Without its values, the record has left the window meanwhile.
         with suppress(parts.PartsMissing):
-            yield await values.fill_events(stored) if stored.record.values else stored
+            lacks_values = stored.record.values and needs_values(stored)
+            yield await values.fill_events(stored) if lacks_values else stored
 
 
 async def _kept_records(

@@ -25,6 +25,8 @@ STATUS = "Mesh-Status"
 CODE = "Mesh-Code"
 RESUMED = "Mesh-Resumed"
 """On a task that may have been started before, through the shortcut."""
+SEMAPHORE = "Mesh-Semaphore"
+"""On a start in parts, so that it keeps its place for its concurrency key while it is read."""
 STORED_AT = "Mesh-Stored-At"
 """On a message that was copied: when it was first stored."""
 
@@ -47,6 +49,8 @@ class Backend:
         self.retries = Retries(transport.now_ms)
         self.gather_seconds = 0.1
         """How long a router gathers ended jobs, to plan their expiry in one write."""
+        self.defer_seconds = 0.25
+        """How long a router puts off setting a distant timer, which may be cancelled by then."""
         self.short_wait_ms = SHORT_WAIT_MS
         """Timers up to this long are held in the process."""
         self.detaches_slow_tasks = True

@@ -13,7 +13,7 @@ import orjson
 from mesh.core.format.base import replace
 from mesh.core.format.catalog import CatalogRecord, StoredVersion, Throttle
 from mesh.core.format.codec import FORMAT, decode_catalog, decode_version, encode
-from mesh.core.signals import SignalRules, signal_rules
+from mesh.core.signals import SignalRules, rule_key, signal_rules
 from mesh.errors import Unavailable, UnknownTopic, UnknownVersion, UpgradeNeeded, VersionConflict
 from mesh.flow.load import restore_flow
 from mesh.flow.model import Flow
@@ -235,7 +235,11 @@ class Catalog:
         if not await self._is_complete(flow):
             await self._set_up(flow)
         self.flows.setdefault(flow.version, flow)
-        await self.update(lambda record: _with_version(record, flow))
+        is_changed = self.record.signals and _with_version(self.record, flow) != self.record
+        queue = await self._transport.stream_info(self._layout.queue) if is_changed else None
+        await self.update(
+            partial(_with_version, flow=flow, after=queue.last_sequence if queue else 0)
+        )
 
     async def _is_complete(self, flow: Flow) -> bool:
         if not self.exists or not await self._has(flow):
@@ -270,11 +274,13 @@ def _priorities(record: CatalogRecord, flow: Flow) -> tuple[str, ...]:
     return tuple(sorted({*record.priorities, *(priority for priority, _ in worker_topics(flow))}))
 
 
-def _with_version(record: CatalogRecord, flow: Flow) -> CatalogRecord:
+def _with_version(record: CatalogRecord, flow: Flow, after: int = 0) -> CatalogRecord:
     signals = {
-        orjson.dumps([topic, fields]).decode(): flow.version
+        rule_key(topic, fields): flow.version
         for topic, rules in signal_rules([flow]).items()
         for fields in rules
     }
     graphs, priorities = tuple(sorted({*record.graphs, *flow.graphs})), _priorities(record, flow)
+    added = dict.fromkeys(sorted(signals.keys() - record.signals.keys()) if after else (), after)
+    record = replace(record, signals_after=record.signals_after | added)
     return replace(record, signals=signals | record.signals, priorities=priorities, graphs=graphs)

@@ -23,6 +23,8 @@ from mesh.transport.port import Conflict, Headers, Stored, StoreFull, Transport
 from mesh.transport.writer import Owner, Writer
 
 _MAX_VALUES = 64
+_MAX_NAMED = parts.MAX_PARTS * 3 // 4
+"""The rest of a message's parts are for the text between its values."""
 _GAP = b"\0"
 """Stands for a large value. JSON never has this byte."""
 
@@ -44,7 +46,9 @@ def send_with_values(
         between, found = _cut(message, ())
         await parts.give_way(raw)
         if 0 < len(found) <= _MAX_VALUES:
-            return await _store_and_send(writer, to, between, found, bases)
+            # With no bases, each value has as few parts as it can.
+            usable = bases if len(found) * max(map(len, bases), default=0) < _MAX_NAMED else ()
+            return await _store_and_send(writer, to, between, found, usable)
         return await writer.send(to.subject, raw, to.owner, to.headers, to.expect)
 
     return writer.counted(len(raw), send())
@@ -59,10 +63,13 @@ def send_task(
         if 0 < len(found) <= _MAX_VALUES and all(id(each.value) in held.by_id for each in found):
             values = [held.by_id[id(each.value)] for each in found]
             size = sum(map(len, between)) + sum(p.size for each in values for p in each.parts)
-            if size > PART_BYTES:
-                stored = [each.stored for each in values]
+            if size > PART_BYTES and _can_name(stored := [each.stored for each in values]):
                 return writer.counted(size, _send_around(writer, to, between, stored))
     return writer.send(to.subject, encode(task), to.owner, to.headers, to.expect)
+
+
+def _can_name(values: list[StoredValue]) -> bool:
+    return sum(len(each.parts) for each in values) <= _MAX_NAMED
 
 
 def _cut(message: object, known: Container[int]) -> tuple[list[bytes], list[Large]]:

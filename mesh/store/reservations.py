@@ -14,7 +14,7 @@ from mesh.core.format.job import JobHead
 from mesh.core.format.messages import ExpiredMachine, Purge, Start
 from mesh.core.job.start_message import may_take_id
 from mesh.errors import InvalidData
-from mesh.store.backend import Backend
+from mesh.store.backend import SEMAPHORE, Backend
 from mesh.store.journals import read_head
 from mesh.store.messages import Destination, send_with_values
 from mesh.store.queue import KEPT_SECONDS
@@ -22,8 +22,6 @@ from mesh.store.retries import jittered
 from mesh.transport import parts
 from mesh.transport.port import EXPECT_ON, Conflict, Stored
 
-_INLINE_BYTES = 64 * 1024
-"""A start up to this size is sent as it is."""
 _UPLOAD_MS = 86_400_000
 """How long the parts of a large start wait for the start itself."""
 
@@ -46,8 +44,11 @@ def _put(backend: Backend, start: Start, expect: int | None) -> Awaitable[int]:
     headers = {} if expect is None else {EXPECT_ON: layout.reservation(key)}
     to = Destination(layout.reserve(start.topic, key), layout.values(key), headers, expect)
     message = as_queued(start)
-    if len(raw := encode(message)) <= _INLINE_BYTES:
+    if len(raw := encode(message)) <= parts.PART_BYTES:
         return backend.writer.append(to.subject, raw, headers, expect)
+
+    if start.concurrency_key is not None:
+        headers[SEMAPHORE] = start.concurrency_key.semaphore
 
     async def put_in_parts() -> int:
         # If the process dies before the start is stored, no job will ever purge its parts.

@@ -23,7 +23,7 @@ class TestApp(App):
     def __init__(self, server: MemoryServer, name: str) -> None:
         transport = WatchedTransport(server)
         super().__init__(transport, name)
-        self.backend.gather_seconds = self.backend.short_wait_ms = 0
+        self.backend.gather_seconds = self.backend.defer_seconds = self.backend.short_wait_ms = 0
         self.backend.detaches_slow_tasks = False
         self.clock = VirtualClock(transport)
 

@@ -33,6 +33,7 @@ _BATCH_COST_IF_SLOW, _BATCH_COST_IF_FAST = 5, 16
 """In single writes, on a disk whose syncs are slow or fast."""
 _SPACING_SECONDS = 0.005
 """Over a link with delay, several batches are on their way, this far apart."""
+_FAR_SECONDS = 0.02
 _LONGEST_WAIT_MS = 5000
 """Part of the time within which a write must land; see `limits.QUIET_MS`."""
 _CONTENDED_MS = 10_000
@@ -132,14 +133,22 @@ class StreamWrites:
         return writes
 
     def _send_singly(self, writes: Sequence[_Write]) -> None:
-        self._cost_on_its_way += len(writes)
         for each in writes:
-            answer = self._transport.append(each.subject, each.data, each.headers, each.expect)
+            try:
+                answer = self._transport.append(each.subject, each.data, each.headers, each.expect)
+            except Exception as error:
+                self._fail([each], error)
+                continue
+            self._cost_on_its_way += 1
             answer.add_done_callback(partial(self._on_answer, [each], 1, self._loop.time()))
 
     def _send_batch(self, writes: list[_Write], cost: int) -> None:
+        try:
+            answer = self._transport.append_all(writes)
+        except Exception:
+            self._send_singly(writes)
+            return
         self._cost_on_its_way += cost
-        answer = self._transport.append_all(writes)
         answer.add_done_callback(partial(self._on_answer, writes, cost, self._loop.time()))
 
     def _on_answer(
@@ -153,6 +162,8 @@ class StreamWrites:
                 if not write.stored.done():
                     write.stored.set_result(sequence)
             self._on_end(len(writes), size)
+        elif len(writes) > 1 and isinstance(error, Conflict) and self._is_far:
+            self._send_singly(writes)
         elif len(writes) > 1 and isinstance(error, Conflict):
             self._checks.add(task := asyncio.create_task(self._drop_stale(writes, cost)))
             task.add_done_callback(self._checks.discard)
@@ -166,6 +177,11 @@ class StreamWrites:
         else:
             self._fail(writes, error)
         self._make_room(cost)
+
+    @property
+    def _is_far(self) -> bool:
+        """Whether many reads would take longer than as many syncs."""
+        return _FAR_SECONDS < self._fastest < math.inf
 
     def _make_room(self, cost: int) -> None:
         self._cost_on_its_way -= cost

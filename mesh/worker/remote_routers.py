@@ -42,6 +42,7 @@ from mesh.worker.queues import LocalTask
 logger = logging.getLogger("mesh")
 
 _CONFIRM_SECONDS = 1.0
+_FORGET_SECONDS = 60.0
 _MAX_UNCONFIRMED_BYTES = 2 * 1024 * 1024
 _LARGE_SECONDS = 10.0
 """For this long after a large result, a topic takes its tasks from the task stream."""
@@ -104,7 +105,7 @@ class RemoteRouters:
             while True:
                 await asyncio.sleep(ANNOUNCE_SECONDS)
                 self._forward_before(self.now() - _CONFIRM_SECONDS)
-                long_ago = self.now() - 2 * ATTACHED_SECONDS
+                long_ago = self.now() - _FORGET_SECONDS
                 self._routers = {n: r for n, r in self._routers.items() if r.active > long_ago}
                 # The permissions of this process decide which topics it may be handed.
                 if transport.hears(layout.worker(self.handed.number)):
@@ -140,7 +141,9 @@ class RemoteRouters:
             is_open = seconds is not None and self._large_until.get(topic, now) <= now
             room = self._slots.room_for(topic) if is_open else 0
             rooms[topic] = TopicRoom(room // max(routers, 1), seconds)
-        message = Room(FORMAT, self.handed.number, now, rooms, received, self._is_leaving, answers)
+        message = Room(
+            FORMAT, self.handed.number, now, rooms, received, self._is_leaving, False, answers
+        )
         self._backend.transport.notify(subject, encode(message))
 
     def _on_hand_over(self, notice: Notice) -> None:
@@ -173,8 +176,8 @@ class RemoteRouters:
     def send_straight(self, task: "_RemoteTask", reply: Reply) -> int | None:
         """Gives the answer's number, or None if it must go through the queue."""
         number = next(self._numbers)
-        is_small = is_surely_small(reply.data, PART_BYTES)
-        if not is_small or len(raw := encode(Answer(task.number, number, reply))) > PART_BYTES:
+        answer = Answer(task.number, number, task.sent, reply)
+        if not is_surely_small(reply.data, PART_BYTES) or len(raw := encode(answer)) > PART_BYTES:
             self._large_until[reply.metadata.topic] = self.now() + _LARGE_SECONDS
             return None
         if self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
@@ -199,11 +202,12 @@ class RemoteRouters:
 class _RemoteTask:
     """The `TaskAnswers` of one task. Once an answer has gone through the queue, all do."""
 
-    __slots__ = ("_routers", "_sending", "_unconfirmed", "bundle", "held", "number")
+    __slots__ = ("_routers", "_sending", "_unconfirmed", "bundle", "held", "number", "sent")
     held: LocalTask
 
     def __init__(self, routers: RemoteRouters, bundle: Bundle, number: int) -> None:
         self._routers, self.bundle, self.number = routers, bundle, number
+        self.sent = 0
         self._unconfirmed: list[int] = []
         self._sending: Sending | None = None
 
@@ -218,13 +222,14 @@ class _RemoteTask:
             routers.answered[self.held] = None
         if self._is_awaited and (number := routers.send_straight(self, reply)) is not None:
             self._unconfirmed.append(number)
+            self.sent += 1
         else:
             self.forward_unconfirmed()
             self._forward(reply)
 
     def hand_back(self) -> None:
         if self._is_awaited:
-            self.bundle.add(encode(Answer(self.number, -1, None)))
+            self.bundle.add(encode(Answer(self.number, -1, self.sent, None)))
         else:
             self.forward_unconfirmed()
             self._forward(handed_back(self.held.task.envelope.metadata))

@@ -102,3 +102,13 @@ def test_a_value_that_repeats_a_stored_one_very_often_is_stored_afresh():
     shelf.store([item])
     size = shelf.store([item] * 2000)
     assert len(shelf.parts) <= size // PART_BYTES + 2
+
+
+def test_a_list_of_short_equal_items_keeps_few_parts():
+    random, shelf = Random(0), Shelf()
+    items = ["ok"] * 30_000
+    for _ in range(100):
+        items.insert(0, random.choice(["ok", "no"]))
+        items[random.randrange(len(items))] = random.choice(["ok", "failed"])
+        shelf.store(items)
+        assert len(shelf.parts) < 32

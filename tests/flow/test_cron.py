@@ -126,10 +126,9 @@ def test_a_version_that_was_deployed_with_six_fields_still_runs(monkeypatch):
         with monkeypatch.context() as older:
             older.setattr(cron, "refusal", lambda expression: None)
             await stage.deploy(built, serve=False)
-        async with (
-            mesh.App(MemoryTransport(stage.server), "stage") as app,
-            app.serve(stage.workers([built])),
-        ):
+        app = mesh.App(MemoryTransport(stage.server), "stage")
+        app.backend.defer_seconds = 0
+        async with app, app.serve(stage.workers([built])):
             await stage.advance("2h")
         assert stage.called("tell") == [
             {"tick": "2026-01-01T12:09:00.000Z", "wait": 60},

@@ -163,7 +163,12 @@ class Stage:
 def on_stage(play, now=NOON):
     async def main():
         server = MemoryServer(now_ms=int(now.timestamp() * 1000), seed=1)
-        async with mesh.App(MemoryTransport(server), "stage") as app, AsyncExitStack() as stack:
+        async with (
+            mesh.App(MemoryTransport(server), "stage", shards=4) as app,
+            AsyncExitStack() as stack,
+        ):
+            # `advance` jumps to the timers that the server has.
+            app.backend.defer_seconds = 0
             await play(Stage(app, stack, server))
 
     run_virtually(main())

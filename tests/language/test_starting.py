@@ -26,6 +26,7 @@ async def three_routers(stage, built):
     async with AsyncExitStack() as stack:
         for _ in range(3):
             app = await stack.enter_async_context(mesh.App(MemoryTransport(stage.server), "stage"))
+            app.backend.defer_seconds = 0
             await stack.enter_async_context(app.serve(stage.workers([built])))
         await stage.settle()
         yield

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from mesh.router import intake, shares
+from mesh.router import actors, intake, shares
 from tests.protocol.stage import DAY, FREEZE, staged
 
 ROUND_TRIP = 0.02
@@ -29,9 +29,11 @@ async def test_starts_on_one_key_hold_up_no_other_job(stage, topic, key):
     await other.result(3)
 
 
+@pytest.mark.parametrize("size", [0, 100_000, 300_000])
 @staged
-async def test_jobs_get_a_key_in_the_order_of_their_starts(stage):
-    jobs = [await stage.start("limited", key="hot", seconds=0.5) for _ in range(40)]
+async def test_jobs_get_a_key_in_the_order_of_their_starts(stage, size):
+    paddings = ["x" * size, "", "", ""] * 6
+    jobs = [await stage.start("limited", key="hot", seconds=0.5, padding=each) for each in paddings]
     stage.network.weather.latency = ROUND_TRIP
     stage.serve("both")
     await asyncio.gather(*(job.result(60) for job in jobs))
@@ -102,3 +104,18 @@ async def test_the_parts_of_a_start_that_came_stay(stage):
     await stage.skip(DAY)
     await stage.pass_minutes(8)
     assert (await job.history())[0].input["padding"] == "x" * 600_000
+
+
+@staged
+async def test_a_large_job_holds_up_no_small_one(stage, monkeypatch):
+    monkeypatch.setattr(actors, "LOADED_BYTES", 100_000)
+    router = stage.serve("router")
+    small = await stage.listen(padding="x" * 10_000)
+    await stage.quiet()
+    router.stop()
+    await router.task
+    router = stage.serve("router")
+    cache = (await stage.until(lambda: router.service)).router.committer._actors
+    await cache.make_room(cache.get("large", assume_new=True), 200_000)
+    await stage.signal("one")
+    await small.result(1)

@@ -1,11 +1,13 @@
 """A large value is stored once, and all that reads it still finds it whole."""
 
+import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 
 import pytest
 
 import mesh
+from mesh.store.values import ValueReader
 from tests.support.flows import chain, flow, until, until_waiting
 
 KB = 1000
@@ -93,6 +95,34 @@ async def test_a_value_that_is_passed_on_is_stored_once(app, connect, layout, si
     assert [each.input or each.output for each in steps] == [{"value": value}] * 10
 
 
+SHAPES = {
+    "many texts": {str(index): blob(20 * KB, index) for index in range(70)},
+    "a text among short ones": {"long": blob(9 * KB)}
+    | {str(n): blob(6 * KB, n) for n in range(99)},
+    "texts that begin alike": {str(index): "x" * 99 + blob(30 * KB, index) for index in range(12)},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_an_object_of_any_shape_is_stored_once(app, connect, shape):
+    await app.deploy(flow(app, chain("go", *passing(5))))
+    async with served(app, connect, "apart", handlers()):
+        assert await app.request("go", {"value": SHAPES[shape]}) == {"value": SHAPES[shape]}
+    assert await in_journals(app) < 2 * sum(map(len, SHAPES[shape].values()))
+
+
+async def test_a_rewind_reads_only_the_values_that_it_needs(app, monkeypatch):
+    await app.deploy(flow(app, TALK % BY_THE_FLOW))
+    async with app.serve(handlers()):
+        job = await app.publish("talk", {"rounds": 60})
+        result = await job.result(timeout=60)
+        reads, read = [], ValueReader._read
+        monkeypatch.setattr(ValueReader, "_read", lambda *given: reads.append(1) or read(*given))
+        await job.rewind("turn")
+        assert await job.result(timeout=60) == result
+    assert 0 < len(reads) < 20
+
+
 @LAYOUTS
 @pytest.mark.parametrize(("maps", "field"), [(BY_THE_FLOW, "text"), (BY_THE_HANDLER, "said")])
 async def test_a_value_that_grows_costs_about_what_was_added(app, connect, layout, maps, field):
@@ -148,3 +178,34 @@ async def test_values_leave_with_the_history_that_names_them(app, connect, layou
 
         await job.rewind([each for each in history if each.type == "started"][2].number)
         assert await job.result(timeout=100) == {"said": kept[-1]}
+
+
+async def test_a_late_reply_whose_values_are_gone_is_no_dead_letter(app, connect):
+    workers, go_on = mesh.Workers(), asyncio.Event()
+
+    @workers.on("pass")
+    async def hand_on(data):
+        await go_on.wait()
+        return data
+
+    transport, layout = app.backend.transport, app.backend.layout
+    await app.deploy(flow(app, chain("go", *passing(1))))
+    async with served(app, connect, "apart", workers):
+        job = await app.publish("go", {"value": blob(600 * KB)})
+
+        async def is_running():
+            return any(each.running_job_ids for each in (await app.status()).workers)
+
+        await until(is_running)
+        await job.interrupt()
+        # As a trim of its history would.
+        await transport.purge(*layout.values(job.id))
+        last = (await transport.stream_info(layout.queue)).last_sequence
+        go_on.set()
+
+        async def is_dealt_with():
+            steps = await transport.consumer(layout.queue, layout.steps.name)
+            return steps.delivered > last and not steps.held
+
+        await until(is_dealt_with)
+    assert not await app.dead_letters.list()

@@ -1,12 +1,14 @@
 """Signals over a slow link, and many of them."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 import mesh
+from mesh.core.format.base import replace
 from tests.protocol.stage import staged
-from tests.support.flows import flow
+from tests.support.flows import chain, flow, until_waiting
 
 ROUND_TRIP = 0.02
 
@@ -103,3 +105,25 @@ async def test_a_signal_costs_the_same_after_many_with_ids(app, monkeypatch):
         await bytes_for(f"late-{number}" for number in range(20))
         # One record in many is whole, and is paid for by the changes before it.
         assert sum(written) - max(written) < 2 * early
+
+
+def paid_by(app, field, version):
+    wait = {"type": "hook", "signal": {"topic": "paid", "match": {field: 1}}}
+    return flow(app, chain("go", wait | {"job": {"maps": "{{ output }}"}}), version=version)
+
+
+@pytest.mark.parametrize("during_the_deploy", [False, True])
+async def test_a_new_way_of_matching_leaves_earlier_signals_alone(app, during_the_deploy):
+    await app.deploy(paid_by(app, "order", "1"))
+    async with app.serve():
+        job, first = await app.publish("go"), {"order": 1, "customer": 1}
+        await app.signal("paid", first)
+        assert await job.result(timeout=30) == first
+        await app.deploy(paid_by(app, "customer", "2"))
+        if during_the_deploy:
+            await app.backend.catalog.update(partial(replace, signals_after={}))
+        job, second = await app.publish("go"), {"order": 2, "customer": 1}
+        await until_waiting(job, "paid")
+        await app.signal("paid", second)
+        # One that is stored in the midst of a deploy may be matched in the new way too.
+        assert await job.result(timeout=30) in ([first, second] if during_the_deploy else [second])

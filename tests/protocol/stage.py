@@ -12,6 +12,7 @@ from mesh.core.keys import job_key
 from mesh.store.queue import sweep
 from mesh.transport.port import PULL_BYTES
 from tests.simulation import checkers
+from tests.simulation.conditions import Conditions
 from tests.simulation.evidence import Evidence
 from tests.simulation.loop import run_virtually
 from tests.simulation.wire import Connection, Fate
@@ -188,7 +189,7 @@ def staged(test):
     """Run a test in virtual time on a new stage, and check afterwards that nothing ran twice."""
 
     async def play(**arguments):
-        async with Stage(0) as stage:
+        async with Stage(0, Conditions(shards=4)) as stage:
             await stage.set_up()
             await test(stage, **arguments)
             for check in (checkers.each_envelope_counts_once, checkers.a_guid_names_one_step):

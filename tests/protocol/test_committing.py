@@ -4,6 +4,7 @@ import pytest
 
 from mesh.core.format.messages import PastState, Rewind
 from mesh.core.format.steps import Branch
+from mesh.transport import parts
 from tests.protocol.stage import FREEZE, RECORD, staged
 from tests.simulation.wire import Fate
 
@@ -220,10 +221,12 @@ async def test_a_large_message_keeps_its_parts_while_it_may_come_again(stage):
     await stage.quiet_router()
     await asyncio.sleep(1)
     assert not stage.evidence.dead
-    # Of its parts, those that the job's record names are left.
+    # A start's parts stay with its job, whose record names its value and stores no copy.
     stream, subject = stage.layout.values(job.id)
     [[(_, named, _, _), _]] = stage.records(job)[-1]["values"]
-    assert stage.server.streams[stream].by_subject[subject] == named
+    [start] = stage.logged(rf"\.slot\.single\.{job.id}")
+    own = [int(each) for each in start.headers[parts.PARTS].split()[1].split(",")]
+    assert set(named) < set(own) <= set(stage.server.streams[stream].by_subject[subject])
 
 
 @staged

@@ -195,3 +195,39 @@ async def test_large_inputs_and_results_go_through_the_streams(stage):
     await asyncio.sleep(30)
     assert (len(fleet.calls), fleet.queued) == (3, 1)
     assert len(stage.logged(r"\.reply$")[-2].data) > 600_000
+
+
+@pytest.mark.parametrize("after", [1, 5, 6.3, 7.3, 9])
+@staged
+async def test_a_task_stays_with_a_worker_that_drains(stage, after):
+    fleet = await Fleet(stage).start()
+    job = await fleet.hold()
+    fleet.worker()
+    await asyncio.sleep(after)
+    await fleet.workers[0].service.pool.stop_taking()
+    await asyncio.sleep(5)
+    fleet.go.set()
+    await job.result(20)
+    assert len(fleet.calls) == 1
+
+
+@staged
+async def test_a_result_does_not_overtake_progress_that_was_lost(stage):
+    fleet = await Fleet(stage).start()
+    stage.trap(fleet.workers[0], ANSWER, Fate.LOST)
+    fleet.go.clear()
+    job = await stage.start("progress")
+    await asyncio.sleep(0.2)
+    fleet.go.set()
+    await job.result(20)
+    assert len(fleet.calls) == len(stage.events(job, "progress")) == 1
+
+
+@staged
+async def test_a_task_with_a_time_limit_is_queued(stage):
+    stage.serve("router")
+    stage.serve("worker")
+    for _ in range(2):
+        await (await stage.start("deadline", seconds=0, patience=5)).result(10)
+        await asyncio.sleep(2)
+    assert len(stage.logged(r"\.task\.")) == 2

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from mesh.core.format.messages import Offer
+from mesh.router.committer import Committer
 from tests.protocol.stage import staged
 from tests.simulation.wire import Fate
 
@@ -71,3 +73,49 @@ async def test_a_signal_for_many_jobs_goes_mostly_through_the_queue(stage):
     await stage.signal("all")
     await asyncio.gather(*(job.result(10) for job in jobs))
     assert 50 < sum(b'"type":"offer"' in each.data for each in stage.logged(r"\.step$")) < 100
+
+
+@staged
+async def test_a_timer_that_another_router_cancels_at_once_does_not_stay(stage):
+    for _ in range(3):
+        stage.serve("router")
+    await asyncio.sleep(1)
+    for number in range(10):
+        job = await stage.listen(seconds=86_400)
+        await asyncio.sleep(0.05)
+        await stage.signal(str(number))
+        await job.result(10)
+    await stage.quiet()
+    assert stage.logged(r"\.cancelled$")
+    assert all(b'"purge"' in stage.logged(each)[-1].data for each in stage.stored("._timer."))
+
+
+@staged
+async def test_a_large_signal_is_offered_through_the_queue(stage):
+    stage.serve("router")
+    job = await stage.listen()
+    await stage.quiet()
+    await stage.signal("x" * 100_000)
+    await job.result(10)
+    assert any(b'"type":"offer"' in each.data for each in stage.logged(r"\.step$"))
+
+
+@staged
+async def test_an_offer_that_kills_routers_fails_only_its_own_job(stage, monkeypatch):
+    router, apply = stage.serve("router"), Committer._apply
+    bad, good = await stage.listen(), await stage.listen()
+    await stage.quiet()
+
+    async def die_of_the_offer(self, actor, group, was_read):
+        messages = [type(getattr(each, "message", None)) for each in group]
+        if actor.key == bad.id and Offer in messages:
+            router.crash()
+            await asyncio.Future()
+        return await apply(self, actor, group, was_read)
+
+    monkeypatch.setattr(Committer, "_apply", die_of_the_offer)
+    await stage.signal("one")
+    for _ in range(200):
+        await asyncio.sleep(1)
+        router = router if router.running else stage.serve("router")
+    assert [(await job.state()).status for job in (bad, good)] == ["failed", "completed"]

@@ -6,12 +6,19 @@ import orjson
 import pytest
 
 import mesh
+from mesh.router import passing
 from tests.protocol.stage import DAY, staged
 from tests.simulation.wire import Fate
 
 
+@pytest.fixture
+def queued(monkeypatch):
+    """Jobs and mailboxes talk through the queue, as they do under an old or redelivered message."""
+    monkeypatch.setattr(passing, "_MAX_PER_MESSAGE", 0)
+
+
 @staged
-async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(stage):
+async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(stage, queued):
     stage.serve("router")
     release = stage.withhold('"type":"offer"')
     closed = await stage.listen()
@@ -34,7 +41,7 @@ async def test_a_signal_offered_to_a_closed_wait_stays_for_the_next_of_a_queue(s
     ids=["signal", "wait", "offer"],
 )
 @staged
-async def test_a_signal_that_was_stored_in_time_wins_whichever_message_is_slow(stage, slow):
+async def test_a_signal_that_was_stored_in_time_wins_whichever_message_is_slow(stage, slow, queued):
     stage.serve("router")
     release = stage.withhold(**slow)
     job = await stage.listen(seconds=1)
@@ -47,7 +54,7 @@ async def test_a_signal_that_was_stored_in_time_wins_whichever_message_is_slow(s
 
 
 @staged
-async def test_a_cancel_that_overtakes_its_wait_leaves_no_waiter(stage):
+async def test_a_cancel_that_overtakes_its_wait_leaves_no_waiter(stage, queued):
     stage.serve("router")
     release = stage.withhold('"type":"begin_wait"')
     job = await stage.listen(expire=60)
@@ -78,7 +85,7 @@ async def test_a_release_that_overtakes_its_acquire_takes_no_place(stage):
 
 
 @staged
-async def test_a_job_that_shows_as_waiting_gets_the_next_broadcast(stage):
+async def test_a_job_that_shows_as_waiting_gets_the_next_broadcast(stage, queued):
     stage.serve("router")
     first = await stage.listen()
     await stage.quiet()

@@ -81,9 +81,9 @@ async def test_a_consumer_that_was_made_with_limits_is_pulled_within_them(nats_u
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ("max_streams: 1", "max_streams is reached.*needs 11 streams"),
-        ("max_streams: 5", "max_streams is reached.*needs 11 streams"),
-        ("max_streams: 10", "max_streams is reached.*needs 11 streams"),
+        ("max_streams: 1", "max_streams is reached.*needs 8 streams"),
+        ("max_streams: 5", "max_streams is reached.*needs 8 streams"),
+        ("max_streams: 7", "max_streams is reached.*needs 8 streams"),
         ("max_bytes_required: true", "has max_bytes_required.*11 streams .* with no max_bytes"),
         ("max_consumers: 3", "max_consumers.*each graph and three more: 4 in all"),
         ("max_consumers: 4", "max_consumers.*each worker topic and priority: 5 in all"),
@@ -102,16 +102,17 @@ async def test_a_refused_first_deploy_names_the_need_and_leaves_nothing(tmp_path
 
 
 async def test_a_refused_serve_leaves_nothing(tmp_path):
-    async with limited(tmp_path, "max_streams: 8") as (server, app):
-        with pytest.raises(mesh.ServerError, match="needs 11 streams"):
-            async with app.serve():
-                pass
+    async with limited(tmp_path, "max_streams: 8") as (server, _):
+        async with mesh.connect("shop", server.url, shards=4, **LOGIN) as app:
+            with pytest.raises(mesh.ServerError, match="needs 11 streams"):
+                async with app.serve():
+                    pass
         assert await contents(server) == {}
         await run_a_job(server.url, shards=1, **LOGIN)
 
 
 async def test_a_refused_deploy_keeps_what_was_there(tmp_path):
-    async with limited(tmp_path, "max_streams: 10") as (server, app):
+    async with limited(tmp_path, "max_streams: 8") as (server, app):
         layout, port = app.backend.layout, app.backend.transport
         for spec in layout.streams():
             if spec.name in (layout.meta, layout.tasks):

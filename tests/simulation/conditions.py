@@ -13,12 +13,10 @@ from mesh import limits
 from mesh.core import journal
 from mesh.core.values import cover, cut
 from mesh.router import actors, pulling, shares, signal_order
-from mesh.store import reservations
 from mesh.transport import batches, port, writer
 
 KB = 1024
 PART_BYTES = 8 * KB
-INLINE_BYTES = 4 * KB
 PULL_BYTES = 8 * KB
 HELD_BYTES = 16 * KB
 RESERVED_BYTES = 2 * KB
@@ -30,7 +28,6 @@ _SMALL_LIMITS: dict[tuple[ModuleType, str], int] = {
     (cover, "_SEARCH_BYTES"): 2 * PART_BYTES,
     (cut, "LARGE_BYTES"): 2 * KB,
     (journal, "SMALL_STATE_BYTES"): KB,
-    (reservations, "_INLINE_BYTES"): INLINE_BYTES,
     (port, "PULL_BYTES"): PULL_BYTES,
     (port, "SCAN_BYTES"): 2 * PART_BYTES,
     (pulling, "_START_BYTES"): PULL_BYTES // 2,
@@ -43,6 +40,7 @@ _SMALL_LIMITS: dict[tuple[ModuleType, str], int] = {
     (actors, "MAX_GROUP_BYTES"): 16 * KB,
     (actors, "CACHED_BYTES"): 64 * KB,
     (actors, "LOADED_BYTES"): 64 * KB,
+    (actors, "_SMALL_BYTES"): 2 * KB,
     (writer, "_MAX_BYTES"): WRITTEN_BYTES,
     (batches, "_BATCH_COST_IF_SLOW"): 2,
     (batches, "_BATCH_COST_IF_FAST"): 2,

@@ -159,7 +159,7 @@ async def hot_key(scene: Scene) -> None:
 @trial("bulk")
 async def backlog_of_large_starts(scene: Scene) -> None:
     """Some are in parts, and some come whole."""
-    sizes = [2 * conditions.PART_BYTES] * 6 + [conditions.INLINE_BYTES - 1000] * 12
+    sizes = [2 * conditions.PART_BYTES] * 6 + [3 * conditions.KB] * 12
     await scene.stop_fleet()
     await scene.start_all("bulk", [{"ballast": scene.client.value(size)} for size in sizes])
     await scene.start_fleet()

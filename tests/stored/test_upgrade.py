@@ -67,7 +67,8 @@ async def queue_of(transport):
     messages, timers = {}, {}
     for each in await stored_in(transport, LAYOUT.queue):
         if SCHEDULE in each.headers:
-            timers[each.subject] = (each.data, each.headers)
+            own = {name: text for name, text in each.headers.items() if "-Batch-" not in name}
+            timers[each.subject] = (each.data, own)
         else:
             added = (STORED_AT, parts.PARTS, parts.SIZE)
             headers = {name: text for name, text in each.headers.items() if name not in added}

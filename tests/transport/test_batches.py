@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from mesh.client.connect import open_transport
-from mesh.errors import PermissionDenied, Unavailable
+from mesh.errors import PermissionDenied, ServerError, Unavailable
 from mesh.transport.layout import Layout
 from mesh.transport.nats import batch as nats_batch
 from mesh.transport.port import (
@@ -195,3 +195,13 @@ async def test_a_denied_write_fails_no_other(tmp_path, position):
             results = await (await Watched(port, "app").create()).records(range(30))
             assert isinstance(results.pop(position), PermissionDenied)
             assert results == [*range(1, 30)]
+
+
+async def test_a_write_that_cannot_be_sent_fails_no_other(nats_url, name):
+    async with open_transport(nats_url) as port:
+        writer = await Watched(port, name).create()
+        for keys, header in [(range(30), "x" * 70_000), (range(30, 60), "\ud800")]:
+            bad = writer.append(writer.layout.journal("bad")[1], b"", {"Mesh-Note": header})
+            assert await writer.records(keys) == [key + 1 for key in keys]
+            with pytest.raises((ServerError, UnicodeEncodeError)):
+                await bad

@@ -28,6 +28,8 @@ class CatalogRecord(Row):
     """Those that any version uses."""
     signals: dict[str, str] = {}
     """Each way in which signals are matched -> a version that has it."""
+    signals_after: dict[str, int] = {}
+    """Those of them that came later -> the queue's last sequence before their deploy."""
     schedules: tuple[str, ...] = ()
     """The graphs that have had a schedule in an active version."""
     throttles: dict[str, Throttle] = {}

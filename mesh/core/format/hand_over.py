@@ -38,6 +38,8 @@ class Room(Row):
     """By router: the number of the last task that `topics` has taken into account."""
     is_leaving: bool = False
     """It will run no task after those."""
+    has_died: bool = False
+    """Its watchdog says so. It runs none at all."""
     answers: list[Raw] = []
     """Each is an `Answer`."""
 
@@ -45,6 +47,8 @@ class Room(Row):
 class Answer(Row, array_like=True):
     task: int
     number: int
+    index: int
+    """How many answers to the task came before it."""
     reply: Reply | None
     """None hands the task back."""
 

@@ -49,10 +49,10 @@ def prefix_of(raw: bytes) -> bytes:
 def cover(raw: bytes, bases: Sequence[Parts]) -> list[Piece]:
     """From the second byte to near the end. `bases` are stored values, the likeliest first."""
     pieces: list[Piece] = []
-    following: Parts = ()
+    # A very small part would match almost anywhere.
+    runs = [[each for each in base if each.size >= _SMALLEST_PART_BYTES] for base in bases]
     at = 1
-    while len(pieces) <= _MAX_PARTS and (found := _next_match(raw, at, [following, *bases])):
-        piece, following = found
+    while len(pieces) <= _MAX_PARTS and (piece := _next_match(raw, at, runs)):
         if piece.start > at:
             pieces.append(Piece(at, piece.start, None))
         pieces.append(piece)
@@ -64,18 +64,20 @@ def cover(raw: bytes, bases: Sequence[Parts]) -> list[Piece]:
     return [each for piece in pieces for each in _split(raw, piece)]
 
 
-def _next_match(raw: bytes, at: int, runs: Sequence[Parts]) -> tuple[Piece, Parts] | None:
-    """The nearest of the first two parts of each run, and the parts that follow it there."""
+def _next_match(raw: bytes, at: int, runs: list[list[Part]]) -> Piece | None:
+    """The nearest of the first two parts of each run. Its run goes on after it, and comes first."""
     view, best, reach = memoryview(raw), None, _SEARCH_BYTES
-    for run in runs:
-        for index, part in enumerate(run[:2]):
+    for number, run in enumerate(runs):
+        for index, part in enumerate(run[:2] if reach >= 0 else ()):
             start = raw.find(part.prefix, at, at + reach + len(part.prefix))
             end = start + part.size
             if start >= 0 and end < len(raw) and sha256(view[start:end]).digest() == part.digest:
-                best, reach = (Piece(start, end, part), run[index + 1 :]), start - at - 1
-                if start == at:
-                    return best
-    return best
+                best, reach = (Piece(start, end, part), number, index), start - at - 1
+    if best is None:
+        return None
+    piece, number, index = best
+    runs.insert(0, runs.pop(number)[index + 1 :])
+    return piece
 
 
 def _merged(pieces: list[Piece]) -> list[Piece]:

@@ -16,6 +16,7 @@ from mesh.jsondata import Json
 LARGE_BYTES = 8 * 1024
 _MAX_KEYS = 256
 """How many keys of one piece of users' data are looked into."""
+_MAX_INSIDE = 32
 
 
 class Large(NamedTuple):
@@ -83,11 +84,24 @@ class Cutter:
             return value
         if kind is dict and len(value) <= self._keys_left:
             self._keys_left -= len(value)
+            earlier = len(self.found)
             left = self._cut_inside(value, path, self._cut_data)
+            if left is not value and self._is_better_whole(left, self.found[earlier:]):
+                del self.found[earlier:]
+                return self._take(value, path)
             if left is not value and self._stand_in is not None:
                 return left
         raw = encode(left)
         return self._take(left, path, raw) if len(raw) >= LARGE_BYTES else left
+
+    def _is_better_whole(self, left: Json, inside: list[Large]) -> bool:
+        """Each task has its own copy of what lies between the large values."""
+        if len(inside) > _MAX_INSIDE:
+            return True
+        if any(id(each.value) in self._known for each in inside):
+            return False
+        size = sum(len(each.raw or each.value) for each in inside)
+        return len(encode(left)) >= max(LARGE_BYTES, size // 3)
 
     def _take(self, value: Json, path: Path, raw: bytes | None = None) -> object:
         self.found.append(Large(path, value, raw))

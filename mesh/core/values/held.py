@@ -15,6 +15,7 @@ from mesh.core.values.cut import put
 from mesh.jsondata import Json
 
 _BASES = 8
+_ALIKE = 64
 
 Keys = Mapping[str, Iterable[str | int]]
 """Of rows, by table."""
@@ -52,7 +53,7 @@ class HeldValues:
         held = self._held(stored)
         if held.value is None:
             held.value, held.parts, self.by_id[id(value)] = value, parts, held
-            self._by_prefix.setdefault(parts[0].prefix, deque(maxlen=_BASES)).appendleft(held)
+            self._by_prefix.setdefault(parts[0].prefix, deque(maxlen=_ALIKE)).appendleft(held)
             self._recent.appendleft(held)
         return held
 

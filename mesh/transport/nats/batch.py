@@ -21,9 +21,7 @@ _REFUSALS: dict[int, type[BatchRefused]] = {
     10174: NoBatches,  # The stream does not allow them.
     10185: NoBatches,  # The server's level is too low.
     10199: BatchTooLarge,
-    10176: BatchRefused,  # An earlier message of it was refused.
     10111: BatchRefused,  # It sets one timer twice.
-    10201: BatchRefused,  # A message id is known.
     10210: BatchRefused,  # Too many batches are open.
 }
 
@@ -53,7 +51,7 @@ def send_batch(connection: Connection, batch: Sequence[Append]) -> asyncio.Futur
         elif isinstance(error, StoreFull):
             # It may have filled up halfway through.
             stored.set_exception(Unavailable(str(error)))
-        elif isinstance(error, PermissionDenied | LineTooLong):
+        elif isinstance(error, PermissionDenied | LineTooLong | answers.Refused):
             stored.set_exception(BatchRefused(str(error)))
         else:
             stored.set_exception(error)

@@ -226,7 +226,7 @@ class StandIn:
         async with self._connected() as transport:
             if is_announced:
                 # Routers take back what they have handed over, even if it never arrived.
-                leaving = Room(FORMAT, self._setup.worker, is_leaving=True)
+                leaving = Room(FORMAT, self._setup.worker, is_leaving=True, has_died=True)
                 transport.notify(self._layout.routers, encode(leaving))
             returned = []
             for receipt, metadata in self._still_ours():
