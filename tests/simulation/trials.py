@@ -145,8 +145,9 @@ async def hot_key(scene: Scene) -> None:
         "a job behind a hot key", cold, now, trips, 4 * _BACKLOG, scene.gathering(_BACKLOG)
     )
     await scene.until_idle()
-    # Several routers each keep the order of the starts that they take.
-    if scene.fleet.routers == 1:
+    # Several routers each keep the order of the starts that they take. And the next batch may
+    # overtake one that is refused, as it would a write that is lost.
+    if scene.fleet.routers == 1 and not scene.world.network.counts["refused batch"]:
         for key in scene.world.network.conditions.hot_keys:
             jobs = [job for job in scene.jobs("queued") if job.input["key"] == key]
             granted = scene.evidence.granted
@@ -217,9 +218,10 @@ async def signals_with_ids(scene: Scene) -> None:
         await scene.client.signal(id=f"signal-{number:032}", size=0)
         await scene.until_idle()
         costs.append(scene.server.bytes_written - before)
-    # Now and then a record has the whole mailbox, which only the mean shows.
+    # Now and then a record has the whole mailbox, which only the mean shows. A signal is sent
+    # twice, and costs a third more whenever its copies go into two records.
     first = median(costs[:7])
-    scene.note("signal", "the usual bytes for a late signal", median(costs[-7:]), 1.25 * first)
+    scene.note("signal", "the usual bytes for a late signal", median(costs[-7:]), 1.5 * first)
     scene.note("signal", "the mean bytes for a signal", mean(costs), 3 * first)
 
 
