@@ -423,7 +423,8 @@ def nothing_is_left_behind(evidence: Evidence) -> Iterator[str]:
 @checker
 def a_generated_graph_follows_the_model(evidence: Evidence) -> Iterator[str]:
     for job in evidence.jobs.values():
-        if job.head.topic == generated.TOPIC and evidence.shape is not None:
+        # The model moves every branch on at once.
+        if job.head.topic == generated.TOPIC and evidence.shape and not job.has_yielded:
             yield from generated.differences(evidence.shape, job)
 
 

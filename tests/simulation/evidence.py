@@ -94,6 +94,8 @@ class JobRun:
     data: Object = field(default_factory=dict)
     events: list[Object] = field(default_factory=list)
     versions: set[str] = field(default_factory=set)
+    has_yielded: bool = False
+    """It has parked branches to let other jobs run, so later results may have overtaken them."""
 
     def __str__(self) -> str:
         return f"job {self.head.id} ({self.head.topic}, {self.token})"
@@ -198,6 +200,7 @@ class Evidence:
             self.by_token[job.token].append(job)
         job.head, job.data = head, dict(journal.state.data)
         job.versions.add(head.version)
+        job.has_yielded |= head.phase == "running" and bool(journal.state.parked)
         for event in orjson.loads(encode(record.events)):
             gid = job.events[-1]["gid"] if job.events else head.run_id
             if event["type"] in REPAIRS:

@@ -45,7 +45,6 @@ class Gauge:
                 held.unread.remove((stream, part.sequence))
                 held.read += len(part.data)
                 sizes = [each.read for each in self._sharing_with(held.consumer)]
-                # A command reads the start that it must not overtake, out of turn.
                 if sum(sizes) > (most := conditions.LOADED_BYTES + max(sizes)):
                     yield f"held {sum(sizes)} bytes of parts, and may hold {most}"
 

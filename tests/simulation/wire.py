@@ -346,6 +346,13 @@ class Connection(MemoryTransport):
             if network.conditions.window is not None and not network.faults:
                 network.overloads.append(f"{self.name} {overload}")
 
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        found = await super().last(stream, subject)
+        if found is not None and ".slot." in found.subject:
+            # A command reads the start that it must not overtake within its own allowance.
+            self._gauge.release(found.sequence)
+        return found
+
     async def get(self, stream: str, sequence: int) -> Stored | None:
         if found := await super().get(stream, sequence):
             self._note_overloads(self._gauge.read(stream, found))
