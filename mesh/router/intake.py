@@ -167,8 +167,10 @@ class Intake:
     # Messages that must not overtake others
 
     async def _submit_after_start(self, source: InFlight, command: Command, size: int) -> None:
-        if waiting := await waiting_start(self._backend, command.to):
-            self._submit(self._in_flight.borrow(waiting.sequence), waiting.start)
+        make_room = partial(self._in_flight.make_room_for_parts, source)
+        asked_ms = self._backend.transport.now_ms()
+        if waiting := await waiting_start(self._backend, command.to, make_room):
+            self._submit(self._in_flight.borrow(waiting.sequence, asked_ms), waiting.start)
         self._submit(source, command, size)
 
     async def _submit_after_reports(self, source: InFlight, reply: Reply, size: int) -> None:

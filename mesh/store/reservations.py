@@ -15,7 +15,7 @@ from mesh.core.format.messages import ExpiredMachine, Purge, Start
 from mesh.core.job.start_message import may_take_id
 from mesh.errors import InvalidData
 from mesh.store.backend import SEMAPHORE, Backend
-from mesh.store.journals import read_head
+from mesh.store.journals import MakeRoom, read_head
 from mesh.store.messages import Destination, send_with_values
 from mesh.store.queue import KEPT_SECONDS
 from mesh.store.retries import jittered
@@ -95,9 +95,13 @@ def _has_run(start: Start, head: JobHead) -> bool:
     return start.run_id in (head.run_id, *head.earlier_runs)
 
 
-async def waiting_start(backend: Backend, key: str) -> WaitingStart | None:
+async def waiting_start(
+    backend: Backend, key: str, make_room: MakeRoom | None = None
+) -> WaitingStart | None:
     """The last start that reserved a job's id; it may have run. Read this before the journal."""
     stored = await _last_reservation(backend, key)
+    if stored is not None and make_room is not None:
+        await make_room(parts.size(stored))
     start = None if stored is None else await _read(backend, stored)
     return WaitingStart(start, stored.sequence) if stored and start else None
 

@@ -171,6 +171,9 @@ class StreamWrites:
         elif isinstance(error, BatchRefused):
             if isinstance(error, NoBatches):
                 self._no_batches_until = self._transport.now_ms() + _ASK_AGAIN_MS
+                # Later writes go straight to the server, and must not overtake those that wait.
+                writes += self._waiting
+                self._waiting.clear()
             elif isinstance(error, BatchTooLarge):
                 self._max_batch = len(writes) // 2
             self._send_singly(writes)

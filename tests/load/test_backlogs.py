@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from mesh.core.format.messages import Interrupt
 from mesh.router import actors, intake, shares
 from tests.protocol.stage import DAY, FREEZE, staged
 
@@ -119,3 +120,25 @@ async def test_a_large_job_holds_up_no_small_one(stage, monkeypatch):
     await cache.make_room(cache.get("large", assume_new=True), 200_000)
     await stage.signal("one")
     await small.result(1)
+
+
+@staged
+async def test_commands_read_only_so_many_bytes_of_the_starts_before_them(stage, monkeypatch):
+    monkeypatch.setattr(shares, "MAX_LOADED_BYTES", 1_000_000)
+    jobs = await backlog(stage, "nap", 12, seconds=DAY, padding="x" * 300_000)
+    for job in jobs:
+        await job.interrupt()
+    sources, held, submit = [], [], intake.Intake._submit
+
+    def watching(self, source, message, *rest):
+        if type(message) is Interrupt:
+            sources.append(source)
+            held.append(sum(each.retained > 0 for each in sources))
+        submit(self, source, message, *rest)
+
+    monkeypatch.setattr(intake.Intake, "_submit", watching)
+    stage.network.weather.latency = ROUND_TRIP
+    stage.serve("router")
+    await stage.quiet()
+    assert {(await job.state()).status for job in jobs} == {"interrupted"}
+    assert max(held) == 3

@@ -161,9 +161,12 @@ async def test_a_cluster_is_asked_once_and_then_gets_single_writes(tmp_path):
     with Cluster(tmp_path) as cluster:
         async with open_transport(cluster.url) as port:
             writer = await Watched(port, "app").create()
-            assert await writer.records(range(50)) == [*range(1, 51)]
-            assert await writer.records(range(50, 100)) == [*range(51, 101)]
-            assert writer.requests == {"append_all": 1, "append": 100}
+            writes = [writer.record(key) for key in range(50)]
+            for key in range(50, 200):
+                await asyncio.sleep(0)
+                writes.append(writer.record(key))
+            assert await asyncio.gather(*writes) == [*range(1, 201)]
+            assert writer.requests == {"append_all": 1, "append": 200}
 
 
 async def test_a_server_of_too_low_a_level_takes_no_batch(nats_url, name, monkeypatch):
