@@ -79,6 +79,7 @@ class Link:
     async def consume(self, stream, consumer, handle):
         """Pulls from now on. Each message is handled in a task, and then acknowledged."""
         inbox, tasks, taken = self.client.new_inbox(), set(), itertools.count(1)
+        newest = 0
 
         async def pull():
             body = b'{"batch":%d}' % PULL
@@ -89,8 +90,12 @@ class Link:
             await self.client.publish(message.reply)
 
         async def receive(message):
-            tasks.add(task := asyncio.create_task(finish(message)))
-            task.add_done_callback(tasks.discard)
+            nonlocal newest
+            # A cluster may deliver a message again, and a repeat would conflict with its records.
+            if (sequence := int(message.reply.split(".")[-4])) > newest:
+                newest = sequence
+                tasks.add(task := asyncio.create_task(finish(message)))
+                task.add_done_callback(tasks.discard)
             if next(taken) % PULL == 0:
                 await pull()
 
