@@ -35,10 +35,20 @@ async def until_pulled(port, name):
     await until(is_pulled)
 
 
+async def until_counted(port, name, waiting):
+    """A consumer counts a message a moment after it is stored. Until then, it says it has none."""
+
+    async def is_counted():
+        return (await port.consumer(name, "reader")).waiting == waiting
+
+    await until(is_counted)
+
+
 async def test_a_pull_gives_matching_messages_in_order(port, name, queue):
     await port.append(f"{name}.elsewhere", b"")
     for data in (b"", b"second", b"third"):
         await port.append(queue, data, {"Status": "408"})
+    await until_counted(port, name, 3)
     first, second = await take(port, name, 2, 30)
     stored = await port.get(name, 2)
     assert (first.subject, first.sequence, first.data) == (queue, 2, b"")
@@ -54,6 +64,7 @@ async def test_a_pull_gives_matching_messages_in_order(port, name, queue):
 async def test_a_pull_ends_with_what_there_is(port, name, queue, wait):
     assert await take(port, name, wait=wait) == []
     await port.append(queue, b"")
+    await until_counted(port, name, 1)
     assert len(await take(port, name, wait=wait)) == 1
 
 
@@ -158,6 +169,7 @@ async def test_consumers_of_a_plain_stream_are_independent(port, name, create):
 async def test_purged_messages_are_not_delivered(port, name, queue):
     await port.append(queue, b"")
     await port.append(f"{name}.in.b", b"")
+    await until_counted(port, name, 2)
     await port.purge(name, queue)
     assert [each.sequence for each in await take(port, name)] == [2]
 
@@ -190,7 +202,7 @@ async def test_a_consumer_that_does_not_exist_cannot_be_paused(port, name, queue
 
 async def test_creating_a_consumer_again_keeps_its_progress(port, name, queue):
     await port.append(queue, b"")
-    await take(port, name)
+    await take(port, name, 1, 30)
     await port.create_consumer(ConsumerSpec(name, "reader", f"{name}.in.*"))
     assert await take(port, name) == []
 
@@ -203,6 +215,7 @@ async def test_a_consumer_delivers_all_of_its_subjects_in_one_order(port, name, 
     await port.create_consumer(spec)
     for tail in ("c.1.2", "b.1.2", "a"):
         await port.append(f"{name}.{tail}", b"")
+    await until_counted(port, name, 4)
     assert [each.sequence for each in await take(port, name, 4, 30)] == [1, 3, 4, 6]
     info = await port.consumer(name, "reader")
     assert (info.subject, info.also, info.waiting, info.held) == (spec.subject, spec.also, 0, 4)
