@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from mesh.core.format.base import replace
-from mesh.core.format.messages import CloseWait, Command, Message, Purge, Reply, Start
+from mesh.core.format.messages import CatchUp, CloseWait, Command, Message, Purge, Reply, Start
 from mesh.core.job.commands import abort_for
 from mesh.core.job.start_message import make_start
 from mesh.core.keys import digest
@@ -96,8 +96,8 @@ class Intake:
                 self._submit(source, incoming, size)
             case TopicSignal():
                 self._signals.add(source)
-            case CloseWait():
-                self._signals.close_wait(source, incoming)
+            case CloseWait() | CatchUp():
+                self._signals.after_stored_signals(source, incoming)
             case OutsideStart():
                 return partial(self._start_from_outside, source, delivery, incoming)
             case Purge():

@@ -3,8 +3,8 @@
 Each router reads all the signals in the queue, in bulk, and notes which mailboxes each is for.
 Before it applies a signal of its own, it applies the earlier ones for the same mailbox. It only
 borrows those: their own routers will find them applied, and acknowledge them, if they have not
-already. So what they cause is sent for the borrower's own message. Before it closes a wait whose
-time is up, it does the same for all the signals that are stored by then.
+already. So what they cause is sent for the borrower's own message. Before it tells a mailbox that a
+wait's time is up, it does the same for all the signals that are stored by then.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from mesh.core.format.messages import CloseWait, Deliver
+from mesh.core.format.messages import CatchUp, CloseWait, Deliver
 from mesh.core.format.values import Signal
 from mesh.core.signals import SignalRules, mailboxes_at
 from mesh.errors import InvalidData, NewerFormat, UnknownTopic
@@ -35,6 +35,8 @@ _KEPT_BYTES = 2048
 """A larger signal is read again when it is needed."""
 _MAX_READ_AHEAD = 20_000
 _PAUSE_SECONDS = 0.25
+
+_Deadline = tuple[InFlight, CloseWait | CatchUp]
 
 
 class _Parsed(NamedTuple):
@@ -63,7 +65,7 @@ class SignalOrder:
         self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._background = background
         self._own: list[InFlight] = []
-        self._closing: list[tuple[InFlight, CloseWait]] = []
+        self._closing: list[_Deadline] = []
         self._is_busy = False
         self._rules: SignalRules = {}
         self._postponements = 0
@@ -76,7 +78,7 @@ class SignalOrder:
         self._own.append(source)
         self._wake()
 
-    def close_wait(self, source: InFlight, message: CloseWait) -> None:
+    def after_stored_signals(self, source: InFlight, message: CloseWait | CatchUp) -> None:
         source.retain()
         self._closing.append((source, message))
         self._wake()
@@ -126,7 +128,7 @@ class SignalOrder:
                     self._in_flight.release(source)
         self._is_busy = False
 
-    async def _route(self, own: list[InFlight], closing: list[tuple[InFlight, CloseWait]]) -> None:
+    async def _route(self, own: list[InFlight], closing: list[_Deadline]) -> None:
         """Takes from the lists what it has done, so it can be tried again."""
         catalog = self._backend.catalog
         # A version that was just deployed may match signals in a new way.
@@ -153,7 +155,7 @@ class SignalOrder:
         self._postponements, self._read_through = self._committer.postponements, 0
         self._noted.clear()
 
-    async def _end_for(self, closing: list[tuple[InFlight, CloseWait]]) -> int | None:
+    async def _end_for(self, closing: list[_Deadline]) -> int | None:
         """The last signal that could be in time. None while too many wait to note them all."""
         transport, layout = self._backend.transport, self._backend.layout
         if not closing:

@@ -193,7 +193,7 @@ def staged(test):
             await stage.set_up()
             await test(stage, **arguments)
             for check in (checkers.each_envelope_counts_once, checkers.a_guid_names_one_step):
-                assert not list(check(stage.evidence))
+                assert not (violations := list(check(stage.evidence))), violations
 
     @wraps(test)
     def run(**arguments):

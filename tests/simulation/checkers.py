@@ -197,19 +197,24 @@ def a_timely_signal_wins(evidence: Evidence) -> Iterator[str]:
     left_over = [body for reason, body in evidence.dead if reason.startswith("the signal was left")]
     for job in evidence.jobs.values():
         waits = {event["address"]: event for event in job.noted("started") if "signals" in event}
-        for failure in (each for each in job.noted("failed") if each["activity"] == "wait"):
+        ends, deadline = job.noted("failed"), None
+        if job.head.topic == "race":
+            ends = job.noted("cancelled")
+            deadline = max((each.get("wakes", 0) for each in job.noted("started")), default=0)
+        for failure in (each for each in ends if each["activity"] == "wait"):
             wait = waits[failure["address"]]
+            wakes = deadline or wait["wakes"]
             # Until its mailbox knows of a wait, signals expire. An outage can make that long.
             listed = evidence.listed.get(f"{wait['gid']}/wait{wait['address']}", wait["at"])
             for token, (key, stored_ms) in evidence.stored_signals.items():
-                is_timely = key == job.input["key"] and stored_ms < wait["wakes"]
+                is_timely = key == job.input["key"] and stored_ms < wakes
                 is_gone = (
                     stored_ms + SIGNAL_LIFETIME_MS < listed
                     or any(began < failure["order"] for _, began, _ in takers.get(token, ()))
                     or any(f'"{token}"'.encode() in body for body in left_over)
                 )
                 if is_timely and not is_gone:
-                    early = wait["wakes"] - stored_ms
+                    early = wakes - stored_ms
                     yield f"{job} timed out, though the signal {token} was stored {early} ms before"
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mesh.core.format.machines import StoredMailbox
 from mesh.core.format.messages import Start
+from mesh.core.job import deadlines
 from mesh.core.values import cover
 from mesh.router import committer, shares, writes
 from mesh.router.inputs import Queued
@@ -46,7 +47,12 @@ def test_without_applying_stored_signals_before_a_wait_closes(monkeypatch):
     def close_at_once(self, source, message):
         self._committer.submit(message.to, Queued(source, message))
 
-    monkeypatch.setattr(SignalOrder, "close_wait", close_at_once)
+    monkeypatch.setattr(SignalOrder, "after_stored_signals", close_at_once)
+    assert_caught("a_timely_signal_wins", seeds=seeds_of(trials.signals_at_the_deadline))
+
+
+def test_without_a_sleep_waiting_for_the_mailboxes_of_other_branches(monkeypatch):
+    monkeypatch.setattr(deadlines, "waits_for_signals", lambda job: job.head.topic != "race")
     assert_caught("a_timely_signal_wins", seeds=seeds_of(trials.signals_at_the_deadline))
 
 

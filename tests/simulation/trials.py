@@ -172,10 +172,10 @@ async def many_large_tasks(scene: Scene) -> None:
     await scene.start_all("wide", [{"items": [*range(12)], "value": value}])
 
 
-async def _start_waits(scene: Scene, seconds: float | None) -> list[str]:
+async def _start_waits(scene: Scene, seconds: float | None, topic: str = "listen") -> list[str]:
     keys = [f"{scene.client.name}/{number}" for number in range(_WAITS)]
     data = [{"key": key, "seconds": seconds, "rounds": 1} for key in keys]
-    await scene.start_all("listen", data, ("completed", "failed") if seconds else STOPPED)
+    await scene.start_all(topic, data, ("completed", "failed") if seconds else STOPPED)
     return keys
 
 
@@ -194,12 +194,12 @@ async def signals_for_many_keys(scene: Scene) -> None:
     )
 
 
-@trial("listen")
+@trial("listen", "race")
 async def signals_at_the_deadline(scene: Scene) -> None:
-    """They come at the last moment, or while no router runs."""
+    """They come at the last moment, or while no router runs. It may be another branch's."""
     seconds, is_restarted = 3, scene.random.random() < 0.5
     deadline = asyncio.get_running_loop().time() + seconds
-    keys = await _start_waits(scene, seconds)
+    keys = await _start_waits(scene, seconds, scene.random.choice(["listen", "race"]))
     if is_restarted:
         await scene.until_idle()
         await scene.stop_fleet()

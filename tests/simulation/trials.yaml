@@ -73,3 +73,12 @@
       topic: slow
       input: {maps: {seconds: '{{ input.seconds }}', deadly: '{{ input.deadly }}'}}
   transitions: {start: [{to: work}]}
+
+- subscribes: race
+  expire: '{{ input.expire }}'
+  activities:
+    start: {type: trigger}
+    wait: {type: hook, signal: {topic: poke, match: {key: '{{ input.key }}'}}}
+    lapse: {type: hook, sleep: '{{ input.seconds }}'}
+    first: {type: hook, join: any}
+  transitions: {start: [{to: wait}, {to: lapse}], wait: [{to: first}], lapse: [{to: first}]}

@@ -97,6 +97,8 @@ class JobHead(Head):
     """Of its graph's `timeout`."""
     wake: str | None = None
     """The id of the `Wake` that it waits for."""
+    caught_up: dict[str, int] | None = None
+    """While a wait is due: mailbox -> the time up to which it has offered its signals."""
     signalled: int = 0
     """How many signals it has taken."""
     timed_out: tuple[str, ...] = ()

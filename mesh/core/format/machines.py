@@ -55,6 +55,8 @@ class StoredMailbox(State):
     """The waiters that have yet to answer the open offer."""
     closing: Table[str, bool]
     """The waiters whose time is up, and who may yet be offered signals that came in time."""
+    catching_up: Table[str, int]
+    """Waiter -> a time. Its job is told once it has been offered every signal stored by then."""
     ids: Table[str, int]
     """Senders' ids -> until when a second signal with that id is dropped."""
 

@@ -245,6 +245,14 @@ class WaitClosed(_Message, tag="closed"):
     mailbox: str
 
 
+class CaughtUp(_Message, tag="caught_up"):
+    """The wait has been offered every signal that was stored up to `until`."""
+
+    waiter: str
+    mailbox: str
+    until: int
+
+
 class Offer(_Message, tag="offer"):
     offer: str
     waiter: str
@@ -288,6 +296,7 @@ Answer = (
     | Timer
     | WaitListed
     | WaitClosed
+    | CaughtUp
     | Offer
     | Grant
     | UndoWanted
@@ -334,6 +343,14 @@ class CloseWait(_Message, tag="close_wait"):
     until: int
 
 
+class CatchUp(_Message, tag="catch_up"):
+    """Like `CloseWait`, but the time is up for another wait of the job, and this one goes on."""
+
+    id: str
+    job: str
+    until: int
+
+
 class EndWait(_Message, tag="end_wait"):
     id: str
     origin: int = 0
@@ -355,7 +372,9 @@ class CopyTaken(_Message, tag="copy_taken"):
     sequence: int
 
 
-MailboxMessage = Deliver | BeginWait | CloseWait | EndWait | AnswerOffer | CopyTaken | Timer
+MailboxMessage = (
+    Deliver | BeginWait | CloseWait | CatchUp | EndWait | AnswerOffer | CopyTaken | Timer
+)
 
 
 # To a semaphore

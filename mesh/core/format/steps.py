@@ -216,7 +216,7 @@ class WaitStep(_Step, tag="wait", kw_only=True):
     times_out: bool = False
     """Whether its timer ends it with an error."""
     due: int | None = None
-    """When its timer ran out, while its mailboxes may still have signals from before that."""
+    """When its timer ran out, while the job's mailboxes may still have signals from before."""
     mailboxes: dict[str, MailboxWait] = {}
 
 

@@ -7,8 +7,8 @@ from mesh.core.format.codec import as_json
 from mesh.core.format.effects import StoreDeadLetter
 from mesh.core.format.job import FINISHED, Ending
 from mesh.core.format.steps import Branch, Continuation, EachStep, RetryDelay
-from mesh.core.job import commands, lifecycle, results, waits
-from mesh.core.job.activities.table import begin
+from mesh.core.job import commands, deadlines, lifecycle, results
+from mesh.core.job.activities.table import begin, on_time
 from mesh.core.job.admission import on_grant
 from mesh.core.job.ending import begin_ending, continue_ending
 from mesh.core.job.fanout import continue_each
@@ -27,6 +27,9 @@ _NOT_LIVE = FINISHED | {"absent"}
 
 def apply(turn: JobTurn, message: messages.JobMessage) -> None:
     head = turn.state.head
+    if isinstance(message, messages.Offer) and head.phase == "running":
+        deadlines.before_offer(earlier := Job(turn), message)
+        _end_due_waits(earlier)
     if isinstance(message, messages.Answer):
         if head.phase in _NOT_LIVE:
             _answer_without_job(turn, message)
@@ -39,10 +42,17 @@ def apply(turn: JobTurn, message: messages.JobMessage) -> None:
     if job is None or job.head.phase in FINISHED or not turn.state.changed:
         return
     advance(job)
+    _end_due_waits(job)
     if (adopt := job.head.adoption) is not None and job.head.finished:
         job = Job(turn)
         job.head.adoption = None
         commands.obey(job, adopt)
+        advance(job)
+
+
+def _end_due_waits(job: Job) -> None:
+    while job.head.caught_up is not None and (step := deadlines.next_to_end(job)):
+        on_time(job, step)
         advance(job)
 
 
@@ -68,9 +78,11 @@ def _on_answer(job: Job, message: messages.Answer) -> Job:
         case messages.Offer():
             results.on_offer(job, message)
         case messages.WaitListed():
-            waits.on_listed(job, message)
+            deadlines.on_listed(job, message)
         case messages.WaitClosed():
-            results.on_wait_closed(job, message)
+            deadlines.on_closed(job, message)
+        case messages.CaughtUp():
+            deadlines.on_caught_up(job, message)
         case messages.Grant():
             on_grant(job, message)
         case messages.Wake():

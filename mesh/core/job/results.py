@@ -4,7 +4,7 @@ from typing import assert_never
 
 from mesh.core.format.base import replace
 from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask
-from mesh.core.format.messages import AnswerOffer, ChildResult, Offer, Reply, Timer, WaitClosed
+from mesh.core.format.messages import AnswerOffer, ChildResult, Offer, Reply, Timer
 from mesh.core.format.steps import (
     Attempt,
     Branch,
@@ -20,7 +20,7 @@ from mesh.core.format.steps import (
     WaitStep,
 )
 from mesh.core.format.values import AttemptId
-from mesh.core.job import timeouts, waits
+from mesh.core.job import deadlines, timeouts, waits
 from mesh.core.job.activities.table import on_time
 from mesh.core.job.attempts import next_attempt, retry_later
 from mesh.core.job.fanout import record_item
@@ -219,8 +219,8 @@ def on_timer(job: Job, message: Timer) -> None:
     if step is None or isinstance(step, EachStep) or step.timer != message.timer:
         return
     match step := replace(step, timer=None):
-        case WaitStep() if step.mailboxes:
-            waits.begin_closing(job, step)
+        case WaitStep() if deadlines.waits_for_signals(job):
+            deadlines.make_due(job, step)
         case WaitStep():
             on_time(job, step)
         case RetryDelay():
@@ -239,11 +239,6 @@ def _time_out(job: Job, step: Attempt, outcome: Outcome) -> None:
     _end_attempt(job, step, outcome)
 
 
-def on_wait_closed(job: Job, message: WaitClosed) -> None:
-    if step := waits.note_closed(job, message):
-        on_time(job, step)
-
-
 def taken_mark(offer: Offer) -> str:
     """In `seen` once the signal is taken. A repeat of that offer must not be declined."""
     return f"{offer.offer}/{offer.waiter}"
@@ -255,7 +250,7 @@ def on_offer(job: Job, offer: Offer) -> None:
         return
     answer, signal = AnswerOffer(offer.mailbox, offer.offer, offer.waiter), offer.signal
     step = waits.waiting_step(job, offer.waiter)
-    if step is not None and waits.is_too_late(step, signal):
+    if step is not None and deadlines.is_too_late(step, signal):
         step = None
     if step is not None and (problem := schema_problem(job.activity(step.role), signal)):
         answer = replace(answer, waits=True, problem=f"in job {job.head.id[:200]}, {problem}")

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mesh.core.format.base import replace
 from mesh.core.format.events import AwaitedSignal, Signalled, Started
-from mesh.core.format.messages import BeginWait, CloseWait, WaitClosed, Waiter, WaitListed
+from mesh.core.format.messages import BeginWait, Waiter
 from mesh.core.format.steps import Branch, MailboxWait, WaitStep
 from mesh.core.format.values import ReceivedSignal
 from mesh.core.job.job import Job
@@ -66,47 +65,10 @@ def _replay_signals(job: Job, key: str) -> None:
             wake_by_signal(job, step, replay.mailbox, replay.signal)
 
 
-def begin_closing(job: Job, step: WaitStep) -> None:
-    """The timer has fired, but signals that were stored in time may still be on their way."""
-    put_step(job, step := replace(step, due=step.due or step.wakes))
-    for mailbox, wait in step.mailboxes.items():
-        if wait.listed:
-            _ask_to_close(job, step, mailbox)
-
-
-def _ask_to_close(job: Job, step: WaitStep, mailbox: str) -> None:
-    assert step.due is not None
-    job.turn.send(CloseWait(mailbox, waiter_id(job, step), job.turn.key, step.due))
-
-
-def note_closed(job: Job, message: WaitClosed) -> WaitStep | None:
-    """Gives the step if that was the last of its mailboxes."""
-    step = waiting_step(job, message.waiter)
-    if step is None or (wait := step.mailboxes[message.mailbox]).closed:
-        return None
-    step = replace(step, mailboxes=step.mailboxes | {message.mailbox: replace(wait, closed=True)})
-    put_step(job, step)
-    return step if all(each.closed for each in step.mailboxes.values()) else None
-
-
-def is_too_late(step: WaitStep, signal: ReceivedSignal) -> bool:
-    return step.wakes is not None and signal.at > (step.due or step.wakes)
-
-
 def waiting_step(job: Job, waiter: str) -> WaitStep | None:
     generation_id, _, key = waiter.partition("/")
     step = job.state.steps.get(key)
     return step if isinstance(step, WaitStep) and generation_id == job.head.generation_id else None
-
-
-def on_listed(job: Job, message: WaitListed) -> None:
-    """A wait is reported only once its mailbox lists it, or a broadcast could pass it by."""
-    step = waiting_step(job, message.waiter)
-    if step is not None and not (wait := step.mailboxes[message.mailbox]).listed:
-        mailboxes = step.mailboxes | {message.mailbox: replace(wait, listed=True)}
-        put_step(job, replace(step, mailboxes=mailboxes))
-        if step.due is not None:
-            _ask_to_close(job, step, message.mailbox)
 
 
 def has_had(job: Job, step: WaitStep, signal: ReceivedSignal) -> bool:

@@ -38,6 +38,8 @@ def apply(turn: MailboxTurn, message: messages.MailboxMessage) -> None:
             _on_begin_wait(turn, message)
         case messages.CloseWait():
             _on_close_wait(turn, message)
+        case messages.CatchUp():
+            _on_catch_up(turn, message)
         case messages.EndWait():
             _on_end_wait(turn, message)
         case messages.AnswerOffer():
@@ -55,6 +57,8 @@ def apply(turn: MailboxTurn, message: messages.MailboxMessage) -> None:
         _offer_next(turn)
     if state.closing:
         _close_waits(turn)
+    if state.catching_up:
+        _report_caught_up(turn)
     _watch_expiry(turn)
     is_idle = not state.signals and not state.waiters and head.offer is None
     needed_until = max(turn.now, head.ids_kept_until, leftovers.needed_until(state))
@@ -133,13 +137,35 @@ def _close_waits(turn: MailboxTurn) -> None:
     state = turn.state
     for identity in list(state.closing):
         waiter = state.waiters[identity]
-        # With no open offer, nobody wants any of the signals.
-        if state.head.offer is None or not (identity in state.offered or _has_more(state, waiter)):
+        if not _has_more(state, identity, waiter):
             _remove_waiter(turn, identity)
             turn.send(messages.WaitClosed(waiter.job, identity, turn.key))
 
 
-def _has_more(state: StoredMailbox, waiter: messages.Waiter) -> bool:
+def _on_catch_up(turn: MailboxTurn, message: messages.CatchUp) -> None:
+    state = turn.state
+    if message.id not in state.waiters:
+        turn.send(messages.CaughtUp(message.job, message.id, turn.key, message.until))
+    elif message.until > state.catching_up.get(message.id, 0):
+        state.catching_up.put(message.id, message.until)
+
+
+def _report_caught_up(turn: MailboxTurn) -> None:
+    state = turn.state
+    for identity, until in list(state.catching_up.items()):
+        waiter = state.waiters[identity]
+        if not _has_more(state, identity, replace(waiter, until=min(until, waiter.until or until))):
+            state.catching_up.pop(identity)
+            turn.send(messages.CaughtUp(waiter.job, identity, turn.key, until))
+
+
+def _has_more(state: StoredMailbox, identity: str, waiter: messages.Waiter) -> bool:
+    """Whether the waiter has yet to answer for a signal."""
+    # With no open offer, nobody wants any of the signals.
+    if state.head.offer is None:
+        return False
+    if identity in state.offered:
+        return True
     for position in range(state.head.front + 1, state.head.back + 1):
         if (signal := state.signals.get(position)) is not None:
             if _is_late(waiter, signal):
@@ -161,6 +187,7 @@ def _remove_waiter(turn: MailboxTurn, identity: str) -> None:
         leftovers.note_wait(turn.state, waiter.origin, waiter.began, turn.now)
         turn.state.waiters.pop(identity)
         turn.state.closing.pop(identity)
+        turn.state.catching_up.pop(identity)
 
 
 def _on_answer(turn: MailboxTurn, answer: messages.AnswerOffer) -> None:

@@ -1,0 +1,115 @@
+"""A sleep on one branch against signals on others, with routers that come late to both."""
+
+import asyncio
+
+import pytest
+
+from tests.protocol.stage import staged
+from tests.support.flows import flow, until_waiting
+
+HOLD = """
+subscribes: hold
+activities:
+  start: {type: trigger}
+  paid:
+    type: hook
+    signal: {topic: paid, match: {seat: '{{ input.seat }}'}}
+    job: {maps: {state: sold}}
+  dropped:
+    type: hook
+    signal: {topic: dropped, match: {seat: '{{ input.seat }}'}}
+    job: {maps: {state: dropped}}
+  lapsed: {type: hook, sleep: '{{ input.seconds }}'}
+  free: {type: hook, job: {maps: {state: free}}}
+  first: {type: hook, join: any}
+transitions:
+  start: [{to: paid}, {to: lapsed}, {to: dropped, when: '{{ input.may_drop }}'}]
+  paid: [{to: first}]
+  dropped: [{to: first}]
+  lapsed: [{to: free}]
+  free: [{to: first}]
+"""
+VOTE = """
+subscribes: vote
+activities:
+  start: {type: trigger, job: {maps: {votes: 0}}}
+  top: {type: hook}
+  wait:
+    type: hook
+    signal: {topic: voted, match: {poll: 1}}
+    job: {maps: {votes: '{{ job.data.votes + 1 }}'}}
+  again: {type: cycle, ancestor: top}
+  closed: {type: hook, sleep: 30s}
+  first: {type: hook, join: any}
+transitions:
+  start: [{to: top}, {to: closed}]
+  top: [{to: wait}]
+  wait: [{to: again}, {to: first, when: '{{ job.data.votes > 100 }}'}]
+  closed: [{to: first}]
+"""
+
+
+async def waiting_with_no_router(stage, graph, topic, inputs):
+    await stage.app.deploy(flow(stage.app, graph, version="deadlines"))
+    router = stage.serve("router")
+    jobs = [
+        await stage.app.publish(topic, data | {"token": f"job-{number}"})
+        for number, data in enumerate(inputs)
+    ]
+    await stage.quiet()
+    router.stop()
+    await router.task
+    return jobs
+
+
+async def results_from_routers(stage, jobs, routers):
+    stage.network.weather.latency = 0.02
+    for _ in range(routers):
+        stage.serve("router")
+    return [await job.result(120) for job in jobs]
+
+
+@pytest.mark.parametrize("routers", [1, 3])
+@pytest.mark.parametrize("may_drop", [False, True])
+@staged
+async def test_a_signal_stored_in_time_beats_a_sleep_on_another_branch(stage, routers, may_drop):
+    inputs = [{"seat": seat, "seconds": 30, "may_drop": may_drop} for seat in range(60)]
+    jobs = await waiting_with_no_router(stage, HOLD, "hold", inputs)
+    for seat in range(0, 60, 2):
+        await stage.app.signal("paid", {"seat": seat})
+    await asyncio.sleep(31)
+    results = await results_from_routers(stage, jobs, routers)
+    assert results == [{"state": "sold"}, {"state": "free"}] * 30
+
+
+@pytest.mark.parametrize("routers", [1, 3])
+@staged
+async def test_a_signal_stored_too_late_loses_to_a_sleep_on_another_branch(stage, routers):
+    inputs = [{"seat": seat, "seconds": 30, "may_drop": False} for seat in range(30)]
+    jobs = await waiting_with_no_router(stage, HOLD, "hold", inputs)
+    await asyncio.sleep(31)
+    for seat in range(30):
+        await stage.app.signal("paid", {"seat": seat})
+    assert await results_from_routers(stage, jobs, routers) == [{"state": "free"}] * 30
+
+
+@staged
+async def test_a_loop_takes_all_the_signals_from_before_a_sleep_ended_and_no_others(stage):
+    jobs = await waiting_with_no_router(stage, VOTE, "vote", [{}])
+    for _ in range(20):
+        await stage.app.signal("voted", {"poll": 1})
+    await asyncio.sleep(31)
+    for _ in range(20):
+        await stage.app.signal("voted", {"poll": 1})
+    assert await results_from_routers(stage, jobs, 1) == [{"votes": 20}]
+
+
+async def test_a_sleep_ends_while_other_branches_wait_for_signals(app):
+    await app.deploy(flow(app, HOLD))
+    async with app.serve():
+        lapsing = await app.publish("hold", {"seat": 1, "seconds": 0.05, "may_drop": True})
+        assert await lapsing.result(30) == {"state": "free"}
+        sold = await app.publish("hold", {"seat": 2, "seconds": 600, "may_drop": True})
+        await until_waiting(sold, "signal paid")
+        await app.signal("paid", {"seat": 2})
+        assert await sold.result(30) == {"state": "sold"}
