@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,7 +17,9 @@ Object = dict[str, Any]
 Path = tuple[object, ...]
 """The keys and indexes that lead to a part of a value."""
 
-_LONG_NUMBER = re.compile(rb"\d{19}")
+_SIMPLIFIED = bytes.maketrans(b"123456789[:- \t\r\n", b"0" * 9 + b"," * 7)
+"""Every digit as a zero, and all that may precede a number as a comma."""
+_LONG_NUMBER = b"," + b"0" * 19
 _MOST_BYTES_PER_CHARACTER = 6
 """As in \\u0000."""
 _CHARACTERS_PER_ITEM = 5
@@ -84,7 +85,7 @@ def decode_object(raw: bytes, what: str, *, allowance: int = 0) -> Object:
     depth = MAX_DATA_DEPTH + bool(allowance)
     if _may_be_deep(raw) and not is_surely_small(value):
         _Inspection(what, depth, math.inf).visit(value, ())
-    if _LONG_NUMBER.search(raw):
+    if _LONG_NUMBER in raw.translate(_SIMPLIFIED):
         # orjson rounds an integer past 64 bits to a float; the standard parser shows it.
         _Inspection(what, depth, math.inf).visit(json.loads(raw), ())
     return value

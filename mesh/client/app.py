@@ -21,7 +21,6 @@ from mesh.flow.config import check_config
 from mesh.flow.load import Source, load_flow
 from mesh.flow.model import Flow
 from mesh.jsondata import Object
-from mesh.models.codec import plain_data
 from mesh.service.service import Service
 from mesh.store.apps import other_app_hint
 from mesh.store.backend import Backend
@@ -29,6 +28,7 @@ from mesh.store.dead_letters import DeadLetters
 from mesh.store.reservations import queue_start
 from mesh.store.retries import with_retries
 from mesh.store.upgrade import upgrade
+from mesh.store.user_data import checked_copy
 from mesh.telemetry import spans
 from mesh.transport.port import Transport
 from mesh.worker.options import ServeOptions, ServiceArguments
@@ -162,7 +162,7 @@ class App:
         version: str | None,
     ) -> Start:
         require(isinstance(topic, str), "topic", "text", topic)
-        checked = plain_data(data, "the start data")
+        checked = await checked_copy(data, "the start data")
         settings = {} if config is None else check_config(config)
         transport, catalog = self.backend.transport, self.backend.catalog
         # An active version is needed even with `version`: the job's events start `after` graphs.

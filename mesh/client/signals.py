@@ -11,17 +11,17 @@ from mesh.core.job.start_message import require_id
 from mesh.core.keys import token
 from mesh.core.signals import mailboxes_for, schema_problems
 from mesh.errors import InvalidData, PermissionDenied, UnknownTopic
-from mesh.models.codec import plain_data
 from mesh.store.apps import other_app_hint
 from mesh.store.backend import Backend
 from mesh.store.retries import with_retries
+from mesh.store.user_data import checked_copy
 from mesh.telemetry import spans
 
 
 async def send(
     backend: Backend, topic: str, data: object, id: str | None, status: str, code: int
 ) -> None:
-    payload = plain_data(data, "the signal's payload")
+    payload = await checked_copy(data, "the signal's payload")
     require(isinstance(topic, str), "topic", "text", topic)
     require(
         status in ("success", "pending", "error"), "status", "success, pending or error", status

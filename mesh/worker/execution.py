@@ -15,7 +15,8 @@ from mesh.core.format.values import ResultStatus, TraceHeaders
 from mesh.errors import InvalidData, Restart, TaskError
 from mesh.jsondata import Object
 from mesh.limits import MAX_ERROR_CHARACTERS
-from mesh.models.codec import describe, plain_data
+from mesh.models.codec import describe
+from mesh.store.user_data import checked_copy
 from mesh.telemetry import spans
 from mesh.telemetry.logs import current_task
 from mesh.worker.failures import failure_of, flatten_group, is_code
@@ -101,7 +102,7 @@ class Execution:
                 async with asyncio.timeout_at(due if is_async else None) as timeout:
                     arm_timeout = None if is_async else partial(_arm_timeout, timeout, due)
                     result = await self._call(handler, task, 0, arm_timeout, self._threads, lease)
-            reply = _success(result, handler.topic)
+            reply = await _success(result, handler.topic)
         except LeaseExpired:
             raise
         except BaseException as error:
@@ -195,12 +196,12 @@ def _call_handler(handler: Handler, task: Task) -> object:
     raise TaskError(422, f"the input of {handler.topic} does not fit its model: {faults}")
 
 
-def _success(result: object, topic: str) -> Result:
+async def _success(result: object, topic: str) -> Result:
     code, data = (result.code, result.data) if isinstance(result, Reply) else (200, result)
     try:
         if not is_code(code):
             raise InvalidData(f"the code of {topic}'s reply is {code!r}, not a whole number")
-        checked = plain_data(data, f"the result of {topic}")
+        checked = await checked_copy(data, f"the result of {topic}")
     except InvalidData as error:
         return error_result(422, str(error))
     return Result("success", int(code), checked)

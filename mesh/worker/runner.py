@@ -17,15 +17,14 @@ from mesh.core.job.tasks import wants_task
 from mesh.core.job.timeouts import has_given_up
 from mesh.core.values.cover import Parts
 from mesh.errors import InvalidData, MeshError
-from mesh.jsondata import copy_object
 from mesh.limits import MAX_VALUE_BYTES
-from mesh.models.codec import plain_data
 from mesh.store.backend import RESUMED, Backend
 from mesh.store.dead_letters import store_dead_letter
 from mesh.store.journals import read_job_head
 from mesh.store.messages import read_with_values
 from mesh.store.poison import POISON_REASON, SUSPECT_FROM_DELIVERY, counting_crashes
 from mesh.store.timed_tasks import TIMED, notice
+from mesh.store.user_data import checked_copy
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
 from mesh.transport.port import Delivery
@@ -62,7 +61,7 @@ class Runner:
 
         try:
             # The job's state shares this data, and the handler may change what it is given.
-            data = copy_object(envelope.data, f"the input of {metadata.activity}")
+            data = await checked_copy(envelope.data, f"the input of {metadata.activity}")
         except InvalidData as error:
             result = error_result(422, str(error))
         else:
@@ -187,7 +186,7 @@ class Runner:
             envelope = replace(envelope, metadata=metadata)
 
         async def report(data: Any) -> None:
-            checked = plain_data(data, f"the progress of {metadata.topic}")
+            checked = await checked_copy(data, f"the progress of {metadata.topic}")
             if held.attempt is not None:
                 pending = _reply(metadata, Result("pending", 202, checked))
                 await send(replace(pending, id=self._transport.new_id()))
