@@ -156,6 +156,7 @@ class InFlightMessages:
     def hand_back(self, message: InFlight, delay_seconds: float = 0) -> None:
         """Give the message up, for the server to deliver again. It must still be released."""
         if message.delivery is not None and not message.handed_back:
+            message.handed_back = True
             self._forget(message)
             self._transport.hand_back(message.delivery, delay_seconds)
         message.handed_back = True

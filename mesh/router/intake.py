@@ -22,11 +22,11 @@ from mesh.router.incoming import (
     TopicSignal,
     Unusable,
     classify,
-    read_reply,
     signal_topic,
 )
 from mesh.router.inputs import OutboxOnly, Queued
 from mesh.router.key_order import KeyOrder
+from mesh.router.report_order import ReportOrder
 from mesh.router.shares import Share
 from mesh.router.signal_order import SignalOrder
 from mesh.router.unusable import reject_held
@@ -61,6 +61,7 @@ class Intake:
         self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._expiry, self._background = expiry, background
         self._signals, self._key_order = signals, key_order
+        self._reports = ReportOrder(backend, in_flight, self._submit)
 
     def receive(self, delivery: Delivery, share: Share) -> None:
         source = self._in_flight.take(delivery, share)
@@ -87,8 +88,8 @@ class Intake:
     ) -> _Work | None:
         """Most messages go to their machine at once."""
         match incoming:
-            case Reply() if incoming.metadata.after:
-                return partial(self._submit_after_reports, source, incoming, size)
+            case Reply() if incoming.metadata.after or incoming.status == "pending":
+                return self._reports.add(source, incoming, size)
             case Start() if incoming.concurrency_key is not None:
                 self._key_order.add(incoming.concurrency_key.semaphore, source)
                 self._submit(source, incoming, size)
@@ -97,7 +98,7 @@ class Intake:
             case TopicSignal():
                 self._signals.add(source)
             case CloseWait() | CatchUp():
-                self._signals.after_stored_signals(source, incoming)
+                self._signals.add(source, incoming)
             case OutsideStart():
                 return partial(self._start_from_outside, source, delivery, incoming)
             case Purge():
@@ -172,23 +173,6 @@ class Intake:
         if waiting := await waiting_start(self._backend, command.to, make_room):
             self._submit(self._in_flight.borrow(waiting.sequence, asked_ms), waiting.start)
         self._submit(source, command, size)
-
-    async def _submit_after_reports(self, source: InFlight, reply: Reply, size: int) -> None:
-        """Another router may hold an earlier pending reply of the same attempt."""
-        transport, layout = self._backend.transport, self._backend.layout
-        earlier: list[tuple[int, Reply]] = []
-        sequence, below = reply.metadata.after or 0, 2**63
-        with suppress(InvalidData):
-            while 0 < sequence < below:
-                stored = await transport.get(layout.queue, below := sequence)
-                if stored is None or stored.subject != layout.reply:
-                    break
-                report = read_reply(stored, await parts.body(transport, layout, stored))
-                earlier.append((sequence, report))
-                sequence = report.metadata.after or 0
-        for sequence, report in reversed(earlier):
-            self._submit(self._in_flight.borrow(sequence), report)
-        self._submit(source, reply, size)
 
     async def _start_from_outside(
         self, source: InFlight, delivery: Delivery, given: OutsideStart

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from mesh.core.format.effects import CancelTimer, OutboxEntry, Send, SetTimer
+from mesh.core.format.effects import (
+    CancelTimer,
+    OutboxEntry,
+    PublishEvent,
+    Send,
+    SendSignal,
+    SetTimer,
+)
 from mesh.core.format.messages import Acquire
 from mesh.errors import ServerError
 from mesh.router.actors import Actor
@@ -32,6 +39,9 @@ class _Sending:
     """None for an effect of a turn that changed nothing. A redelivery would cause it again."""
     source: InFlight
     write: Write
+    is_ordered: bool
+    """A signal or an event, which must not overtake an earlier one of its machine."""
+    is_waited_for: bool = False
 
 
 class Outbox:
@@ -47,6 +57,8 @@ class Outbox:
         self._writes, self._background = writes, background
         self._waiting: dict[Actor, deque[_Sending]] = {}
         """What is not encoded yet, because too much is on its way. The machines take turns."""
+        self._in_line: dict[str, list[_Sending]] = {}
+        """By machine: the ordered entries that wait for one whose write takes several steps."""
         self._defer_seconds = backend.defer_seconds
         self._deferred: dict[_TimerWrite, tuple[_Sending, asyncio.TimerHandle]] = {}
         """Distant timers are set after a moment. One that is cancelled by then costs no write."""
@@ -63,7 +75,8 @@ class Outbox:
         if write is None:
             self._end(actor, number, source)
             return
-        sending, effect = _Sending(actor, number, source, write), entry.effect
+        effect = entry.effect
+        sending = _Sending(actor, number, source, write, type(effect) in (SendSignal, PublishEvent))
         if type(effect) is Send and type(effect.message) is Acquire:
             self._key_order.in_turn(effect.message.to, source, partial(self._start, sending))
         elif type(effect) is SetTimer and self._is_distant(effect) and not source.is_redelivered:
@@ -119,18 +132,23 @@ class Outbox:
             self._start(sending)
 
     def _start(self, sending: _Sending) -> None:
+        if sending.is_ordered and sending.actor.key in self._in_line:
+            self._in_line[sending.actor.key].append(sending)
+            return
         is_old = sending.source.handed_back or self._in_flight.needs_check(sending.source)
         first = self._checked(sending) if is_old else sending.write()
         # Most writes are one request that succeeds, and need no task.
         if not asyncio.isfuture(first):
             first = self._background.adopt(asyncio.ensure_future(first))
+            if sending.is_ordered:
+                sending.is_waited_for, self._in_line[sending.actor.key] = True, []
         first.add_done_callback(partial(self._on_answer, sending))
 
     def _on_answer(self, sending: _Sending, first: asyncio.Future[object]) -> None:
         if first.cancelled():
             return
         if first.exception() is None or sending.source.handed_back:
-            self._end(sending.actor, sending.number, sending.source)
+            self._finish(sending)
         else:
             self._background.spawn(self._try_again(sending, first))
 
@@ -144,7 +162,13 @@ class Outbox:
         except Exception:
             logger.exception("an effect of %s could not be sent", sending.actor.key)
             self._in_flight.hand_back(sending.source, POSTPONE_SECONDS)
+        self._finish(sending)
+
+    def _finish(self, sending: _Sending) -> None:
         self._end(sending.actor, sending.number, sending.source)
+        if sending.is_waited_for:
+            for each in self._in_line.pop(sending.actor.key):
+                self._start(each)
 
     async def _checked(self, sending: _Sending) -> None:
         await self._backend.writer.wait_for_room()

@@ -4,7 +4,8 @@ Each router reads all the signals in the queue, in bulk, and notes which mailbox
 Before it applies a signal of its own, it applies the earlier ones for the same mailbox. It only
 borrows those: their own routers will find them applied, and acknowledge them, if they have not
 already. So what they cause is sent for the borrower's own message. Before it tells a mailbox that a
-wait's time is up, it does the same for all the signals that are stored by then.
+wait's time is up, it does the same. That message comes in line with the signals, after all that
+were in time.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from mesh.core.format.messages import CatchUp, CloseWait, Deliver
+from mesh.core.format.messages import Deadline, Deliver
 from mesh.core.format.values import Signal
 from mesh.core.signals import SignalRules, mailboxes_at
 from mesh.errors import InvalidData, NewerFormat, UnknownTopic
@@ -33,10 +34,13 @@ logger = logging.getLogger("mesh")
 
 _KEPT_BYTES = 2048
 """A larger signal is read again when it is needed."""
-_MAX_READ_AHEAD = 20_000
 _PAUSE_SECONDS = 0.25
 
-_Deadline = tuple[InFlight, CloseWait | CatchUp]
+
+class _Own(NamedTuple):
+    source: InFlight
+    deadline: Deadline | None
+    """None for a signal."""
 
 
 class _Parsed(NamedTuple):
@@ -64,8 +68,7 @@ class SignalOrder:
     ) -> None:
         self._backend, self._in_flight, self._committer = backend, in_flight, committer
         self._background = background
-        self._own: list[InFlight] = []
-        self._closing: list[_Deadline] = []
+        self._own: list[_Own] = []
         self._is_busy = False
         self._rules: SignalRules = {}
         self._postponements = 0
@@ -73,15 +76,12 @@ class SignalOrder:
         self._noted: dict[str, dict[int, _Noted]] = {}
         """By mailbox and sequence, in order: the signals that this router has not applied."""
 
-    def add(self, source: InFlight) -> None:
+    def add(self, source: InFlight, deadline: Deadline | None = None) -> None:
         source.retain()
-        self._own.append(source)
-        self._wake()
-
-    def after_stored_signals(self, source: InFlight, message: CloseWait | CatchUp) -> None:
-        source.retain()
-        self._closing.append((source, message))
-        self._wake()
+        self._own.append(_Own(source, deadline))
+        if not self._is_busy:
+            self._is_busy = True
+            self._background.spawn(self._work())
 
     def forget_through(self, sequence: int) -> None:
         """All signals up to this one are acknowledged, and so were applied."""
@@ -105,73 +105,41 @@ class SignalOrder:
         while not await backend.retries.forever("read the queue", is_first):
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _wake(self) -> None:
-        if not self._is_busy:
-            self._is_busy = True
-            self._background.spawn(self._work())
-
     async def _work(self) -> None:
-        while self._own or self._closing:
-            own, self._own = sorted(self._own, key=lambda each: -each.sequence), []
-            closing, self._closing = self._closing, []
+        while self._own:
+            own, self._own = sorted(self._own, key=lambda each: -each.source.sequence), []
             try:
-                while own or closing:
+                while own:
                     with suppress(_StartAgain):
-                        route = partial(self._route, own, closing)
+                        route = partial(self._route, own)
                         await self._backend.retries.forever("route a signal", route)
             except Exception as error:
                 is_unforeseen = not isinstance(error, NewerFormat)
                 logger.error("signals must wait: %s", error, exc_info=is_unforeseen)
                 self._start_again()
-                for source in [*own, *(source for source, _ in closing)]:
+                for source, _ in own:
                     self._in_flight.hand_back(source, POSTPONE_SECONDS)
                     self._in_flight.release(source)
         self._is_busy = False
 
-    async def _route(self, own: list[InFlight], closing: list[_Deadline]) -> None:
-        """Takes from the lists what it has done, so it can be tried again."""
+    async def _route(self, own: list[_Own]) -> None:
+        """Takes from the list what it has done, so it can be tried again."""
         catalog = self._backend.catalog
         # A version that was just deployed may match signals in a new way.
-        _, end = await asyncio.gather(catalog.refresh(), self._end_for(closing))
+        await catalog.refresh()
         rules = await catalog.signal_rules()
         if rules is not self._rules or self._postponements != self._committer.postponements:
             self._rules = rules
             self._start_again()
-        await self._read_up_to(max(end or 0, own[0].sequence if own else 0))
+        await self._read_up_to(own[0].source.sequence)
         while own:
-            await self._apply(own[-1])
-            self._in_flight.release(own.pop())
-        if end is None:
-            self._closing += closing
-            closing.clear()
-            await asyncio.sleep(0 if self._own else _PAUSE_SECONDS)
-        while closing:
-            source, message = closing[-1]
-            await self._apply_earlier([message.to], self._read_through + 1, source)
-            self._committer.submit(message.to, Queued(source, message))
-            self._in_flight.release(closing.pop()[0])
+            source, deadline = own[-1]
+            await (self._apply_deadline(source, deadline) if deadline else self._apply(source))
+            self._in_flight.release(own.pop().source)
 
     def _start_again(self) -> None:
         self._postponements, self._read_through = self._committer.postponements, 0
         self._noted.clear()
-
-    async def _end_for(self, closing: list[_Deadline]) -> int | None:
-        """The last signal that could be in time. None while too many wait to note them all."""
-        transport, layout = self._backend.transport, self._backend.layout
-        if not closing:
-            return 0
-        signals, last = await asyncio.gather(
-            transport.consumer(layout.queue, layout.signals.name),
-            transport.last(layout.queue, layout.signals.subject),
-        )
-        if signals and signals.waiting > _MAX_READ_AHEAD:
-            late = await transport.first(
-                layout.queue, layout.signals.subject, signals.delivered + 1
-            )
-            if late is None or late.sequence < max(source.sequence for source, _ in closing):
-                return None
-            return late.sequence
-        return last.sequence if last else 0
 
     async def _read_up_to(self, end: int) -> None:
         transport, layout = self._backend.transport, self._backend.layout
@@ -212,14 +180,19 @@ class SignalOrder:
         except (InvalidData, UnknownTopic) as error:
             await reject_held(self._backend, source, str(error))
             return
-        await self._apply_earlier(mailboxes, source.sequence, source)
+        await self._apply_earlier(mailboxes, source)
         for mailbox in mailboxes:
             self._take(mailbox, source.sequence)
             self._committer.submit(
                 mailbox, Queued(source, Deliver(mailbox, signal, mailboxes), size)
             )
 
-    async def _apply_earlier(self, mailboxes: Iterable[str], below: int, own: InFlight) -> None:
+    async def _apply_deadline(self, source: InFlight, deadline: Deadline) -> None:
+        await self._apply_earlier([deadline.to], source)
+        self._committer.submit(deadline.to, Queued(source, deadline))
+
+    async def _apply_earlier(self, mailboxes: Iterable[str], own: InFlight) -> None:
+        below = own.sequence
         for mailbox in mailboxes:
             while (noted := self._noted.get(mailbox)) and (sequence := next(iter(noted))) < below:
                 read_ms, parsed = noted[sequence]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Sequence
 import orjson
 
 from mesh.core.format.codec import encode, encode_message
-from mesh.core.format.messages import Message, Reply
+from mesh.core.format.messages import Deadline, Message, Reply
 from mesh.core.format.values import Signal
 from mesh.core.turn import SHORT_WAIT_MS
 from mesh.core.values.cover import Parts
@@ -67,8 +67,8 @@ class Backend:
     def send(self, message: Message) -> Awaitable[int]:
         """Queue a message for a state machine."""
         layout = self.layout
-        raw = encode_message(message)
-        return self.writer.send(layout.step, raw, layout.values(message.to))
+        subject = layout.deadline if isinstance(message, Deadline) else layout.step
+        return self.writer.send(subject, encode_message(message), layout.values(message.to))
 
     def set_timer(self, timer: str, at_ms: int, raw: bytes) -> Awaitable[int]:
         """Have an encoded message queued at a time, in place of any that has this timer's id."""

@@ -100,7 +100,7 @@ async def waiting_start(
 ) -> WaitingStart | None:
     """The last start that reserved a job's id; it may have run. Read this before the journal."""
     stored = await _last_reservation(backend, key)
-    if stored is not None and make_room is not None:
+    if stored is not None and make_room is not None and parts.PARTS in stored.headers:
         await make_room(parts.size(stored))
     start = None if stored is None else await _read(backend, stored)
     return WaitingStart(start, stored.sequence) if stored and start else None

@@ -49,17 +49,27 @@ class _Write(Append):
     def expect_on(self) -> str:
         return self.headers.get(EXPECT_ON, self.subject) if self.headers else self.subject
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.data) > MAX_BATCHED_BYTES
+
 
 class StreamWrites:
     """One process's writes to one stream."""
 
     def __init__(
-        self, transport: Transport, stream: str, on_end: Callable[[int, int], None]
+        self,
+        transport: Transport,
+        stream: str,
+        on_end: Callable[[int, int], None],
+        *,
+        keeps_order: bool,
     ) -> None:
         """`on_end` is told how many writes have ended, and their size."""
         self._transport, self._stream, self._on_end = transport, stream, on_end
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Write] = deque()
+        self._keeps_order, self._open_batches = keeps_order, 0
         self._is_woken = False
         self._timer: asyncio.TimerHandle | None = None
         self._cost_on_its_way = 0
@@ -71,8 +81,10 @@ class StreamWrites:
         """Subjects whose writes go singly until then: one conflict would refuse a whole batch."""
         self._checks: set[asyncio.Task[None]] = set()
 
-    def takes(self, subject: str, now_ms: int) -> bool:
+    def takes(self, subject: str, size: int, now_ms: int) -> bool:
         """If not, the write gains nothing here, and should go straight to the server."""
+        if size > MAX_BATCHED_BYTES and not self._keeps_order:
+            return False
         if self._contended and self._contended.get(subject, 0) > now_ms:
             return False
         return now_ms >= self._no_batches_until
@@ -98,12 +110,16 @@ class StreamWrites:
         batch_cost = _BATCH_COST_IF_FAST if self._fastest < _SLOW_SECONDS else _BATCH_COST_IF_SLOW
         while waiting and self._has_room(min(len(waiting), batch_cost), batch_cost):
             writes, self._sent = self._take(), self._loop.time()
-            if len(writes) >= batch_cost and self._transport.now_ms() >= self._no_batches_until:
+            pays = len(writes) >= batch_cost and not writes[0].is_large
+            if pays and self._transport.now_ms() >= self._no_batches_until:
                 self._send_batch(writes, batch_cost)
             else:
                 self._send_singly(writes)
 
     def _has_room(self, cost: int, batch_cost: int) -> bool:
+        # A batch that is refused is sent again, and nothing may have overtaken it by then.
+        if self._keeps_order and self._open_batches:
+            return False
         total = self._cost_on_its_way + cost
         if total <= batch_cost:
             return True
@@ -120,9 +136,13 @@ class StreamWrites:
         self._send_waiting()
 
     def _take(self) -> list[_Write]:
+        """The next writes: all of them large, or none."""
         writes: list[_Write] = []
         waiting, size, patterns = self._waiting, 0, set()
+        are_large = waiting[0].is_large
         while waiting and len(writes) < self._max_batch and size < _BATCH_BYTES:
+            if self._keeps_order and waiting[0].is_large != are_large:
+                break
             if (headers := waiting[0].headers) and EXPECT_ON in headers:
                 # The server checks a pattern only against what was stored before the batch.
                 if headers[EXPECT_ON] in patterns:
@@ -149,6 +169,7 @@ class StreamWrites:
             self._send_singly(writes)
             return
         self._cost_on_its_way += cost
+        self._open_batches += 1
         answer.add_done_callback(partial(self._on_answer, writes, cost, self._loop.time()))
 
     def _on_answer(
@@ -188,6 +209,7 @@ class StreamWrites:
 
     def _make_room(self, cost: int) -> None:
         self._cost_on_its_way -= cost
+        self._open_batches -= cost > 1
         if self._waiting and not self._is_woken:
             self._wake()
 

@@ -24,6 +24,8 @@ class Layout:
         )
         self.notes, self.objects = f"MESH_{app}_NOTES", f"MESH_{app}_OBJECTS"
         self.reply, self.step = f"{root}.reply", f"{root}.step"
+        self.deadline = f"{root}.deadline"
+        """Where a mailbox is told that a time is up. That goes in line with the signals."""
         self.catalog, self.watermark = f"{root}.meta.catalog", f"{root}.meta.horizon"
         self.setup_lock, self.removing = f"{root}.meta.setup", f"{root}.removing"
         self.changed, self.status = f"{root}.changed", f"{root}.status"
@@ -33,12 +35,12 @@ class Layout:
         """The pattern of all in the queue but timers, and where a timer's cancellation goes."""
         self.reservations, self.outside_starts = f"{root}.slot.*.*", f"{root}.start.>"
         self.steps = ConsumerSpec(self.queue, "steps", self.step, also=(self.reply,))
-        self.signals = ConsumerSpec(self.queue, "signals", self.signal(">"))
+        self.signals = ConsumerSpec(self.queue, "signals", self.signal(">"), also=(self.deadline,))
         self.stray_starts = ConsumerSpec(
             self.queue, "stray-starts", self.outside_starts, also=(f"{root}.slot.*",)
         )
         """For the starts that no graph's own consumer takes."""
-        queued = ("start", "signal", "slot", "reply", "step", "cancelled")
+        queued = ("start", "signal", "slot", "reply", "step", "deadline", "cancelled")
         self._streams = dict.fromkeys(queued, self.queue)
         self._streams |= {"task": self.tasks, "event": self.events, "dead": self.dead}
 
@@ -48,7 +50,7 @@ class Layout:
         return [
             StreamSpec(
                 self.queue,
-                [*routed, self.cancelled, self.timer("*")],
+                [*routed, self.deadline, self.cancelled, self.timer("*")],
                 schedules=True,
                 replicas=replicas,
                 split=(f"{root}.slot", f"{root}.slot"),
@@ -84,6 +86,10 @@ class Layout:
         if app == "_timer":
             return self.queue
         return self.journal_stream(int(rest[0])) if kind == "journal" else self._streams.get(kind)
+
+    def keeps_order(self, stream: str) -> bool:
+        """Whether one process's writes to it must be stored in the order of the calls."""
+        return stream in (self.queue, self.events)
 
     def journal_stream(self, shard: int) -> str:
         return f"MESH_{self.app}_JOURNAL{shard}"

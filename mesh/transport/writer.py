@@ -7,7 +7,7 @@ from functools import partial
 
 from mesh.errors import InvalidData, ServerError
 from mesh.jsondata import memory_of
-from mesh.transport.batches import MAX_BATCHED_BYTES, StreamWrites
+from mesh.transport.batches import StreamWrites
 from mesh.transport.budget import ByteBudget
 from mesh.transport.layout import Layout
 from mesh.transport.parts import MAX_PARTS, PART_BYTES, PARTS, SIZE, split
@@ -42,19 +42,21 @@ class Writer:
     def append(
         self, subject: str, data: bytes, headers: Headers | None = None, expect: int | None = None
     ) -> asyncio.Future[int]:
-        """As `Transport.append`, but it may wait for a batch, and then others may overtake it."""
+        """As `Transport.append`, but it may wait for a batch; see `Layout.keeps_order`."""
         self._writes += 1
         self._bytes += (size := len(data))
-        name = self._layout.stream_of(subject) if size <= MAX_BATCHED_BYTES else None
+        name = self._layout.stream_of(subject)
         stream = None if name is None else self._streams.get(name) or self._add_stream(name)
-        if stream is not None and stream.takes(subject, now := self._transport.now_ms()):
+        if stream is not None and stream.takes(subject, size, now := self._transport.now_ms()):
             return stream.add(subject, data, headers, expect, now)
         stored = self._transport.append(subject, data, headers, expect)
         stored.add_done_callback(partial(self._on_answer, stream, subject, size))
         return stored
 
     def _add_stream(self, name: str) -> StreamWrites:
-        stream = self._streams[name] = StreamWrites(self._transport, name, self._on_end)
+        stream = self._streams[name] = StreamWrites(
+            self._transport, name, self._on_end, keeps_order=self._layout.keeps_order(name)
+        )
         return stream
 
     def _on_answer(

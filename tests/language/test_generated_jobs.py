@@ -6,6 +6,8 @@ import pytest
 
 from mesh.core.format.messages import Interrupt, Interruption
 from mesh.core.format.steps import TaskStep, Undoing
+from mesh.core.job import results
+from mesh.core.job.job import WORK_PER_MESSAGE
 from mesh.flow.load import load_flow
 from tests.core.bare import BareJob
 from tests.language.model import Model, Shape
@@ -85,3 +87,15 @@ def test_a_checked_graph_ends_joins_once_a_round_and_undoes_what_succeeded(first
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
+
+
+def test_a_job_that_yields_after_every_reply_does_the_same(monkeypatch):
+    on_reply = results.on_reply
+
+    def apply_and_yield(job, reply):
+        job.work = WORK_PER_MESSAGE + 1
+        on_reply(job, reply)
+
+    monkeypatch.setattr(results, "on_reply", apply_and_yield)
+    for seed in range(50):
+        check(seed)

@@ -1,9 +1,10 @@
-"""A sleep on one branch against signals on others, with routers that come late to both."""
+"""Deadlines against signals, with routers that come late to both."""
 
 import asyncio
 
 import pytest
 
+from mesh.router import shares
 from tests.protocol.stage import staged
 from tests.support.flows import flow, until_waiting
 
@@ -113,3 +114,46 @@ async def test_a_sleep_ends_while_other_branches_wait_for_signals(app):
         await until_waiting(sold, "signal paid")
         await app.signal("paid", {"seat": 2})
         assert await sold.result(30) == {"state": "sold"}
+
+
+@staged
+async def test_a_deadline_that_a_frozen_router_held_takes_no_later_signal_away(stage):
+    frozen, _ = stage.serve("router"), await stage.listen(seconds=3)
+    is_frozen = asyncio.Event()
+
+    def freeze_once(connection, delivery):
+        if delivery.subject == stage.layout.deadline and not is_frozen.is_set():
+            is_frozen.set()
+            frozen.pause()
+
+    stage.network.intercepts.append(freeze_once)
+    await is_frozen.wait()
+    stage.serve("router")
+    await asyncio.sleep(40)
+    later = await stage.listen(seconds=60)
+    await asyncio.sleep(2)
+    release = stage.withhold("in-time", on=".signal.")
+    await stage.signal("in-time")
+    frozen.resume()
+    await asyncio.sleep(0.5)
+    release()
+    assert await later.result(120) == {"count": 1}
+
+
+@staged
+async def test_deadlines_behind_a_backlog_of_signals_hold_up_no_other_job(stage, monkeypatch):
+    monkeypatch.setattr(shares, "MAX_MESSAGES", 40)
+    router = stage.serve("router")
+    for key in range(60):
+        await stage.start("listen", key=f"waiting-{key}", seconds=20, rounds=1)
+    await stage.quiet()
+    router.stop()
+    await router.task
+    for key in range(1000):
+        await stage.app.signal("poke", {"key": key, "token": f"for-{key}"})
+    await asyncio.sleep(25)
+    stage.network.weather.latency = 0.05
+    stage.serve("both")
+    await asyncio.sleep(2)
+    await (await stage.start("single")).result(2)
+    assert any(".signal." in each.subject for each in stage.server.waiting())

@@ -119,3 +119,28 @@ async def test_an_offer_that_kills_routers_fails_only_its_own_job(stage, monkeyp
         await asyncio.sleep(1)
         router = router if router.running else stage.serve("router")
     assert [(await job.state()).status for job in (bad, good)] == ["failed", "completed"]
+    later = await stage.listen()
+    await stage.signal("two")
+    assert await later.result(30) == {"count": 1}
+
+
+@staged
+async def test_a_signal_that_no_job_could_take_is_a_dead_letter_and_leaves_its_key(
+    stage, monkeypatch, caplog
+):
+    def fail(job, offer):
+        raise RuntimeError("a fault of mesh")
+
+    stage.serve("router")
+    with monkeypatch.context() as patch:
+        patch.setattr("mesh.core.job.results.on_offer", fail)
+        failing = await stage.listen()
+        await stage.signal("one")
+        await stage.quiet()
+    assert "could not be applied" in caplog.text
+    caplog.clear()
+    later = await stage.listen()
+    await stage.signal("two")
+    await later.result(30)
+    assert ((await failing.state()).status, stage.heard(later)) == ("failed", ["two"])
+    assert stage.layout.signal("poke") in [e.subject for e in await stage.app.dead_letters.list()]

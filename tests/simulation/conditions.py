@@ -12,7 +12,7 @@ from unittest.mock import patch
 from mesh import limits
 from mesh.core import journal
 from mesh.core.values import cover, cut
-from mesh.router import actors, pulling, shares, signal_order
+from mesh.router import actors, pulling, shares
 from mesh.transport import batches, port, writer
 
 KB = 1024
@@ -36,7 +36,6 @@ _SMALL_LIMITS: dict[tuple[ModuleType, str], int] = {
     (shares, "MAX_LOADED_BYTES"): LOADED_BYTES,
     (shares, "_ALWAYS_BYTES"): RESERVED_BYTES,
     (shares, "_ALWAYS_MESSAGES"): 2,
-    (signal_order, "_MAX_READ_AHEAD"): 8,
     (actors, "MAX_GROUP_BYTES"): 16 * KB,
     (actors, "CACHED_BYTES"): 64 * KB,
     (actors, "LOADED_BYTES"): 64 * KB,

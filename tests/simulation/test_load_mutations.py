@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+from mesh.core.format.codec import encode_message
 from mesh.core.format.machines import StoredMailbox
 from mesh.core.format.messages import Start
 from mesh.core.job import deadlines
@@ -44,10 +45,14 @@ def has_no_shortcut(plan):
 
 
 def test_without_applying_stored_signals_before_a_wait_closes(monkeypatch):
-    def close_at_once(self, source, message):
+    async def close_at_once(self, source, message):
         self._committer.submit(message.to, Queued(source, message))
 
-    monkeypatch.setattr(SignalOrder, "after_stored_signals", close_at_once)
+    def send_with_the_steps(self, message):
+        return self.writer.append(self.layout.step, encode_message(message))
+
+    monkeypatch.setattr(SignalOrder, "_apply_deadline", close_at_once)
+    monkeypatch.setattr(Backend, "send", send_with_the_steps)
     assert_caught("a_timely_signal_wins", seeds=seeds_of(trials.signals_at_the_deadline))
 
 

@@ -145,9 +145,8 @@ async def hot_key(scene: Scene) -> None:
         "a job behind a hot key", cold, now, trips, 4 * _BACKLOG, scene.gathering(_BACKLOG)
     )
     await scene.until_idle()
-    # Several routers each keep the order of the starts that they take. And the next batch may
-    # overtake one that is refused, as it would a write that is lost.
-    if scene.fleet.routers == 1 and not scene.world.network.counts["refused batch"]:
+    # Several routers each keep the order of the starts that they take.
+    if scene.fleet.routers == 1:
         for key in scene.world.network.conditions.hot_keys:
             jobs = [job for job in scene.jobs("queued") if job.input["key"] == key]
             granted = scene.evidence.granted

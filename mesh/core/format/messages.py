@@ -52,6 +52,8 @@ class Abort(_Command, tag="abort", kw_only=True):
     """Takes the place of a message that cannot be applied, so that its job fails visibly."""
 
     reason: str
+    answer: "AnswerOffer | None" = None
+    """In place of an offer: what its mailbox is told, which would otherwise wait for ever."""
 
 
 class Interruption(Row):
@@ -336,7 +338,7 @@ class BeginWait(_Message, tag="begin_wait"):
 
 
 class CloseWait(_Message, tag="close_wait"):
-    """A listed wait's time is up. Routers first give the mailbox every signal that is stored."""
+    """A listed wait's time is up. Routers first give the mailbox every earlier signal."""
 
     id: str
     job: str
@@ -372,9 +374,8 @@ class CopyTaken(_Message, tag="copy_taken"):
     sequence: int
 
 
-MailboxMessage = (
-    Deliver | BeginWait | CloseWait | CatchUp | EndWait | AnswerOffer | CopyTaken | Timer
-)
+Deadline = CloseWait | CatchUp
+MailboxMessage = Deliver | BeginWait | Deadline | EndWait | AnswerOffer | CopyTaken | Timer
 
 
 # To a semaphore

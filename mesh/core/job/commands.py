@@ -15,12 +15,16 @@ from mesh.core.job.repair import adoption
 from mesh.core.job.repair.compatibility import incompatibility
 from mesh.core.job.repair.retry import retry
 from mesh.core.job.repair.rewind import is_installable, rewind
+from mesh.core.job.results import taken_mark
 from mesh.core.keys import kind_of_key
 
 
 def on_command(turn: JobTurn, command: Command) -> Job | None:
     """Obey a command, unless it is a repeat or does not apply. Gives the job if it was obeyed."""
     head, identity = turn.state.head, command.id
+    answer = command.answer if isinstance(command, messages.Abort) else None
+    if answer is not None and taken_mark(answer) not in turn.state.seen:
+        turn.send(answer)
     if isinstance(command, adoption.FromParent) and not adoption.is_meant(turn, command):
         return None
     if isinstance(command, messages.StopChild):
@@ -135,4 +139,9 @@ def abort_for(message: Message, sequence: int, cause: str) -> Message | None:
         return None
     reason = f"mesh could not go on with this job: {cause}"
     abort = messages.Abort(message.to, f"abort-{sequence}", reason=reason)
+    if isinstance(message, messages.Offer):
+        answer = messages.AnswerOffer(
+            message.mailbox, message.offer, message.waiter, problem=reason
+        )
+        return replace(abort, answer=answer)
     return replace(message, data={}, abort=abort) if isinstance(message, messages.Start) else abort

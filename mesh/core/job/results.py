@@ -239,7 +239,7 @@ def _time_out(job: Job, step: Attempt, outcome: Outcome) -> None:
     _end_attempt(job, step, outcome)
 
 
-def taken_mark(offer: Offer) -> str:
+def taken_mark(offer: Offer | AnswerOffer) -> str:
     """In `seen` once the signal is taken. A repeat of that offer must not be declined."""
     return f"{offer.offer}/{offer.waiter}"
 
