@@ -177,13 +177,16 @@ class StreamWrites:
     ) -> None:
         if (error := answer.exception()) is None:
             self._fastest = min(self._fastest, self._loop.time() - sent)
+            # The server stores the next writes while this process goes on with those that waited.
+            self._make_room(cost)
             size = 0
             for sequence, write in enumerate(writes, answer.result() - len(writes) + 1):
                 size += len(write.data)
                 if not write.stored.done():
                     write.stored.set_result(sequence)
             self._on_end(len(writes), size)
-        elif len(writes) > 1 and isinstance(error, Conflict) and self._is_far:
+            return
+        if len(writes) > 1 and isinstance(error, Conflict) and self._is_far:
             self._send_singly(writes)
         elif len(writes) > 1 and isinstance(error, Conflict):
             self._checks.add(task := asyncio.create_task(self._drop_stale(writes, cost)))
@@ -211,7 +214,7 @@ class StreamWrites:
         self._cost_on_its_way -= cost
         self._open_batches -= cost > 1
         if self._waiting and not self._is_woken:
-            self._wake()
+            self._send_waiting()
 
     async def _drop_stale(self, writes: list[_Write], cost: int) -> None:
         """The server does not say which write of a batch conflicts. Reading costs no sync."""

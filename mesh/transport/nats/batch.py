@@ -45,10 +45,15 @@ def send_batch(connection: Connection, batch: Sequence[Append]) -> asyncio.Futur
     headers = {"Nats-Batch-Id": identity, "Nats-Batch-Sequence": str(len(batch))} | _COMMIT
     headers |= (last.headers or {}) | ({} if last.expect is None else {EXPECT: str(last.expect)})
 
-    def on_answer(answer: asyncio.Future[int]) -> None:
+    def read(answer: asyncio.Future[int], message: Packet) -> None:
+        _read(answer, message)
+        # Not in a callback, which would wait for a turn of the loop, and the next batch with it.
+        stored.set_result(answer.result())
+
+    def on_end(answer: asyncio.Future[int]) -> None:
         if (error := answer.exception()) is None:
-            stored.set_result(answer.result())
-        elif isinstance(error, StoreFull):
+            return
+        if isinstance(error, StoreFull):
             # It may have filled up halfway through.
             stored.set_exception(Unavailable(str(error)))
         elif isinstance(error, PermissionDenied | LineTooLong | answers.Refused):
@@ -56,8 +61,9 @@ def send_batch(connection: Connection, batch: Sequence[Append]) -> asyncio.Futur
         else:
             stored.set_exception(error)
 
-    answer = connection.request(last.subject, last.data, _read, headers, is_append=True)
-    answer.add_done_callback(on_answer)
+    answer = connection.request(last.subject, last.data, read, headers, is_append=True)
+    answer.add_done_callback(on_end)
+    wire.flush()
     return stored
 
 

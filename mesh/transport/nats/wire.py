@@ -100,23 +100,23 @@ class Wire(asyncio.Protocol):
 
     def write(self, frame: bytes) -> None:
         if not self._frames:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
         self._frames.append(frame)
         self.written += len(frame)
         if len(self._frames) >= _FRAMES_PER_WRITE:
             # The server can work on these while a long turn of the loop goes on.
-            self._flush()
+            self.flush()
 
     def pause(self) -> None:
         """Buffer all further writes, until `resume`."""
-        self._flush()
+        self.flush()
         self._is_paused = True
 
     def resume(self) -> None:
         self._is_paused = False
-        self._flush()
+        self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._is_paused:
             return
         frames, self._frames = self._frames, []
