@@ -181,9 +181,8 @@ class RemoteWorkers:
         workers = self._by_topic.get(topic := request.topic)
         if not workers or self._backend.catalog.throttle(topic):
             return None
-        # Only the task stream lets a job time a task whose worker is lost.
-        is_timed = request.timeout_ms is not None or request.queue_timeout_ms is not None
-        if is_timed or not is_surely_small(request.input, PART_BYTES):
+        # Only in the task stream can a job take back a task that has not started in time.
+        if request.queue_timeout_ms is not None or not is_surely_small(request.input, PART_BYTES):
             return None
         for _ in range(len(workers)):
             workers.rotate()

@@ -224,10 +224,49 @@ async def test_a_result_does_not_overtake_progress_that_was_lost(stage):
 
 
 @staged
-async def test_a_task_with_a_time_limit_is_queued(stage):
+async def test_a_task_with_a_queue_timeout_is_queued(stage):
     stage.serve("router")
     stage.serve("worker")
     for _ in range(2):
         await (await stage.start("deadline", seconds=0, patience=5)).result(10)
         await asyncio.sleep(2)
     assert len(stage.logged(r"\.task\.")) == 2
+
+
+async def handed_a_timed_task(stage, seconds):
+    stage.serve("router")
+    worker = stage.serve("worker")
+    await (await stage.start("deadline", seconds=0)).result(10)
+    await asyncio.sleep(2)
+    job = await stage.start("deadline", seconds=seconds)
+    await stage.until(lambda: len(stage.runs()) == 2)
+    assert len(stage.logged(r"\.task\.")) == 1
+    return job, worker
+
+
+def failures(stage, job):
+    return [each["code"] for each in stage.events(job, "failed")]
+
+
+@staged
+async def test_a_handed_task_times_out_in_its_worker(stage):
+    job, _ = await handed_a_timed_task(stage, 30)
+    await asyncio.sleep(1.1)
+    assert failures(stage, job) == [408]
+
+
+@staged
+async def test_a_handed_task_times_out_if_its_worker_is_lost_and_no_other_comes(stage):
+    job, worker = await handed_a_timed_task(stage, 0.9)
+    worker.pause()
+    await asyncio.sleep(16)
+    assert failures(stage, job) == [408]
+
+
+@staged
+async def test_another_worker_has_the_whole_timeout_for_a_lost_workers_task(stage):
+    job, worker = await handed_a_timed_task(stage, 0.9)
+    worker.pause()
+    stage.serve("worker")
+    await job.result(20)
+    assert failures(stage, job) == []
