@@ -218,7 +218,7 @@ class Projection:
                 continue
             try:
                 newest = await open_record(self.backend, stored, JobHead)
-                if not self.wants(newest.record.head):
+                if not (newest.record.head.exists and self.wants(newest.record.head)):
                     continue
                 state = await self._state(key, newest)
             except PartsMissing:

@@ -13,12 +13,15 @@ from mesh.core.format.base import replace
 from mesh.core.format.codec import encode_message
 from mesh.core.format.job import JobHead
 from mesh.core.format.messages import ExpiredMachine, Purge, StrayParts
+from mesh.core.format.state import State
+from mesh.core.journal import Journal
 from mesh.core.machines.table import machine_for
 from mesh.limits import QUIET_MS
 from mesh.router.watermark import LAG_MS, Watermark
 from mesh.store.archive import forget_objects
 from mesh.store.backend import Backend
 from mesh.store.journals import last_record, record_subject
+from mesh.store.removal import Removal
 
 _MAX_BATCH = 1000
 _AT_ONCE = 32
@@ -27,11 +30,19 @@ _MAX_BATCHES_WAITING = 1000
 _Batch = list[tuple[ExpiredMachine, asyncio.Future[None]]]
 
 
+def expired_machine(key: str, journal: Journal[State], at: int) -> ExpiredMachine:
+    head = journal.state.head
+    has_more = head.has_values or (isinstance(head, JobHead) and head.archived)
+    record = journal.sequence if head.expires == at and not has_more else 0
+    return ExpiredMachine(key, at, head.last_sequence, record)
+
+
 class Expiry:
     def __init__(
         self, backend: Backend, watermark: Watermark, spawn: Callable[..., object]
     ) -> None:
         self._backend, self._watermark, self._spawn = backend, watermark, spawn
+        self._removal = Removal(backend)
         self._batches: dict[int, _Batch] = {}
         self._hurry = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
@@ -88,14 +99,17 @@ class Expiry:
     async def _purge_ready(self, purge: Purge) -> Purge:
         """Gives what is left for later."""
         retry = partial(self._backend.retries.forever, "purge a journal")
-        machines, strays, later = iter(purge.machines), iter(purge.strays), Purge([], [])
+        ready: list[ExpiredMachine] = []
+        later = Purge([], [])
+        for machine in purge.machines:
+            is_ready = machine.last_sequence <= self._watermark.sequence
+            (ready if is_ready else later.machines).append(machine)
+        machines = iter(await retry(partial(self._removal.remove, ready)))
+        strays = iter(purge.strays)
 
         async def work() -> None:
             for machine in machines:
-                if machine.last_sequence > self._watermark.sequence:
-                    later.machines.append(machine)
-                else:
-                    await retry(partial(self._purge_machine, machine, later))
+                await retry(partial(self._purge_machine, machine, later))
             for stray in strays:
                 if stray.last_sequence > self._watermark.sequence:
                     later.strays.append(stray)
@@ -114,7 +128,7 @@ class Expiry:
                 # It is in use again, and will plan its own purge when that ends.
                 return
             if head.last_sequence > self._watermark.sequence:
-                later.machines.append(replace(machine, last_sequence=head.last_sequence))
+                later.machines.append(replace(machine, last_sequence=head.last_sequence, record=0))
                 return
             if isinstance(head, JobHead) and head.archived:
                 await forget_objects(backend, key, last.sequence)

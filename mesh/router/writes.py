@@ -10,7 +10,7 @@ from mesh.core.format import effects
 from mesh.core.format.base import replace
 from mesh.core.format.codec import encode, encode_message
 from mesh.core.format.job import EndNotice, StoredJob, as_job
-from mesh.core.format.messages import ExpiredMachine, Timer
+from mesh.core.format.messages import Timer
 from mesh.core.format.state import State
 from mesh.core.job.tasks import task_for
 from mesh.core.journal import Journal
@@ -18,7 +18,7 @@ from mesh.core.keys import digest
 from mesh.core.values.held import HeldValues
 from mesh.limits import PART_BYTES
 from mesh.router.asking import ask_worker
-from mesh.router.expiry import Expiry
+from mesh.router.expiry import Expiry, expired_machine
 from mesh.store.archive import trim
 from mesh.store.backend import CODE, RESUMED, STATUS, Backend
 from mesh.store.dead_letters import store_dead_letter
@@ -48,9 +48,7 @@ class Writes:
             case effects.AnnounceEnd():
                 return self._announce_end(key, as_job(state))
             case effects.Expire():
-                return partial(
-                    self._expiry.plan, ExpiredMachine(key, effect.at, state.head.last_sequence)
-                )
+                return partial(self._expiry.plan, expired_machine(key, journal, effect.at))
             case effects.Send():
                 return partial(backend.send, effect.message)
             case effects.SetTimer():

@@ -74,7 +74,10 @@ class Layout:
             ),
             *(
                 StreamSpec(
-                    self.journal_stream(shard), [f"{root}.journal.{shard}.>"], replicas=replicas
+                    self.journal_stream(shard),
+                    [f"{root}.journal.{shard}.>"],
+                    schedules=True,
+                    replicas=replicas,
                 )
                 for shard in range(self.shards)
             ),
@@ -98,6 +101,10 @@ class Layout:
         """A machine's stream, and the prefix of its subjects: `log.record`, `log.part`, `value`."""
         shard = crc32(key.encode()) % self.shards
         return self.journal_stream(shard), f"{self.root}.journal.{shard}.{key}"
+
+    def removed(self, stream: str) -> str:
+        """Where the writes go that remove journals from this stream; see `store.removal`."""
+        return f"{self.root}.journal.{stream.rpartition('JOURNAL')[2]}.removed"
 
     def values(self, key: str) -> tuple[str, str]:
         """Where the parts of large messages for a machine go, so that they expire with it."""

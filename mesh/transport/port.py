@@ -31,7 +31,7 @@ SCAN_BYTES = 512 * 1024
 
 
 def schedule_headers(at_ms: int, target: str) -> Headers:
-    """Have the message appear on `target` at a time, unless its subject is written again."""
+    """Have the message appear on `target` at a time. It replaces all that its subject holds."""
     return {SCHEDULE: f"@at {iso_text(at_ms)}", SCHEDULE_TARGET: target}
 
 
@@ -180,7 +180,7 @@ class Transport(Protocol):
         """Does nothing if the stream exists."""
 
     async def update_stream(self, spec: StreamSpec) -> None:
-        """Give an existing stream these `subjects` and `split`, and batches if it can."""
+        """Give an existing stream the spec's subjects, split and schedules, and batches."""
 
     async def delete_stream(self, stream: str) -> None: ...
 

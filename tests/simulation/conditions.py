@@ -13,6 +13,7 @@ from mesh import limits
 from mesh.core import journal
 from mesh.core.values import cover, cut
 from mesh.router import actors, pulling, shares
+from mesh.store import removal
 from mesh.transport import batches, port, writer
 
 KB = 1024
@@ -40,6 +41,7 @@ _SMALL_LIMITS: dict[tuple[ModuleType, str], int] = {
     (actors, "CACHED_BYTES"): 64 * KB,
     (actors, "LOADED_BYTES"): 64 * KB,
     (actors, "_SMALL_BYTES"): 2 * KB,
+    (removal, "_FEWEST"): 1,
     (writer, "_MAX_BYTES"): WRITTEN_BYTES,
     (batches, "_BATCH_COST_IF_SLOW"): 2,
     (batches, "_BATCH_COST_IF_FAST"): 2,

@@ -21,7 +21,8 @@ from mesh.core.machines.table import machine_for
 from mesh.core.values.cover import Part
 from mesh.core.values.cut import put
 from mesh.jsondata import Json, Object
-from mesh.transport.port import Stored
+from mesh.limits import QUIET_MS
+from mesh.transport.port import SCHEDULE, Stored
 from tests.language.model import Shape
 
 Answer = Literal["acknowledged", "refused", "unknown"]
@@ -155,7 +156,9 @@ class Evidence:
         """Take in what the server has stored since the last call."""
         for order, stored in enumerate(log[self._read :], self._read):
             tokens = stored.subject.split(".")
-            if tokens[2] == "journal" and tokens[-1] == "record":
+            if tokens[2] == "journal" and tokens[-1] == "record" and SCHEDULE in stored.headers:
+                self._read_removal(tokens[4], stored)
+            elif tokens[2] == "journal" and tokens[-1] == "record":
                 self._read_record(tokens[4], stored, order)
             elif tokens[2] == "dead":
                 self.dead.append((unquote(stored.headers["Mesh-Reason"]), stored.data))
@@ -176,6 +179,11 @@ class Evidence:
         with suppress(ValueError, TypeError, KeyError):
             data = orjson.loads(stored.data)
             self.stored_signals.setdefault(data["token"], (data["key"], stored.time_ms))
+
+    def _read_removal(self, key: str, stored: Stored) -> None:
+        expires = self.journals[key].state.head.expires
+        if expires is None or expires > stored.time_ms + QUIET_MS:
+            self.anomalies.append(f"the journal of {key} was removed before it expired")
 
     def _read_record(self, key: str, stored: Stored, order: int) -> None:
         state_class = machine_for(key).state_class

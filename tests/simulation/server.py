@@ -58,7 +58,7 @@ class Server(MemoryServer):
 
     def purge(self, name: str, pattern: str, below: int) -> None:
         stream = self.stream(name)
-        before = dict(stream.messages) if stream.spec.schedules else {}
+        before = dict(stream.messages) if stream.spec.split else {}
         super().purge(name, pattern, below)
         for sequence in sorted(before.keys() - stream.messages.keys()):
             for consumer in stream.consumers.values():
@@ -95,7 +95,7 @@ class Server(MemoryServer):
         for stream in self.streams.values():
             if stream.spec.work_queue:
                 found += stream.messages.values()
-            elif stream.spec.schedules:
+            elif stream.spec.split:
                 consumers = stream.consumers.values()
                 unacknowledged = {at for each in consumers for at in (*each.waiting, *each.counts)}
                 found += [

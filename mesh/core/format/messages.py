@@ -489,6 +489,8 @@ class ExpiredMachine(Row, array_like=True):
     key: str
     expires: int
     last_sequence: int
+    record: int = 0
+    """The journal sequence of its last record, if it has nothing but records."""
 
 
 class StrayParts(Row, array_like=True):

@@ -193,7 +193,7 @@ class MemoryServer:
             headers = each.headers or {}
             if each.expect is not None:
                 subject = headers.get(EXPECT_ON, each.subject)
-                if each.expect != stream.last(subject) or each.subject in expected:
+                if each.expect != stream.last(subject) or subject in expected:
                     raise Conflict(subject)
             expected.add(each.subject)
         ids = [x for each in batch if each.headers and (x := each.headers.get(MESSAGE_ID))]
@@ -221,12 +221,14 @@ class MemoryServer:
         if identity:
             stream.ids[identity] = (sequence, now)
         if stream.spec.latest_only or SCHEDULE in headers or SCHEDULER in headers:
-            stream.remove(stream.last(headers.get(SCHEDULER, subject)))
+            while replaced := stream.last(headers.get(SCHEDULER, subject)):
+                stream.remove(replaced)
         stream.add(Stored(subject, sequence, data, dict(headers), now))
         if SCHEDULE in headers:
             at_ms = instant_ms(headers[SCHEDULE].removeprefix("@at "))
             schedule = (at_ms, sequence, stream.spec.name, headers[SCHEDULE_TARGET])
             heapq.heappush(self._schedules, schedule)
+        if SCHEDULE in headers or SCHEDULER in headers:
             self._set_alarm()
         for consumer in stream.consumers.values():
             if consumer.takes(subject):
@@ -364,6 +366,6 @@ class MemoryServer:
         return not any(
             consumer.held or (consumer.waiting and consumer.pulls and not consumer.paused)
             for stream in self.streams.values()
-            if stream.spec.work_queue or stream.spec.schedules
+            if stream.spec.work_queue or stream.spec.split
             for consumer in stream.consumers.values()
         )

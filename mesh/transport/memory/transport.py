@@ -74,7 +74,9 @@ class MemoryTransport:
     async def update_stream(self, spec: StreamSpec) -> None:
         def update() -> None:
             found = self.server.stream(spec.name)
-            found.spec = replace(found.spec, subjects=spec.subjects, split=spec.split)
+            found.spec = replace(
+                found.spec, subjects=spec.subjects, split=spec.split, schedules=spec.schedules
+            )
 
         await self.request("create", update)
 

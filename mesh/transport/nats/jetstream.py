@@ -82,8 +82,12 @@ def _changeable(spec: StreamSpec, replicas: int) -> Object:
         "src": f"{spec.split[0]}.*",
         "dest": f"{spec.split[1]}.{{{{split(1,~)}}}}",
     }
-    subjects = list(spec.subjects)
-    return {"subjects": subjects, "subject_transform": transform, "allow_atomic": replicas == 1}
+    return {
+        "subjects": list(spec.subjects),
+        "subject_transform": transform,
+        "allow_atomic": replicas == 1,
+        "allow_msg_schedules": spec.schedules,
+    }
 
 
 class JetStreamTransport:
@@ -144,7 +148,6 @@ class JetStreamTransport:
             "max_age": spec.max_age_seconds * SECOND,
             "max_msgs_per_subject": 1 if spec.latest_only else -1,
             "allow_direct": True,
-            "allow_msg_schedules": spec.schedules,
         }
         # Found by trying: the connected server may be a leaf node, which hides the cluster's size.
         replicas = spec.replicas or _REPLICAS

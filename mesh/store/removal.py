@@ -1,0 +1,88 @@
+"""Removing many expired journals with a few syncs. A purge costs one for each.
+
+In one atomic batch, each journal is replaced by a server's timer, since a timer replaces all that
+its subject holds, and that timer is cancelled. The batch expects each journal's last record, and no
+parts beside it, so it needs no read and removes nothing that has changed.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from mesh.core.format.base import Head
+from mesh.core.format.codec import FORMAT, encode
+from mesh.core.format.messages import ExpiredMachine
+from mesh.core.format.record import Draft
+from mesh.limits import MAX_DURATION_MS
+from mesh.store.backend import Backend
+from mesh.store.journals import record_subject
+from mesh.transport.port import (
+    EXPECT_ON,
+    MAX_BATCH,
+    Append,
+    BatchRefused,
+    Conflict,
+    NoBatches,
+    cancel_headers,
+    schedule_headers,
+)
+
+_WRITES_PER_MACHINE = 3
+_FEWEST = 8
+"""For fewer journals, purges are cheaper."""
+_ASK_AGAIN_MS = 600_000
+
+
+class Removal:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._transport, self._layout = backend, backend.transport, backend.layout
+        self._no_batches_until = 0
+
+    async def remove(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
+        """Gives those that are left, for the caller to purge. Safe to repeat."""
+        by_stream: dict[str, dict[str, ExpiredMachine]] = defaultdict(dict)
+        for each in machines:
+            if each.record:
+                by_stream[self._layout.journal(each.key)[0]][each.key] = each
+        removed: set[ExpiredMachine] = set()
+        most = MAX_BATCH // _WRITES_PER_MACHINE
+        for stream, by_key in by_stream.items():
+            candidates = list(by_key.values())
+            for start in range(0, len(candidates), most):
+                removed.update(await self._remove_some(stream, candidates[start : start + most]))
+        return [each for each in machines if each not in removed]
+
+    async def _remove_some(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        try:
+            return await self._write(stream, some)
+        except Conflict:
+            lasts = (self._transport.last(*record_subject(self._backend, e.key)) for e in some)
+            found = zip(some, await asyncio.gather(*lasts), strict=True)
+            unchanged = [each for each, last in found if last and last.sequence == each.record]
+        if len(unchanged) < len(some):
+            with suppress(Conflict):
+                return await self._write(stream, unchanged)
+        return []
+
+    async def _write(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        transport, removed = self._transport, self._layout.removed(stream)
+        if len(some) < _FEWEST or transport.now_ms() < self._no_batches_until:
+            return []
+        try:
+            await transport.append_all([x for each in some for x in self._writes(each, removed)])
+        except BatchRefused as error:
+            if isinstance(error, NoBatches):
+                self._no_batches_until = transport.now_ms() + _ASK_AGAIN_MS
+            return []
+        await transport.purge(stream, removed)
+        return some
+
+    def _writes(self, machine: ExpiredMachine, removed: str) -> Iterator[Append]:
+        prefix = self._layout.journal(machine.key)[1]
+        subject, never = f"{prefix}.log.record", self._transport.now_ms() + MAX_DURATION_MS
+        # Whoever reads between the two writes finds the record of a machine that is gone.
+        gone = Draft(FORMAT, machine.record, 0, 0, Head(expires=machine.expires))
+        yield Append(subject, encode(gone), schedule_headers(never, removed), machine.record)
+        yield Append(removed, b"", cancel_headers(subject) | {EXPECT_ON: f"{prefix}.value"}, 0)
+        yield Append(removed, b"", {EXPECT_ON: f"{prefix}.log.part"}, 0)

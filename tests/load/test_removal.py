@@ -1,0 +1,78 @@
+"""Expired journals are removed many at a time."""
+
+import asyncio
+
+import pytest
+
+import mesh
+from mesh.core.format.job import JobHead
+from mesh.core.format.messages import ExpiredMachine
+from mesh.store.journals import last_record, record_subject
+from mesh.store.removal import Removal
+from tests.protocol.stage import staged
+from tests.support.flows import chain, flow
+
+
+@pytest.fixture
+async def ended(app):
+    """Twelve jobs, as their router would plan to remove them."""
+    await app.deploy(flow(app, chain("go", {"type": "hook", "sleep": 0.01})))
+    ids = [f"job-{number}" for number in range(12)]
+    async with app.serve():
+        await asyncio.gather(*(app.request("go", id=each, timeout=30) for each in ids))
+    lasts = [await last_record(app.backend, each, JobHead) for each in ids]
+    return [
+        ExpiredMachine(key, last.record.head.expires, 0, last.sequence)
+        for key, last in zip(ids, lasts, strict=True)
+    ]
+
+
+async def subjects(app):
+    return await app.backend.transport.subject_counts(app.backend.layout.journal_stream(0), ">")
+
+
+async def test_all_records_go_and_nothing_takes_their_place(app, ended):
+    kept, *gone = ended
+    assert await Removal(app.backend).remove(gone) == []
+    assert await subjects(app) == {record_subject(app.backend, kept.key)[1]: 2}
+    assert (await app.job(kept.key).state()).status == "completed"
+    assert await Removal(app.backend).remove(gone) == gone
+
+
+async def test_a_journal_that_has_changed_is_left_whole_and_the_others_go(app, ended):
+    stream, subject = record_subject(app.backend, ended[5].key)
+    last = await app.backend.transport.last(stream, subject)
+    await app.backend.transport.append(subject, last.data)
+    assert await Removal(app.backend).remove(ended) == [ended[5]]
+    assert await subjects(app) == {subject: 3}
+
+
+@pytest.mark.parametrize("tail", ["value", "log.part"])
+async def test_no_part_is_left_without_its_journal(app, ended, tail):
+    prefix = app.backend.layout.journal(ended[5].key)[1]
+    await app.backend.transport.append(f"{prefix}.{tail}", b"left by a failed write")
+    assert ended[5] in await Removal(app.backend).remove(ended)
+    assert f"{prefix}.log.record" in await subjects(app)
+
+
+@staged
+async def test_routers_remove_many_jobs_and_mailboxes_with_few_purges(stage, monkeypatch):
+    stage.serve("both")
+    keys, purge, purged = range(200), stage.server.purge, []
+    starts = (stage.start("listen", f"id-{key}", key=key, rounds=1, expire=1) for key in keys)
+    jobs = await asyncio.gather(*starts)
+    await asyncio.gather(*(stage.app.signal("poke", {"key": k, "token": f"t{k}"}) for k in keys))
+    await stage.quiet()
+
+    def counting(stream, pattern, below):
+        purged.extend([pattern] * (".journal." in pattern))
+        purge(stream, pattern, below)
+
+    monkeypatch.setattr(stage.server, "purge", counting)
+    await stage.pass_minutes(8)
+    await stage.skip(8 * 86_400)
+    await stage.pass_minutes(8)
+    assert stage.stored() == []
+    assert len(purged) < len(keys) / 4
+    with pytest.raises(mesh.UnknownJob):
+        await jobs[0].state()
