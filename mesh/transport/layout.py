@@ -23,6 +23,7 @@ class Layout:
             f"MESH_{app}_{name}" for name in ("QUEUE", "TASKS", "EVENTS", "DEAD", "META")
         )
         self.notes, self.objects = f"MESH_{app}_NOTES", f"MESH_{app}_OBJECTS"
+        self._journals = f"MESH_{app}_JOURNAL"
         self.reply, self.step = f"{root}.reply", f"{root}.step"
         self.deadline = f"{root}.deadline"
         """Where a mailbox is told that a time is up. That goes in line with the signals."""
@@ -85,17 +86,18 @@ class Layout:
 
     def stream_of(self, subject: str) -> str | None:
         """For the subjects of the streams that carry jobs' work."""
-        _, app, kind, *rest = subject.split(".", 4)
-        if app == "_timer":
+        tokens = subject.split(".", 4)
+        if tokens[1] == "_timer":
             return self.queue
-        return self.journal_stream(int(rest[0])) if kind == "journal" else self._streams.get(kind)
+        kind = tokens[2]
+        return self._journals + tokens[3] if kind == "journal" else self._streams.get(kind)
 
     def keeps_order(self, stream: str) -> bool:
         """Whether one process's writes to it must be stored in the order of the calls."""
         return stream in (self.queue, self.events)
 
     def journal_stream(self, shard: int) -> str:
-        return f"MESH_{self.app}_JOURNAL{shard}"
+        return f"{self._journals}{shard}"
 
     def journal(self, key: str) -> tuple[str, str]:
         """A machine's stream, and the prefix of its subjects: `log.record`, `log.part`, `value`."""
@@ -104,7 +106,7 @@ class Layout:
 
     def removed(self, stream: str) -> str:
         """Where the writes go that remove journals from this stream; see `store.removal`."""
-        return f"{self.root}.journal.{stream.rpartition('JOURNAL')[2]}.removed"
+        return f"{self.root}.journal.{stream.removeprefix(self._journals)}.removed"
 
     def values(self, key: str) -> tuple[str, str]:
         """Where the parts of large messages for a machine go, so that they expire with it."""

@@ -7,6 +7,7 @@ activity with code 422.
 
 from collections.abc import Callable
 from functools import cache
+from functools import cache
 from typing import NamedTuple, assert_never
 
 from mesh.core.format.events import Skipped
@@ -34,6 +35,7 @@ class Behaviour(NamedTuple):
     """Called when the time that `begin` gave to `open_wait` has come. None if it never waits."""
 
 
+@cache
 @cache
 def behaviour_of(type: ActivityType) -> Behaviour:
     match type:
