@@ -98,7 +98,7 @@ async def start(disk, layout="together", nodes=1):
         jetstream = link.client.jetstream()
         for name, subject in ((QUEUE, "bare.queue"), (JOURNAL, "bare.journal.*")):
             await jetstream.add_stream(
-                name=name, subjects=[subject], num_replicas=nodes, allow_atomic=link.batching
+                name=name, subjects=[subject], num_replicas=nodes, allow_atomic=True
             )
         await jetstream.add_consumer(QUEUE, durable_name=CONSUMER, max_ack_pending=-1)
         for role in ["both"] if layout == "together" else ["worker", "router"]:

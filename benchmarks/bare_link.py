@@ -18,8 +18,6 @@ class Link:
 
     async def open(self, url):
         self.client = await nats.connect(url.split(","))
-        # Replicated streams share their syncs without batches.
-        self.batching = "," not in url
         self.inbox, self.numbers, self.answers = self.client.new_inbox(), itertools.count(), {}
         self.waiting, self.writers = defaultdict(list), {}
         await self.client.subscribe(f"{self.inbox}.*", cb=self.on_answer)
@@ -37,8 +35,6 @@ class Link:
         """Gives the message's sequence. `last` is the one that its subject must have."""
         headers = {} if last is None else {"Nats-Expected-Last-Subject-Sequence": str(last)}
         write = (subject, orjson.dumps(body), headers)
-        if not self.batching:
-            return (await self.write_singly([write]))[0]
         stored = asyncio.get_running_loop().create_future()
         self.waiting[stream].append((write, stored))
         if stream not in self.writers:

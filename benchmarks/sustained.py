@@ -1,4 +1,8 @@
-"""mesh under a long load: whether its rate holds, and its queues stay level."""
+"""mesh under a long load: whether its rate holds, and its queues and store stay level.
+
+Its jobs expire at once. Their removal begins after about four minutes, so give it longer than that
+to see the store level off.
+"""
 
 import asyncio
 import time
@@ -15,7 +19,7 @@ async def sustain(driver, kind, seconds):
 
     async def job(number):
         nonlocal done
-        result = await driver.three(number)
+        result = (await driver.app.request("three", {"n": number, "expire": "1s"}))["n"]
         done += 1
         return result
 

@@ -133,7 +133,7 @@ class InFlightMessages:
             self._transport.acknowledge_nowait(delivery)
 
     def _is_start(self, delivery: Delivery) -> bool:
-        return delivery.subject.startswith(self._backend.layout.before_start(""))
+        return self._backend.layout.is_slot(delivery.subject)
 
     async def _delete(self, delivery: Delivery, value_subjects: list[str]) -> None:
         """Until a sweep, an acknowledged message may come again, and would need its parts."""

@@ -11,6 +11,7 @@ from mesh.core.turn import SHORT_WAIT_MS
 from mesh.core.values.cover import Parts
 from mesh.limits import PART_BYTES
 from mesh.store.catalog import Catalog
+from mesh.store.gate import Gate
 from mesh.store.messages import Destination, send_with_values
 from mesh.store.retries import Retries
 from mesh.transport.layout import Layout
@@ -47,6 +48,7 @@ class Backend:
         self.writer = Writer(transport, self.layout)
         self.catalog = Catalog(transport, self.layout, replicas, shards)
         self.retries = Retries(transport.now_ms)
+        self.gate = Gate()
         self.gather_seconds = 0.1
         """How long a router gathers ended jobs, to plan their expiry in one write."""
         self.defer_seconds = 0.25

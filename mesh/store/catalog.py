@@ -20,7 +20,7 @@ from mesh.flow.model import Flow
 from mesh.flow.values.base import Constant
 from mesh.store.setup import Setup
 from mesh.transport import parts
-from mesh.transport.layout import DEFAULT_SHARDS, Layout
+from mesh.transport.layout import Layout
 from mesh.transport.port import Conflict, ConsumerSpec, NoStream, Transport
 
 _FRESH_SECONDS = 1.0
@@ -34,6 +34,10 @@ def worker_topics(flow: Flow) -> Iterator[tuple[str, str | None]]:
             for topic in topics + ([activity.undo.topic] if activity.undo else []):
                 name = topic.value if isinstance(topic, Constant) else None
                 yield activity.priority or graph.priority, name
+
+
+_CLUSTER_SHARDS = 2
+"""Each further shard makes the batches smaller, which costs routers and servers time."""
 
 
 class Catalog:
@@ -130,7 +134,7 @@ class Catalog:
         if not self.exists and self._shards is None:
             # Shards spread a cluster's work. On one server they only make batches smaller.
             has_replicas = (await self._transport.stream_info(layout.meta)).replicas > 1
-            self.record = replace(self.record, shards=DEFAULT_SHARDS if has_replicas else 1)
+            self.record = replace(self.record, shards=_CLUSTER_SHARDS if has_replicas else 1)
         layout.shards = self.record.shards
         # Other NATS clients may write to the queue as soon as it exists, so it comes late.
         streams = [] if self.exists else layout.streams(self._replicas)

@@ -9,9 +9,6 @@ import asyncio
 from bisect import insort
 from collections.abc import Callable
 from typing import Protocol
-from weakref import WeakKeyDictionary, ref
-
-from mesh.store.backend import Backend
 
 _GATHER_SECONDS = 0.25
 """What a dead process held comes back together, and should line up before the first goes in."""
@@ -157,13 +154,3 @@ class Entry:
         gate.inside.pop(self, None)
         if gate.is_closed:
             gate.note_exit()
-
-
-_GATES: WeakKeyDictionary[Backend, ref[Gate]] = WeakKeyDictionary()
-"""Pools and suspects keep a gate alive. It leads to its backend, so this must not."""
-
-
-def gate_of(backend: Backend) -> Gate:
-    if (gate := _GATES[backend]() if backend in _GATES else None) is None:
-        _GATES[backend] = ref(gate := Gate())
-    return gate

@@ -18,7 +18,7 @@ from msgspec import DecodeError, json
 
 from mesh.core.format.base import Row, replace
 from mesh.store.backend import Backend
-from mesh.store.gate import Entry, gate_of
+from mesh.store.gate import Entry
 
 SUSPECT_FROM_DELIVERY = 3
 MAX_CRASHES = 3
@@ -61,7 +61,7 @@ def _after_crash(
 
 class Suspect(Entry):
     def __init__(self, backend: Backend, subject: str, before: CrashRecord, is_brief: bool) -> None:
-        super().__init__(gate_of(backend))
+        super().__init__(backend.gate)
         self._backend, self._subject, self._is_brief = backend, subject, is_brief
         self._before = self._stored = before
         self.is_poison = before.crashes >= MAX_CRASHES

@@ -42,13 +42,13 @@ def queue_start(backend: Backend, start: Start) -> Awaitable[object]:
 def _put(backend: Backend, start: Start, expect: int | None) -> Awaitable[int]:
     layout, key = backend.layout, start.to
     headers = {} if expect is None else {EXPECT_ON: layout.reservation(key)}
-    to = Destination(layout.reserve(start.topic, key), layout.values(key), headers, expect)
-    message = as_queued(start)
+    subject, message = layout.reserve(start.topic, key), as_queued(start)
     if len(raw := encode(message)) <= parts.PART_BYTES:
-        return backend.writer.append(to.subject, raw, headers, expect)
+        return backend.writer.append(subject, raw, headers, expect)
 
     if start.concurrency_key is not None:
         headers[SEMAPHORE] = start.concurrency_key.semaphore
+    to = Destination(subject, layout.values(key), headers, expect)
 
     async def put_in_parts() -> int:
         # If the process dies before the start is stored, no job will ever purge its parts.

@@ -172,7 +172,7 @@ class _Upgrade:
     async def _subject_for(self, message: Stored) -> str:
         """A reservation gains its graph."""
         layout = self._layout
-        if message.subject.startswith(f"{layout.root}.slot."):
+        if layout.is_slot(message.subject):
             with suppress(InvalidData, NewerFormat):
                 start = decode_message(await parts.body(self._transport, layout, message))
                 if isinstance(start, Start) and start.topic in self._graphs:

@@ -133,6 +133,10 @@ class Layout:
         """Where a client, which may not set timers, asks for a purge. It reserves nothing."""
         return f"{self.root}.slot.{key}"
 
+    def is_slot(self, subject: str) -> bool:
+        """Whether it is a reservation's, or for what goes before one."""
+        return subject.startswith(f"{self.root}.slot.")
+
     def start_consumer(self, topic: str) -> ConsumerSpec:
         """Each graph has its own, so that a backlog of its starts holds up no other."""
         name, own = f"start~{topic.replace('.', '~')}", topic.replace(".", "=")

@@ -61,8 +61,7 @@ class BatchTooLarge(BatchRefused):
 
 
 class NoBatches(BatchRefused):
-    """The stream takes none: it has replicas, which share syncs by themselves, or its server is
-    older than 2.15."""
+    """The stream takes none, or its server is older than 2.15."""
 
 
 class NoListener(ServerError):

@@ -24,7 +24,6 @@ from functools import partial
 from mesh.core.job.tasks import ReadyTask, TaskAnswers
 from mesh.errors import Restart, ServerError
 from mesh.store.backend import Backend
-from mesh.store.gate import gate_of
 from mesh.store.retries import jittered
 from mesh.supervisor import Background
 from mesh.worker.capacity import Capacity, PriorityScheduler
@@ -66,7 +65,7 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self.heartbeat = heartbeat = Heartbeat()
         self.leases, self._now = Leases(heartbeat), heartbeat.now
-        self.capacity = capacity = Capacity(backend.catalog, gate_of(backend), options)
+        self.capacity = capacity = Capacity(backend.catalog, backend.gate, options)
         self.topics: dict[str, Topic] = {}
         for name, handler in workers.handlers.items():
             limit = min(handler.limit or capacity.task_slots, capacity.task_slots)

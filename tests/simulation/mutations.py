@@ -26,11 +26,17 @@ def seeds_with(operation: Operation, first: int) -> Iterable[int]:
     return chain([first], islice(others, _MANY))
 
 
-def seeds_of(trial: Trial, suits: Callable[[Plan], object] = lambda plan: True) -> list[int]:
-    """The first few that run the trial alone. Mesh's own code has no say in which they are."""
+def seeds_of(
+    trial: Trial, suits: Callable[[Plan], object] = lambda plan: True, first: int | None = None
+) -> Iterable[int]:
+    """The first few that run the trial alone. Mesh's own code has no say in which they are.
+
+    For a rare case, `first` is as in `seeds_with`, and many follow it.
+    """
 
     def is_wanted(seed: int) -> bool:
         plan = Plan.draw(seed)
         return plan.trial is trial and plan.is_trial_alone and bool(suits(plan))
 
-    return list(islice(filter(is_wanted, count()), _FEW))
+    wanted = filter(is_wanted, count())
+    return list(islice(wanted, _FEW)) if first is None else chain([first], islice(wanted, _MANY))

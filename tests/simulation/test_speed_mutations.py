@@ -44,7 +44,7 @@ def test_without_keeping_a_reply_until_it_is_confirmed(monkeypatch):
             self.on_recorded(number)
 
     monkeypatch.setattr(remote_routers._RemoteTask, "forward_unconfirmed", forget)
-    assert_caught(RAN_AGAIN, seeds=[350, *seeds_of(trials.handed_tasks, hands_over)])
+    assert_caught(RAN_AGAIN, seeds=seeds_of(trials.handed_tasks, hands_over, first=840))
 
 
 def test_without_the_lease_of_a_handed_task(monkeypatch):

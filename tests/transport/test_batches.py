@@ -157,16 +157,14 @@ async def test_a_write_that_has_waited_long_is_not_sent(writer):
     assert not writer.requests
 
 
-async def test_a_cluster_is_asked_once_and_then_gets_single_writes(tmp_path):
+async def test_a_cluster_takes_batches_and_refuses_only_their_stale_writes(tmp_path):
     with Cluster(tmp_path) as cluster:
         async with open_transport(cluster.url) as port:
             writer = await Watched(port, "app").create()
-            writes = [writer.record(key) for key in range(50)]
-            for key in range(50, 200):
-                await asyncio.sleep(0)
-                writes.append(writer.record(key))
-            assert await asyncio.gather(*writes) == [*range(1, 201)]
-            assert writer.requests == {"append_all": 1, "append": 200}
+            assert await writer.records(range(50)) == [*range(1, 51)]
+            assert writer.requests == {"append_all": 1}
+            stale, *others = await writer.records([7, *range(50, 100)])
+            assert (type(stale), others) == (Conflict, [*range(51, 101)])
 
 
 async def test_a_server_of_too_low_a_level_takes_no_batch(nats_url, name, monkeypatch):
@@ -175,7 +173,12 @@ async def test_a_server_of_too_low_a_level_takes_no_batch(nats_url, name, monkey
         writer = await Watched(port, name).create()
         with pytest.raises(NoBatches):
             await port.append_all(batch(writer.layout.journal("key")[1], "a", "b"))
-        assert await writer.records(range(50)) == [*range(1, 51)]
+        writes = [writer.record(key) for key in range(50)]
+        for key in range(50, 200):
+            await asyncio.sleep(0)
+            writes.append(writer.record(key))
+        assert await asyncio.gather(*writes) == [*range(1, 201)]
+        assert writer.requests == {"append_all": 2, "append": 200}
 
 
 async def test_batches_shrink_to_the_servers_limit(tmp_path):

@@ -77,7 +77,7 @@ def _consumer_info(answer: Object) -> ConsumerInfo:
     )
 
 
-def _changeable(spec: StreamSpec, replicas: int) -> Object:
+def _changeable(spec: StreamSpec) -> Object:
     transform = spec.split and {
         "src": f"{spec.split[0]}.*",
         "dest": f"{spec.split[1]}.{{{{split(1,~)}}}}",
@@ -85,7 +85,7 @@ def _changeable(spec: StreamSpec, replicas: int) -> Object:
     return {
         "subjects": list(spec.subjects),
         "subject_transform": transform,
-        "allow_atomic": replicas == 1,
+        "allow_atomic": True,
         "allow_msg_schedules": spec.schedules,
     }
 
@@ -153,7 +153,7 @@ class JetStreamTransport:
         replicas = spec.replicas or _REPLICAS
         while True:
             try:
-                config |= _changeable(spec, replicas) | {"num_replicas": replicas}
+                config |= _changeable(spec) | {"num_replicas": replicas}
                 made = await self._add_stream(config)
                 break
             except Refused as error:
@@ -177,9 +177,7 @@ class JetStreamTransport:
 
     async def update_stream(self, spec: StreamSpec) -> None:
         config = (await self._call(f"STREAM.INFO.{spec.name}"))["config"]
-        await self._call(
-            f"STREAM.UPDATE.{spec.name}", config | _changeable(spec, config["num_replicas"])
-        )
+        await self._call(f"STREAM.UPDATE.{spec.name}", config | _changeable(spec))
 
     async def delete_stream(self, stream: str) -> None:
         with suppress(NoStream):

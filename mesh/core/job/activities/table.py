@@ -7,7 +7,6 @@ activity with code 422.
 
 from collections.abc import Callable
 from functools import cache
-from functools import cache
 from typing import NamedTuple, assert_never
 
 from mesh.core.format.events import Skipped
