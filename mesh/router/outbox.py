@@ -41,7 +41,8 @@ class _Sending:
     write: Write
     is_ordered: bool
     """A signal or an event, which must not overtake an earlier one of its machine."""
-    is_waited_for: bool = False
+    is_waited_for: bool
+    """Those after it wait until it is stored. So it is for any signal, as its write may fail."""
 
 
 class Outbox:
@@ -57,8 +58,8 @@ class Outbox:
         self._writes, self._background = writes, background
         self._waiting: dict[Actor, deque[_Sending]] = {}
         """What is not encoded yet, because too much is on its way. The machines take turns."""
-        self._in_line: dict[str, list[_Sending]] = {}
-        """By machine: the ordered entries that wait for one whose write takes several steps."""
+        self._in_line: dict[str, deque[_Sending]] = {}
+        """By machine: the ordered entries that wait for an earlier one to be stored."""
         self._defer_seconds = backend.defer_seconds
         self._deferred: dict[_TimerWrite, tuple[_Sending, asyncio.TimerHandle]] = {}
         """Distant timers are set after a moment. One that is cancelled by then costs no write."""
@@ -76,7 +77,9 @@ class Outbox:
             self._end(actor, number, source)
             return
         effect = entry.effect
-        sending = _Sending(actor, number, source, write, type(effect) in (SendSignal, PublishEvent))
+        is_signal = type(effect) is SendSignal
+        is_ordered = is_signal or type(effect) is PublishEvent
+        sending = _Sending(actor, number, source, write, is_ordered, is_signal)
         if type(effect) is Send and type(effect.message) is Acquire:
             self._key_order.in_turn(effect.message.to, source, partial(self._start, sending))
         elif type(effect) is SetTimer and self._is_distant(effect) and not source.is_redelivered:
@@ -140,8 +143,9 @@ class Outbox:
         # Most writes are one request that succeeds, and need no task.
         if not asyncio.isfuture(first):
             first = self._background.adopt(asyncio.ensure_future(first))
-            if sending.is_ordered:
-                sending.is_waited_for, self._in_line[sending.actor.key] = True, []
+            sending.is_waited_for = sending.is_ordered
+        if sending.is_waited_for:
+            self._in_line[sending.actor.key] = deque()
         first.add_done_callback(partial(self._on_answer, sending))
 
     def _on_answer(self, sending: _Sending, first: asyncio.Future[object]) -> None:
@@ -167,8 +171,11 @@ class Outbox:
     def _finish(self, sending: _Sending) -> None:
         self._end(sending.actor, sending.number, sending.source)
         if sending.is_waited_for:
-            for each in self._in_line.pop(sending.actor.key):
-                self._start(each)
+            line = self._in_line.pop(key := sending.actor.key)
+            while line and key not in self._in_line:
+                self._start(line.popleft())
+            if line:
+                self._in_line[key] = line
 
     async def _checked(self, sending: _Sending) -> None:
         await self._backend.writer.wait_for_room()

@@ -9,19 +9,21 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 
 from mesh.core.format.base import Head
 from mesh.core.format.codec import FORMAT, encode
 from mesh.core.format.messages import ExpiredMachine
 from mesh.core.format.record import Draft
+from mesh.errors import ServerError
 from mesh.limits import MAX_DURATION_MS
 from mesh.store.backend import Backend
-from mesh.store.journals import record_subject
 from mesh.transport.port import (
     EXPECT_ON,
     MAX_BATCH,
     Append,
     BatchRefused,
+    BatchTooLarge,
     Conflict,
     NoBatches,
     cancel_headers,
@@ -37,7 +39,7 @@ _ASK_AGAIN_MS = 600_000
 class Removal:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._transport, self._layout = backend, backend.transport, backend.layout
-        self._no_batches_until = 0
+        self._no_batches_until, self._most = 0, MAX_BATCH // _WRITES_PER_MACHINE
 
     async def remove(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
         """Gives those that are left, for the caller to purge. Safe to repeat."""
@@ -46,24 +48,29 @@ class Removal:
             if each.record:
                 by_stream[self._layout.journal(each.key)[0]][each.key] = each
         removed: set[ExpiredMachine] = set()
-        most = MAX_BATCH // _WRITES_PER_MACHINE
         for stream, by_key in by_stream.items():
-            candidates = list(by_key.values())
-            for start in range(0, len(candidates), most):
-                removed.update(await self._remove_some(stream, candidates[start : start + most]))
+            left = list(by_key.values())
+            while left:
+                some, left = left[: self._most], left[self._most :]
+                removed.update(await self._remove_some(stream, some))
         return [each for each in machines if each not in removed]
 
     async def _remove_some(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
         try:
             return await self._write(stream, some)
         except Conflict:
-            lasts = (self._transport.last(*record_subject(self._backend, e.key)) for e in some)
-            found = zip(some, await asyncio.gather(*lasts), strict=True)
-            unchanged = [each for each, last in found if last and last.sequence == each.record]
-        if len(unchanged) < len(some):
-            with suppress(Conflict):
-                return await self._write(stream, unchanged)
+            found = await asyncio.gather(*(self._is_as_expected(stream, each) for each in some))
+        with suppress(Conflict):
+            return await self._write(stream, list(compress(some, found)))
         return []
+
+    async def _is_as_expected(self, stream: str, machine: ExpiredMachine) -> bool:
+        transport, prefix = self._transport, self._layout.journal(machine.key)[1]
+        for tail, expected in (("log.record", machine.record), ("value", 0), ("log.part", 0)):
+            last = await transport.last(stream, f"{prefix}.{tail}")
+            if (last.sequence if last else 0) != expected:
+                return False
+        return True
 
     async def _write(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
         transport, removed = self._transport, self._layout.removed(stream)
@@ -71,9 +78,14 @@ class Removal:
             return []
         try:
             await transport.append_all([x for each in some for x in self._writes(each, removed)])
-        except BatchRefused as error:
-            if isinstance(error, NoBatches):
-                self._no_batches_until = transport.now_ms() + _ASK_AGAIN_MS
+        except NoBatches:
+            self._no_batches_until = transport.now_ms() + _ASK_AGAIN_MS
+            return []
+        except BatchTooLarge:
+            self._most = max(len(some) // 2, 1)
+            return []
+        except (BatchRefused, ServerError):
+            # A purge needs no room in the store, and does no harm if the batch has landed.
             return []
         await transport.purge(stream, removed)
         return some

@@ -157,3 +157,15 @@ async def test_deadlines_behind_a_backlog_of_signals_hold_up_no_other_job(stage,
     await asyncio.sleep(2)
     await (await stage.start("single")).result(2)
     assert any(".signal." in each.subject for each in stage.server.waiting())
+
+
+@staged
+async def test_a_sleep_that_is_over_says_what_it_waits_for(stage):
+    await stage.app.deploy(flow(stage.app, HOLD, version="deadlines"))
+    stage.serve("router")
+    release = stage.withhold(on=".deadline")
+    job = await stage.start("hold", seat=1, seconds=1, may_drop=False)
+    await asyncio.sleep(3)
+    assert "a router to look for signals that beat lapsed" in (await job.state()).waiting
+    release()
+    assert await job.result(5) == {"state": "free"}

@@ -1,6 +1,7 @@
 """What one job or handler sends arrives in order, whatever its size and however it is batched."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import mesh
 from mesh.transport.port import BatchRefused
 from tests.protocol.stage import staged
+from tests.simulation.wire import Fate
 from tests.support.flows import chain, flow
 
 HEAR = {
@@ -79,3 +81,17 @@ async def test_many_reports_keep_their_order_and_are_not_read_over_and_over(
     reports = [each.output["n"] for each in await job.history() if each.type == "progress"]
     assert reports == [*range(200)]
     assert len(reads) < 200 * routers
+
+
+@staged
+async def test_no_signal_overtakes_one_of_its_job_whose_write_is_lost(stage):
+    notes = [
+        {"type": "signal", "topic": "note", "signal": {"maps": {"key": 1, "n": number}}}
+        for number in range(3)
+    ]
+    graphs = chain("send", *notes), chain("hear", HEAR)
+    await stage.app.deploy(flow(stage.app, *graphs, version="notes"))
+    stage.trap(stage.serve("router"), r"append .*\.signal\.", Fate.LOST)
+    await stage.start("send")
+    await stage.quiet()
+    assert [json.loads(each.data)["n"] for each in stage.logged(r"\.signal\.")] == [0, 1, 2]

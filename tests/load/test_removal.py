@@ -9,6 +9,7 @@ from mesh.core.format.job import JobHead
 from mesh.core.format.messages import ExpiredMachine
 from mesh.store.journals import last_record, record_subject
 from mesh.store.removal import Removal
+from mesh.transport.port import BatchTooLarge
 from tests.protocol.stage import staged
 from tests.support.flows import chain, flow
 
@@ -51,8 +52,29 @@ async def test_a_journal_that_has_changed_is_left_whole_and_the_others_go(app, e
 async def test_no_part_is_left_without_its_journal(app, ended, tail):
     prefix = app.backend.layout.journal(ended[5].key)[1]
     await app.backend.transport.append(f"{prefix}.{tail}", b"left by a failed write")
-    assert ended[5] in await Removal(app.backend).remove(ended)
-    assert f"{prefix}.log.record" in await subjects(app)
+    assert await Removal(app.backend).remove(ended) == [ended[5]]
+    assert await subjects(app) == {f"{prefix}.log.record": 2, f"{prefix}.{tail}": 1}
+
+
+async def test_a_batch_that_fails_leaves_its_journals_to_be_purged(app, ended, monkeypatch):
+    def fail(batch):
+        raise mesh.Unavailable("the store is full")
+
+    monkeypatch.setattr(app.backend.transport, "append_all", fail)
+    assert await Removal(app.backend).remove(ended) == ended
+
+
+async def test_batches_shrink_to_the_servers_limit(app, ended, monkeypatch):
+    append_all, removal = app.backend.transport.append_all, Removal(app.backend)
+
+    def limited(batch):
+        if len(batch) > 20:
+            raise BatchTooLarge
+        return append_all(batch)
+
+    monkeypatch.setattr("mesh.store.removal._FEWEST", 2)
+    monkeypatch.setattr(app.backend.transport, "append_all", limited)
+    assert await removal.remove(await removal.remove(ended)) == []
 
 
 @staged

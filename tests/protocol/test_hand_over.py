@@ -256,11 +256,13 @@ async def test_a_handed_task_times_out_in_its_worker(stage):
 
 
 @staged
-async def test_a_handed_task_times_out_if_its_worker_is_lost_and_no_other_comes(stage):
+async def test_a_lost_workers_task_does_not_time_out_while_it_waits_for_another(stage):
     job, worker = await handed_a_timed_task(stage, 0.9)
     worker.pause()
-    await asyncio.sleep(16)
-    assert failures(stage, job) == [408]
+    await asyncio.sleep(60)
+    stage.serve("worker")
+    await job.result(20)
+    assert failures(stage, job) == []
 
 
 @staged

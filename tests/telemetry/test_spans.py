@@ -60,7 +60,7 @@ async def test_each_attempt_is_a_span_in_the_callers_trace(app, workers, tracing
     await app.deploy(flow(app, graph, chain("child", worker("plain"))))
     async with app.serve(workers, router=shortcut), app.serve(router=not shortcut):
         with trace.get_tracer("user").start_as_current_span("caller"):
-            await app.request("go", {"flaky": True, "card": "4242"}, id="A-1", timeout=30)
+            await app.request("go", {"flaky": True, "card": "visa-4242"}, id="A-1", timeout=30)
     spans = tracing.get_finished_spans()
     assert_one_whole_trace(spans)
 
@@ -94,7 +94,7 @@ async def test_each_attempt_is_a_span_in_the_callers_trace(app, workers, tracing
         if span.kind == SpanKind.INTERNAL and "mesh.job.id" in span.attributes
     )
     assert routers == ["await a1", "job child", "job go", "retry delay a0", *["trigger start"] * 2]
-    assert "4242" not in "".join(span.to_json() for span in spans)
+    assert "visa-4242" not in "".join(span.to_json() for span in spans)
 
 
 async def test_a_wait_is_recorded_afterwards_with_its_real_times_and_its_signal(name, tracing):

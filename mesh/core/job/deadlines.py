@@ -1,4 +1,4 @@
-"""Deadlines against signals: the earlier one wins, in whatever order routers come to them.
+"""Deadlines against signals: a signal that was in time wins, however late routers come to it.
 
 A wait whose timer has fired is *due*. It ends once its own mailboxes have closed it, and those of
 the job's other waits have *caught up*: they have offered every signal that was stored in time.
@@ -42,12 +42,15 @@ def make_due(job: Job, step: WaitStep) -> None:
 
 
 def _ask(job: Job, step: WaitStep, mailbox: str, until: int) -> None:
-    """A mailbox is asked only once it lists the wait, or the question could overtake that."""
+    """A mailbox is asked only once it lists the wait, or the question could overtake that.
+
+    A wait whose own time is up by then is about to be closed, which answers the question too.
+    """
     if not step.mailboxes[mailbox].listed:
         return
     if step.due is not None:
         job.turn.send(CloseWait(mailbox, waiter_id(job, step), job.turn.key, step.due))
-    elif not _has_caught_up(job, mailbox, until):
+    elif not (_has_caught_up(job, mailbox, until) or (step.wakes and step.wakes <= until)):
         job.turn.send(CatchUp(mailbox, waiter_id(job, step), job.turn.key, until))
 
 

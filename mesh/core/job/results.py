@@ -65,8 +65,6 @@ def on_reply(job: Job, reply: Reply) -> None:
 def on_check_task(job: Job, attempt: AttemptId, worker: int) -> None:
     if not worker:
         _queue_task(job, attempt)
-        if isinstance(step := _open_attempt(job, attempt), TaskStep):
-            timeouts.on_worker_lost(job, step)
     elif task_step(job.state, attempt) is not None:
         job.turn.effect(AskWorker(attempt, worker))
 

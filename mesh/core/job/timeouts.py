@@ -29,7 +29,6 @@ from mesh.core.keys import digest
 GRACE_MS = 10_000
 """Added where the worker may time the handler itself. In this time the server hands on the tasks of
 a worker that has died, and a busy worker can say that it has not started."""
-_TAKE_OVER_MS = 2000
 _MAX_TIMED_OUT = 1000
 
 
@@ -49,14 +48,6 @@ def on_notice(job: Job, step: TaskStep, notice: Reply) -> None:
         step = _with_limit(job, step, watch.queued_at or notice.stored_at, request.queue_timeout_ms)
     if step != job.state.steps[step.key]:
         put_step(job, step)
-
-
-def on_worker_lost(job: Job, step: TaskStep) -> None:
-    """It was handed the task, and presumably started it. Another may yet start it afresh."""
-    if step.request.timeout_ms is not None and step.watch is None:
-        since = max(step.began + GRACE_MS, job.turn.now + _TAKE_OVER_MS)
-        step = replace(step, watch=TaskWatch("started"))
-        put_step(job, _with_limit(job, step, since, step.request.timeout_ms))
 
 
 def _updated(job: Job, watch: TaskWatch | None, notice: Reply) -> TaskWatch | None:

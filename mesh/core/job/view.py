@@ -181,6 +181,8 @@ def _step_waits(state: StoredJob, step: Step, stalled: Mapping[str, str]) -> Ite
         case EachStep():
             done, count = step.started - step.running, len(state.items[step.key])
             yield Wait("items", f"the items of {where[0]}: {done:,} of {count:,} done", *where)
+        case WaitStep() if step.due is not None:
+            yield Wait("router", f"a router to look for signals that beat {where[0]}", *where)
         case WaitStep():
             if not step.mailboxes:
                 yield Wait("timer", f"a timer at {at}", *where, until=until)

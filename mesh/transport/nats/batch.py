@@ -22,6 +22,7 @@ _REFUSALS: dict[int, type[BatchRefused]] = {
     10185: NoBatches,  # The server's level is too low.
     10199: BatchTooLarge,
     10111: BatchRefused,  # It sets one timer twice.
+    10158: BatchRefused,  # A message with one of its ids is being stored.
     10210: BatchRefused,  # Too many batches are open.
 }
 
@@ -48,10 +49,11 @@ def send_batch(connection: Connection, batch: Sequence[Append]) -> asyncio.Futur
     def read(answer: asyncio.Future[int], message: Packet) -> None:
         _read(answer, message)
         # Not in a callback, which would wait for a turn of the loop, and the next batch with it.
-        stored.set_result(answer.result())
+        if not stored.cancelled():
+            stored.set_result(answer.result())
 
     def on_end(answer: asyncio.Future[int]) -> None:
-        if (error := answer.exception()) is None:
+        if (error := answer.exception()) is None or stored.cancelled():
             return
         if isinstance(error, StoreFull):
             # It may have filled up halfway through.

@@ -35,7 +35,6 @@ class Behaviour(NamedTuple):
 
 
 @cache
-@cache
 def behaviour_of(type: ActivityType) -> Behaviour:
     match type:
         case "trigger":
