@@ -42,7 +42,7 @@ class _Sending:
     is_ordered: bool
     """A signal or an event, which must not overtake an earlier one of its machine."""
     is_waited_for: bool
-    """Those after it wait until it is stored. So it is for any signal, as its write may fail."""
+    """Later ordered entries wait until it is stored. They do for every signal, in case it fails."""
 
 
 class Outbox:

@@ -28,7 +28,7 @@ from mesh.transport.port import (
 MAX_BATCHED_BYTES = 64 * 1024
 """The server writes a batch to disk twice, which for a larger message costs more than a sync."""
 _BATCH_BYTES = 4 * 1024 * 1024
-_SLOW_SECONDS = 0.0005
+_SLOW_SECONDS, _USUAL_SYNC_SECONDS = 0.0005, 0.001
 _BATCH_COST_IF_SLOW, _BATCH_COST_IF_FAST = 5, 16
 """In single writes, on a disk whose syncs are slow or fast."""
 _SPACING_SECONDS = 0.005
@@ -110,11 +110,18 @@ class StreamWrites:
         batch_cost = _BATCH_COST_IF_FAST if self._fastest < _SLOW_SECONDS else _BATCH_COST_IF_SLOW
         while waiting and self._has_room(min(len(waiting), batch_cost), batch_cost):
             writes, self._sent = self._take(), self._loop.time()
-            pays = len(writes) >= batch_cost and not writes[0].is_large
+            pays = len(writes) >= batch_cost and not (writes[0].is_large or self._is_limited)
             if pays and self._transport.now_ms() >= self._no_batches_until:
                 self._send_batch(writes, batch_cost)
             else:
                 self._send_singly(writes)
+
+    @property
+    def _is_limited(self) -> bool:
+        """Whether the server allows batches so small that, one at a time, they would be slower than
+        single writes."""
+        is_small = self._keeps_order and self._max_batch < MAX_BATCH
+        return is_small and self._max_batch * _USUAL_SYNC_SECONDS < self._fastest < math.inf
 
     def _has_room(self, cost: int, batch_cost: int) -> bool:
         # A batch that is refused is sent again, and nothing may have overtaken it by then.

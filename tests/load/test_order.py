@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -95,3 +96,12 @@ async def test_no_signal_overtakes_one_of_its_job_whose_write_is_lost(stage):
     await stage.start("send")
     await stage.quiet()
     assert [json.loads(each.data)["n"] for each in stage.logged(r"\.signal\.")] == [0, 1, 2]
+
+
+@staged
+async def test_a_far_server_that_takes_only_tiny_batches_gets_single_writes(stage):
+    stage.network.conditions = replace(stage.network.conditions, max_batch=6, link_delay=0.025)
+    for _ in range(8):
+        await asyncio.gather(*(stage.start("single") for _ in range(100)))
+    # One at a time, each would cost a round trip for a few writes.
+    assert stage.network.counts["refused batch"] > stage.network.counts["batch"] == 0
