@@ -100,8 +100,10 @@ async def test_no_signal_overtakes_one_of_its_job_whose_write_is_lost(stage):
 
 @staged
 async def test_a_far_server_that_takes_only_tiny_batches_gets_single_writes(stage):
-    stage.network.conditions = replace(stage.network.conditions, max_batch=6, link_delay=0.025)
+    far = {"max_batch": 6, "link_delay": 0.025, "clients_are_far": True}
+    stage.network.conditions = replace(stage.network.conditions, **far)
+    client = stage.process("client").run(lambda process: asyncio.Future())
     for _ in range(8):
-        await asyncio.gather(*(stage.start("single") for _ in range(100)))
+        await asyncio.gather(*(stage.start("single", by=client) for _ in range(100)))
     # One at a time, each would cost a round trip for a few writes.
     assert stage.network.counts["refused batch"] > stage.network.counts["batch"] == 0

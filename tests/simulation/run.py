@@ -220,7 +220,9 @@ class _Run:
                 evidence.silent.append(f"{key} keeps a signal from a job that waits for it")
             elif kind_of_key(key) == "job" and not state.head.finished:
                 waits = view(state).waits
-                if any(wait.kind in ("signal", "resume") and not wait.until for wait in waits):
+                kinds = {wait.kind for wait in waits if wait.kind != "signal" or not wait.until}
+                # A sleep on another branch ends the wait for a signal.
+                if "resume" in kinds or ("signal" in kinds and not kinds & {"timer", "router"}):
                     stuck.append(state.head.id)
 
         async def interrupt(admin: Process) -> None:
