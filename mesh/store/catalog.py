@@ -170,8 +170,8 @@ class Catalog:
         return (
             f"{needs} with no max_bytes. Version {flow.version} needs "
             f"{len(orjson.dumps(flow.stored)):,} bytes, and a consumer for each worker topic "
-            f"and priority: {len(self._task_consumers(flow))} in all. Its queue needs one for "
-            f"each graph and three more: {len(flow.graphs) + 3} in all."
+            f"and priority: {len(self._task_consumers(flow))} in all. Its queue needs two for "
+            f"each graph and three more: {len(self._layout.queue_consumers(flow.graphs))} in all."
         )
 
     async def update(self, change: Callable[[CatalogRecord], CatalogRecord]) -> None:
@@ -248,7 +248,7 @@ class Catalog:
     async def _is_complete(self, flow: Flow) -> bool:
         if not self.exists or not await self._has(flow):
             return False
-        for spec in [*self._task_consumers(flow), *map(self._layout.start_consumer, flow.graphs)]:
+        for spec in [*self._task_consumers(flow), *self._layout.graph_consumers(flow.graphs)]:
             if await self._transport.consumer(spec.stream, spec.name) is None:
                 return False
         return True

@@ -139,15 +139,26 @@ class Layout:
 
     def start_consumer(self, topic: str) -> ConsumerSpec:
         """Each graph has its own, so that a backlog of its starts holds up no other."""
-        name, own = f"start~{topic.replace('.', '~')}", topic.replace(".", "=")
-        outside = f"{self.root}.start.{topic}"
-        return ConsumerSpec(self.queue, name, f"{self.root}.slot.{own}.*", also=(outside,))
+        subject = f"{self.root}.slot.{topic.replace('.', '=')}.*"
+        return ConsumerSpec(self.queue, f"start~{topic.replace('.', '~')}", subject)
+
+    def _outside_consumer(self, topic: str) -> ConsumerSpec:
+        """For a graph's starts from other NATS clients. With this as a second filter of the graph's
+        own consumer, the server would walk all waiting starts for each one that it delivers."""
+        subject = f"{self.root}.start.{topic}"
+        return ConsumerSpec(self.queue, f"outside~{topic.replace('.', '~')}", subject)
+
+    def graph_consumers(self, graphs: Iterable[str]) -> list[ConsumerSpec]:
+        # In the order of making: once routers see either, they leave outside starts to the first.
+        kinds = self._outside_consumer, self.start_consumer
+        return [consumer(topic) for topic in graphs for consumer in kinds]
 
     def queue_consumers(self, graphs: Iterable[str]) -> list[ConsumerSpec]:
-        return [self.steps, self.signals, self.stray_starts, *map(self.start_consumer, graphs)]
+        return [self.steps, self.signals, self.stray_starts, *self.graph_consumers(graphs)]
 
     def graph_of_consumer(self, name: str) -> str | None:
-        return name.removeprefix("start~").replace("~", ".") if name.startswith("start~") else None
+        kind, _, topic = name.partition("~")
+        return topic.replace("~", ".") if topic and kind in ("start", "outside") else None
 
     def done(self, key: str) -> str:
         return f"{self.root}.done.{key}"

@@ -42,7 +42,7 @@ def with_topics(*topics, version="1"):
 @pytest.mark.parametrize(
     "config",
     [
-        account("max_consumers: 4, max_streams: 11, max_ack_pending: 2"),
+        account("max_consumers: 5, max_streams: 11, max_ack_pending: 2"),
         account("disk_max_stream_bytes: 1MB, max_file: 50MB, max_mem: 0"),
         account() + "jetstream { limits { max_request_batch: 100, max_ack_pending: 2 } }",
         account() + 'jetstream { limits { max_request_batch: 1, duplicate_window: "1s" } }',
@@ -85,7 +85,7 @@ async def test_a_consumer_that_was_made_with_limits_is_pulled_within_them(nats_u
         ("max_streams: 5", "max_streams is reached.*needs 8 streams"),
         ("max_streams: 7", "max_streams is reached.*needs 8 streams"),
         ("max_bytes_required: true", "has max_bytes_required.*11 streams .* with no max_bytes"),
-        ("max_consumers: 3", "max_consumers.*each graph and three more: 4 in all"),
+        ("max_consumers: 4", "max_consumers.*each graph and three more: 5 in all"),
         ("max_consumers: 4", "max_consumers.*each worker topic and priority: 5 in all"),
         ("max_file: 10", r"store is full.*needs [\d,]+ bytes"),
         ("max_file: 300", r"store is full.*needs [\d,]+ bytes"),
@@ -133,15 +133,15 @@ async def test_subjects_that_another_stream_holds_refuse_the_deploy(tmp_path):
 
 
 async def test_a_refused_version_leaves_the_running_app_as_it_was(tmp_path):
-    async with limited(tmp_path, "max_consumers: 4") as (server, app):
+    async with limited(tmp_path, "max_consumers: 5") as (server, app):
         await app.deploy(echo_flow(app))
         before = await contents(server)
         with pytest.raises(
-            mesh.ServerError, match=r"max_consumers.*Version 2 needs.*priority: 5 in all"
+            mesh.ServerError, match=r"max_consumers.*Version 2 needs.*priority: 6 in all"
         ):
-            await app.deploy(with_topics(*"abcd", "echo", version="2"))
+            await app.deploy(with_topics(*"abcde", "echo", version="2"))
         assert await contents(server) == before
-        with pytest.raises(mesh.ServerError, match=r"max_consumers.*three more: 5 in all"):
+        with pytest.raises(mesh.ServerError, match=r"max_consumers.*three more: 7 in all"):
             await app.deploy(flow(app, chain("run", worker("a")), chain("more"), version="2"))
         assert await contents(server) == before
         await app.deploy(with_topics("echo", "a", version="2"), activate=False)
@@ -150,7 +150,7 @@ async def test_a_refused_version_leaves_the_running_app_as_it_was(tmp_path):
 
 
 async def test_a_consumer_that_a_worker_has_begun_to_use_stays(tmp_path, monkeypatch):
-    async with limited(tmp_path, "max_consumers: 4") as (server, app):
+    async with limited(tmp_path, "max_consumers: 5") as (server, app):
         await app.deploy(with_topics())
         port, tasks = app.backend.transport, app.backend.layout.tasks
         create, reached, go_on = port.create_consumer, asyncio.Event(), asyncio.Event()
@@ -165,7 +165,7 @@ async def test_a_consumer_that_a_worker_has_begun_to_use_stays(tmp_path, monkeyp
             return (await port.consumer(tasks, "normal~echo")).pulls
 
         monkeypatch.setattr(port, "create_consumer", create_slowly)
-        deploy = asyncio.create_task(app.deploy(with_topics(*"abc", "echo", "z", version="2")))
+        deploy = asyncio.create_task(app.deploy(with_topics(*"abcd", "echo", "z", version="2")))
         await reached.wait()
         async with mesh.connect("shop", server.url, **LOGIN) as other, other.serve(echo):
             await until(is_pulled)
