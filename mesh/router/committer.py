@@ -83,10 +83,14 @@ class Committer:
             if not actor.inbox:
                 await actor.arrival(self._loop)
             group = actor.take_group()
+            if share := group[0].source.share:
+                share.begin_turn()
             try:
                 await self._commit(actor, group)
             except Exception as error:
                 await self._commit_again(actor, group, error)
+            if share and share.end_turn():
+                self._in_flight.changed.set()
             # 5. Acknowledge: a message goes once its outbox entries have released it too.
             for item in group:
                 self._in_flight.release(item.source)

@@ -5,6 +5,9 @@ import asyncio
 from mesh.transport.budget import ByteBudget
 
 MAX_MESSAGES = 2000
+BUSY_MESSAGES, BUSY_TURNS = 500, 64
+"""An allowance is also full at this many messages with this many turns under way. More would only
+slow each job down, until its tasks left the shortcut for the task stream, which costs far more."""
 MAX_BYTES = 24 * 1024 * 1024
 MAX_LOADED_BYTES = 48 * 1024 * 1024
 _ALWAYS_MESSAGES = 32
@@ -15,9 +18,14 @@ class Allowance:
     """Starts have one, signals another, and the messages of running jobs a third."""
 
     def __init__(self) -> None:
-        self.messages = self.bytes = 0
+        self.messages = self.bytes = self.turns = 0
         self.loaded = ByteBudget(MAX_LOADED_BYTES)
         """For messages in parts, which weigh nothing until they are read."""
+
+    @property
+    def is_full(self) -> bool:
+        is_busy = self.messages >= BUSY_MESSAGES and self.turns >= BUSY_TURNS
+        return is_busy or self.bytes >= MAX_BYTES
 
 
 class Share:
@@ -30,7 +38,7 @@ class Share:
     @property
     def room(self) -> int:
         allowance = self._allowance
-        shared = MAX_MESSAGES - allowance.messages if allowance.bytes < MAX_BYTES else 0
+        shared = 0 if allowance.is_full else MAX_MESSAGES - allowance.messages
         return max(shared, _ALWAYS_MESSAGES - self._messages if self._bytes < _ALWAYS_BYTES else 0)
 
     def add(self, messages: int, size: int) -> None:
@@ -38,6 +46,14 @@ class Share:
         self._bytes += size
         self._allowance.messages += messages
         self._allowance.bytes += size
+
+    def begin_turn(self) -> None:
+        self._allowance.turns += 1
+
+    def end_turn(self) -> bool:
+        """Whether that may have made room."""
+        self._allowance.turns -= 1
+        return self._allowance.turns == BUSY_TURNS - 1
 
     async def acquire(self, size: int) -> None:
         # With one message of each consumer in line, they take turns.

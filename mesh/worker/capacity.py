@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from mesh.store.catalog import Catalog
 from mesh.store.gate import Gate
 from mesh.worker.options import ServeOptions
-from mesh.worker.queues import HeldTask, TaskQueue, Topic
+from mesh.worker.queues import FetchedTask, HeldTask, TaskQueue, Topic
 
 
 class Capacity:
@@ -24,6 +24,9 @@ class Capacity:
         self._light_bytes = self.max_bytes // self.task_slots
         self.running: dict[HeldTask, None] = {}
         self.calls = self.fetching = self.unstarted = self.lent_to_all = self.lent_to_calls = 0
+        self._replying = 0
+        self._fetched_in_a_row = self.task_slots
+        """Tasks from the server that have started since a local one last did."""
         self.lifespan_is_up, self.is_stopping = False, False
         self.queues_with_tasks: dict[TaskQueue, None] = {}
         """An ordered set of the queues that have buffered tasks or a backlog."""
@@ -69,8 +72,23 @@ class Capacity:
         is_paused = (throttle := self.throttle(topic.name)) and throttle.paused
         return self.lifespan_is_up and not self.is_stopping and not is_paused
 
+    def may_fetch(self, queue: TaskQueue) -> bool:
+        """Whether one more slot may be set aside for the queue's backlog.
+
+        A task from the server also holds its slot while it is fetched, and while its reply and
+        acknowledgement are stored. If local tasks have come lately, at most half of the slots wait
+        like that. Local tasks would otherwise be queued too, and the backlog would feed itself.
+        """
+        if queue.backlog <= queue.fetching or queue.is_blocked:
+            return False
+        topic = queue.topic
+        return self._fetched_in_a_row >= self.task_slots or (
+            2 * (self.fetching + self._replying) < self.task_slots
+            and 2 * (topic.fetching + topic.replying) < topic.limit
+        )
+
     def can_use_slot(self, queue: TaskQueue) -> bool:
-        has_task = bool(queue.buffer) or queue.wants_to_fetch
+        has_task = bool(queue.buffer) or self.may_fetch(queue)
         size = queue.buffer[0].size if queue.buffer else None
         return has_task and self.has_slot_for(queue.topic, size) and self.accepts(queue.topic)
 
@@ -114,6 +132,7 @@ class Capacity:
         self.running[held] = None
         self.bytes += held.size
         topic.running += 1
+        self._fetched_in_a_row = self._fetched_in_a_row + 1 if type(held) is FetchedTask else 0
         if self.throttle(topic.name):
             topic.throttled += 1
             held.is_throttled = True
@@ -122,10 +141,21 @@ class Capacity:
         held.queue.topic.throttled -= held.is_throttled
         held.is_throttled = False
 
+    def begin_reply(self, held: FetchedTask) -> None:
+        if not held.is_replying:
+            held.is_replying = True
+            self._add_replying(held.queue.topic, 1)
+
+    def _add_replying(self, topic: Topic, tasks: int) -> None:
+        self._replying += tasks
+        topic.replying += tasks
+
     def end_task(self, held: HeldTask) -> None:
         self.unthrottle(held)
         del self.running[held]
         self.bytes -= held.size
+        if held.is_replying:
+            self._add_replying(held.queue.topic, -1)
         self._end(held.queue.topic)
 
     def start_call(self, topic: Topic) -> None:

@@ -75,7 +75,7 @@ class Pool:
         self._context = contextvars.copy_context()
         self.background = Background()
         self.execution = Execution(workers.middlewares, self._is_loop_closing)
-        self.runner = Runner(backend, self.execution, self._now)
+        self.runner = Runner(backend, self.execution, capacity, self._now)
         self.handed = HandedTasks(backend, heartbeat, self._held)
         self.number = self.handed.number
         self.remote = RemoteRouters(
@@ -204,7 +204,7 @@ class Pool:
             queue = self._scheduler.pick(filter(capacity.can_use_slot, capacity.queues_with_tasks))
             if queue is None:
                 break
-            if queue.choose_buffer():
+            if queue.choose_buffer(capacity.may_fetch(queue)):
                 capacity.unbuffer(held := queue.buffer[0])
                 self._start(held)
             else:

@@ -27,6 +27,8 @@ class Topic:
     """Tasks and calls that have a slot, even one that they have lent."""
     fetching: int = 0
     """Slots set aside for tasks that are still on the server."""
+    replying: int = 0
+    """Running tasks from the server whose reply or acknowledgement is being stored."""
     unstarted: int = 0
     """Tasks that have no slot yet: buffered, or promised to the router."""
     throttled: int = 0
@@ -84,16 +86,12 @@ class TaskQueue:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     puller: Puller | None = None
 
-    @property
-    def wants_to_fetch(self) -> bool:
-        return self.backlog > self.fetching and not self.is_blocked
-
-    def choose_buffer(self) -> bool:
+    def choose_buffer(self, may_fetch: bool) -> bool:
         """Whether the next slot goes to the buffer rather than to the backlog on the server.
 
         Local tasks and the backlog take turns, so that the shortcut cannot starve the queue.
         """
-        if not self.buffer or not self.wants_to_fetch or isinstance(self.buffer[0], FetchedTask):
+        if not self.buffer or not may_fetch or isinstance(self.buffer[0], FetchedTask):
             return bool(self.buffer)
         self.backlog_has_turn = not self.backlog_has_turn
         return not self.backlog_has_turn

@@ -28,6 +28,7 @@ from mesh.store.user_data import checked_copy
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
 from mesh.transport.port import Delivery
+from mesh.worker.capacity import Capacity
 from mesh.worker.execution import Execution, Result, error_result
 from mesh.worker.interrupts import WATCH_SECONDS
 from mesh.worker.lending import Slot
@@ -40,9 +41,11 @@ _STALE_MS = 1000
 
 
 class Runner:
-    def __init__(self, backend: Backend, execution: Execution, now: Callable[[], float]) -> None:
+    def __init__(
+        self, backend: Backend, execution: Execution, capacity: Capacity, now: Callable[[], float]
+    ) -> None:
         self._backend, self._transport, self._execution = backend, backend.transport, execution
-        self._now = now
+        self._capacity, self._now = capacity, now
         self.counts = {"succeeded": 0, "failed": 0}
 
     def run(self, held: HeldTask, slot: Slot) -> Coroutine[None, None, None]:
@@ -93,7 +96,7 @@ class Runner:
                 held.lease.describe(held.delivery.receipt, envelope.metadata)
                 await parts.give_way(raw)
                 await self._answer(held, delivery, envelope, raw, bases, may_run)
-            held.is_replying = True
+            self._capacity.begin_reply(held)
             await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
 
     async def _answer(
@@ -136,7 +139,7 @@ class Runner:
             trace = spans.outside_trace(delivery.headers) if spans.is_tracing() else None
             result = await self._attempt(held, envelope, trace, send)
         held.lease.end()
-        held.is_replying = True
+        self._capacity.begin_reply(held)
         await parts.give_way(raw)
         await send(_reply(metadata, result))
 

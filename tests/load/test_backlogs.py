@@ -1,9 +1,11 @@
 """A backlog of starts holds up nothing else, and takes bounded memory."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
+import mesh
 from mesh.core.format.messages import Interrupt
 from mesh.router import actors, intake, shares
 from tests.protocol.stage import DAY, FREEZE, staged
@@ -142,3 +144,76 @@ async def test_commands_read_only_so_many_bytes_of_the_starts_before_them(stage,
     await stage.quiet()
     assert {(await job.state()).status for job in jobs} == {"interrupted"}
     assert max(held) == 3
+
+
+@staged
+async def test_a_backlog_of_fast_jobs_does_not_overflow_into_the_task_stream(stage):
+    stage.serve("worker")
+    router = stage.serve("router")
+    await (await stage.start("sequence")).result(60)
+    await asyncio.sleep(2)
+    router.pause()
+    jobs = await backlog(stage, "sequence", 2500)
+    stage.network.conditions = replace(stage.network.conditions, sync_time=0.005)
+    queued = len(stage.logged(r"\.task\."))
+    router.resume()
+    await asyncio.gather(*(job.result(120) for job in jobs))
+    assert len(stage.logged(r"\.task\.")) - queued == 0
+
+
+@staged
+async def test_handlers_that_wait_are_not_limited_to_what_a_busy_router_holds(stage):
+    handlers, running, enough = mesh.Workers(), [], asyncio.Event()
+
+    @handlers.on("quick")
+    async def wait_for_all(data):
+        running.append(data)
+        if len(running) == 2 * shares.BUSY_MESSAGES:
+            enough.set()
+        await enough.wait()
+        return {"attempt": 1, "run": 0}
+
+    await backlog(stage, "single", 2 * shares.BUSY_MESSAGES)
+    stage.network.weather.latency = ROUND_TRIP
+    stage.process("both").run(lambda process: process.serve(handlers, max_concurrent_tasks=1500))
+    # In virtual time, and sooner than a task that is detached would make room.
+    await asyncio.wait_for(enough.wait(), 5)
+
+
+@staged
+async def test_queued_fast_tasks_leave_slots_for_those_that_are_handed_over(stage):
+    stage.serve("router")
+    jobs = await backlog(stage, "sequence", 1000)
+    await stage.quiet_router()
+    stage.network.conditions = replace(stage.network.conditions, sync_time=0.005)
+    stage.serve("worker")
+    await asyncio.sleep(3)
+    queued = len(stage.logged(r"\.task\."))
+    jobs += await backlog(stage, "sequence", 500)
+    await asyncio.gather(*(job.result(120) for job in jobs))
+    assert len(stage.logged(r"\.task\.")) - queued == 0
+
+
+@staged
+async def test_queued_tasks_that_wait_for_a_job_do_not_keep_its_task_on_the_server(stage):
+    handlers, waiters = mesh.Workers(), []
+    worker = stage.process("worker")
+
+    @handlers.on("quick")
+    async def wait_for_the_last(data):
+        if waiters:
+            await waiters.pop()()
+        return {"attempt": 1, "run": 0}
+
+    stage.serve("router")
+    worker.run(lambda process: process.serve(handlers, router=False))
+    for _ in range(3):
+        await (await stage.start("single")).result(60)
+        await asyncio.sleep(2)
+    worker.pause()
+    await asyncio.sleep(5)
+    jobs = [*await backlog(stage, "single", 120), await stage.start("single", id="last")]
+    await stage.quiet_router()
+    waiters += [worker.app.job("last").result] * 60
+    worker.resume()
+    await asyncio.gather(*(job.result(60) for job in jobs))

@@ -95,6 +95,7 @@ class Conditions:
         with ExitStack() as stack:
             if self.window is not None:
                 small = _SMALL_LIMITS | {(shares, "MAX_MESSAGES"): self.window}
+                small |= {(shares, "BUSY_MESSAGES"): self.window // 2, (shares, "BUSY_TURNS"): 2}
                 for (home, name), value in small.items():
                     for module in _modules_with(home, name):
                         stack.enter_context(patch.object(module, name, value))
