@@ -34,7 +34,7 @@ def expired_machine(key: str, journal: Journal[State], at: int) -> ExpiredMachin
     head = journal.state.head
     has_more = head.has_values or (isinstance(head, JobHead) and head.archived)
     record = journal.sequence if head.expires == at and not has_more else 0
-    return ExpiredMachine(key, at, head.last_sequence, record)
+    return ExpiredMachine(key, at, head.last_sequence, record, journal.first)
 
 
 class Expiry:
@@ -49,25 +49,29 @@ class Expiry:
         self._batches_waiting = 0
 
     def plan(self, machine: ExpiredMachine) -> asyncio.Future[None]:
-        """Have a machine purged. One timer serves all that expire in the same minute."""
-        due = max(machine.expires, self._backend.transport.now_ms() + LAG_MS)
-        due += -due % QUIET_MS
-        batch = self._batches.get(due)
+        """Have a machine purged. One timer serves all that end now and are kept about as long.
+
+        So purges come as evenly as the machines ended, and no burst of them holds up other writes.
+        """
+        delay = max(machine.expires - self._backend.transport.now_ms(), LAG_MS)
+        delay += -delay % QUIET_MS
+        batch = self._batches.get(delay)
         if batch is None or len(batch) >= _MAX_BATCH:
-            batch = self._batches[due] = []
-            self._spawn(self._store(due, batch))
+            batch = self._batches[delay] = []
+            self._spawn(self._store(delay, batch))
         batch.append((machine, asyncio.get_running_loop().create_future()))
         return batch[-1][1]
 
     def hurry(self) -> None:
         self._hurry.set()
 
-    async def _store(self, due: int, batch: _Batch) -> None:
+    async def _store(self, delay: int, batch: _Batch) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._backend.gather_seconds):
                 await self._hurry.wait()
-        if self._batches.get(due) is batch:
-            del self._batches[due]
+        if self._batches.get(delay) is batch:
+            del self._batches[delay]
+        due = self._backend.transport.now_ms() + delay
         await self._set_timer(due, Purge([machine for machine, _ in batch]))
         for _, stored in batch:
             if not stored.done():

@@ -21,8 +21,9 @@ from mesh.transport.port import Conflict
 
 _UNOWNED = ("signal=", "resent=")
 """The keys under which the parts of large messages lie when no machine owns them."""
-LAG_MS = 5 * QUIET_MS // 2
-"""How long after an event the watermark passes it, at the soonest."""
+LAG_MS = 5 * QUIET_MS
+"""The watermark has passed an event after this long, unless the queue has a backlog. That takes the
+rest of one round of the stages, and all of the next."""
 
 
 class Watermark:

@@ -3,6 +3,9 @@
 In one atomic batch, each journal is replaced by a server's timer, since a timer replaces all that
 its subject holds, and that timer is cancelled. The batch expects each journal's last record, and no
 parts beside it, so it needs no read and removes nothing that has changed.
+
+For each such timer, the server reads every block of the stream from the journal's first record on.
+So a journal that lies far back in a large stream is left to a purge, which reads only its own.
 """
 
 import asyncio
@@ -26,6 +29,7 @@ from mesh.transport.port import (
     BatchTooLarge,
     Conflict,
     NoBatches,
+    StreamInfo,
     cancel_headers,
     schedule_headers,
 )
@@ -34,12 +38,19 @@ _WRITES_PER_MACHINE = 3
 _FEWEST = 8
 """For fewer journals, purges are cheaper."""
 _ASK_AGAIN_MS = 600_000
+_SMALL_STREAM_BYTES = 256 * 1024 * 1024
+_RECENT_MS = 15 * 60_000
+_BLOCK_BYTES, _MOST_BLOCKS = 4 * 1024 * 1024, 4000
+_LOADED_MS = 60_000
+"""The server keeps a block's index in memory for two minutes after its last use."""
 
 
 class Removal:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._transport, self._layout = backend, backend.transport, backend.layout
         self._no_batches_until, self._most = 0, MAX_BATCH // _WRITES_PER_MACHINE
+        self._loaded: dict[str, tuple[int, int]] = {}
+        """For each stream: from which sequence the server has read its blocks, and when."""
 
     async def remove(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
         """Gives those that are left, for the caller to purge. Safe to repeat."""
@@ -49,11 +60,40 @@ class Removal:
                 by_stream[self._layout.journal(each.key)[0]][each.key] = each
         removed: set[ExpiredMachine] = set()
         for stream, by_key in by_stream.items():
-            left = list(by_key.values())
+            left = await self._near_the_end(stream, list(by_key.values()))
             while left:
                 some, left = left[: self._most], left[self._most :]
                 removed.update(await self._remove_some(stream, some))
         return [each for each in machines if each not in removed]
+
+    async def _near_the_end(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        transport = self._transport
+        if len(some) < _FEWEST or transport.now_ms() < self._no_batches_until:
+            return []
+        if (info := await transport.stream_info(stream)).bytes < _SMALL_STREAM_BYTES:
+            return some
+        some = sorted(some, key=lambda each: each.first)
+        # A search by halves, which begins with the oldest since that is often enough.
+        low, middle, high = 0, 0, len(some)
+        while low < high:
+            stored = await transport.first(stream, ">", max(some[middle].first, 1))
+            if stored is not None and stored.time_ms < transport.now_ms() - _RECENT_MS:
+                low = middle + 1
+            else:
+                high = middle
+            middle = (low + high) // 2
+        if len(some := some[low:]) >= _FEWEST:
+            await self._load_blocks(stream, max(some[0].first, 1), info)
+        return some
+
+    async def _load_blocks(self, stream: str, start: int, info: StreamInfo) -> None:
+        """One by one, between other writes. A timer would load all, and stall those for seconds."""
+        loaded_from, at_ms = self._loaded.get(stream, (0, 0))
+        end = loaded_from if self._transport.now_ms() < at_ms + _LOADED_MS else info.last_sequence
+        step = max(_BLOCK_BYTES * info.messages // info.bytes, (end - start) // _MOST_BLOCKS, 1)
+        for sequence in range(start, end, step):
+            await self._transport.first(stream, ">", sequence)
+        self._loaded[stream] = start, self._transport.now_ms()
 
     async def _remove_some(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
         try:
@@ -78,14 +118,13 @@ class Removal:
             return []
         try:
             await transport.append_all([x for each in some for x in self._writes(each, removed)])
-        except NoBatches:
-            self._no_batches_until = transport.now_ms() + _ASK_AGAIN_MS
-            return []
-        except BatchTooLarge:
-            self._most = max(len(some) // 2, 1)
-            return []
-        except (BatchRefused, ServerError):
-            # A purge needs no room in the store, and does no harm if the batch has landed.
+        except (BatchRefused, ServerError) as error:
+            if isinstance(error, BatchTooLarge) and len(some) > _FEWEST:
+                self._most = max(len(some) // 2, _FEWEST)
+            elif isinstance(error, NoBatches | BatchTooLarge):
+                self._no_batches_until = transport.now_ms() + _ASK_AGAIN_MS
+            # A purge needs no room in the store, and does no harm if the batch has landed. What
+            # the batch then left on `removed` goes with the next.
             return []
         await transport.purge(stream, removed)
         return some

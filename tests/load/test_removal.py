@@ -1,6 +1,7 @@
 """Expired journals are removed many at a time."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -21,11 +22,12 @@ async def ended(app):
     ids = [f"job-{number}" for number in range(12)]
     async with app.serve():
         await asyncio.gather(*(app.request("go", id=each, timeout=30) for each in ids))
-    lasts = [await last_record(app.backend, each, JobHead) for each in ids]
-    return [
-        ExpiredMachine(key, last.record.head.expires, 0, last.sequence)
-        for key, last in zip(ids, lasts, strict=True)
-    ]
+    return [await planned(app, each) for each in ids]
+
+
+async def planned(app, key):
+    last = await last_record(app.backend, key, JobHead)
+    return ExpiredMachine(key, last.record.head.expires, 0, last.sequence, last.record.first)
 
 
 async def subjects(app):
@@ -68,13 +70,12 @@ async def test_batches_shrink_to_the_servers_limit(app, ended, monkeypatch):
     append_all, removal = app.backend.transport.append_all, Removal(app.backend)
 
     def limited(batch):
-        if len(batch) > 20:
+        if len(batch) > 24:
             raise BatchTooLarge
         return append_all(batch)
 
-    monkeypatch.setattr("mesh.store.removal._FEWEST", 2)
     monkeypatch.setattr(app.backend.transport, "append_all", limited)
-    assert await removal.remove(await removal.remove(ended)) == []
+    assert await removal.remove(await removal.remove(ended)) == ended[8:]
 
 
 @staged
@@ -98,3 +99,33 @@ async def test_routers_remove_many_jobs_and_mailboxes_with_few_purges(stage, mon
     assert len(purged) < len(keys) / 4
     with pytest.raises(mesh.UnknownJob):
         await jobs[0].state()
+
+
+@pytest.mark.parametrize("old", [0, 1, 30, 60])
+@staged
+async def test_in_a_large_stream_journals_that_began_long_ago_are_left(stage, monkeypatch, old):
+    monkeypatch.setattr("mesh.store.removal._SMALL_STREAM_BYTES", 0)
+    monkeypatch.setattr("mesh.store.removal._FEWEST", 1)
+    stage.serve("both")
+    long = [await stage.start("nap", seconds=1200, expire=1) for _ in range(old)]
+    await stage.quiet()
+    await stage.skip(1200)
+    short = [await stage.start("nap", seconds=0, expire=1) for _ in range(60 - old)]
+    await asyncio.gather(*(job.result(60) for job in long + short))
+    machines = [await planned(stage.app, job.id) for job in short + long]
+    assert await Removal(stage.app.backend).remove(machines) == machines[len(short) :]
+
+
+@pytest.mark.parametrize("expire", [1, 400])
+@staged
+async def test_jobs_are_purged_as_evenly_as_they_ended(stage, expire):
+    stage.serve("both")
+    jobs, gone = [], {}
+    for _ in range(8):
+        jobs.append(await stage.start("single", expire=expire))
+        await asyncio.sleep(10)
+    for second in range(0, expire + 400, 2):
+        await asyncio.sleep(2)
+        gone = {job.id: second for job in jobs if not stage.stored(f".{job.id}.log.")} | gone
+    gaps = [gone[later.id] - gone[earlier.id] for earlier, later in pairwise(jobs)]
+    assert all(8 <= gap <= 12 for gap in gaps), gaps

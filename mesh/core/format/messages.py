@@ -491,6 +491,8 @@ class ExpiredMachine(Row, array_like=True):
     last_sequence: int
     record: int = 0
     """The journal sequence of its last record, if it has nothing but records."""
+    first: int = 0
+    """The journal sequence of its first record."""
 
 
 class StrayParts(Row, array_like=True):
