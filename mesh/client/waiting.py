@@ -131,11 +131,11 @@ class ResultWaiter:
         seconds = max(self._deadline - self._loop.time(), _EXPLAIN_SECONDS)
         try:
             async with asyncio.timeout(None if self._timeout is None else seconds):
-                journal = self._journal = await read_job(backend, self._job_id, self._journal)
+                journal = await read_job(backend, self._job_id, self._journal, self._generation_id)
         except (Unavailable, TimeoutError):
             self._journal = None
             return
-        head = journal.state.head
+        self._journal, head = journal, journal.state.head
         if head.finished:
             self._ended = EndNotice.of(journal.state)
             return

@@ -16,8 +16,13 @@ from mesh.transport.port import NoStream
 JobJournal = Journal[StoredJob]
 
 
-async def read_job(backend: Backend, job_id: str, journal: JobJournal | None = None) -> JobJournal:
-    """A job that no router has started yet has a made-up journal, whose sequence is 0."""
+async def read_job(
+    backend: Backend, job_id: str, journal: JobJournal | None = None, awaited: str | None = None
+) -> JobJournal:
+    """A job that no router has started yet has a made-up journal, whose sequence is 0.
+
+    `awaited` is a generation whose result the caller is waiting for. It is read even if it expired.
+    """
     key, catalog = job_key(job_id), backend.catalog
     if not catalog.exists:
         await catalog.refresh()
@@ -32,7 +37,7 @@ async def read_job(backend: Backend, job_id: str, journal: JobJournal | None = N
             turn = Turn(key, StoredJob(), now, catalog.flows, catalog.active_version)
             preview(turn, waiting.start)
             return Journal(turn.state)
-        if not head.is_gone(now):
+        if not head.is_gone(now) or (head.exists and head.generation_id == awaited):
             return journal
     # Its start may wait in an earlier release's queue.
     await catalog.require_upgraded()

@@ -18,6 +18,7 @@ from mesh.store.retries import Retries
 from mesh.transport import parts
 from mesh.transport.memory.transport import MemoryTransport
 from tests.language.stage import graph, virtually
+from tests.protocol.stage import staged
 from tests.support.flows import flow
 
 LOOP = graph(
@@ -277,3 +278,15 @@ def test_only_the_latest_kinds_of_failure_are_kept():
     assert [each["what"] for each in described["latest"]] == [
         f"take from {topic}" for topic in range(29, 9, -1)
     ]
+
+
+@staged
+async def test_a_waiter_that_misses_the_end_gets_the_result_of_a_job_that_has_expired(
+    stage, monkeypatch
+):
+    monkeypatch.setattr("mesh.client.waiting.ResultWaiter._on_notice", lambda self, notice: None)
+    stage.serve("both")
+    result = await stage.app.request("single", {"token": "brief", "expire": 1}, id="brief")
+    assert result == {"attempt": 1, "run": 0}
+    with pytest.raises(mesh.UnknownJob):
+        await stage.app.job("brief").result()
