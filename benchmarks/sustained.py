@@ -1,6 +1,6 @@
 """mesh under a long load: whether its rate holds, and its queues and store stay level.
 
-Its jobs expire at once. Their removal begins after about four minutes, so give it longer than that
+Its jobs expire at once. Their removal begins after five minutes, so give it longer than that
 to see the store level off.
 """
 

@@ -17,6 +17,17 @@ def lowest_rate(engine):
     )
 
 
+def growth(engine, *series):
+    """In a sustained load: the last interval's figure over the highest before it."""
+
+    def measure(found):
+        figures = found[engine]["sustained"]
+        *earlier, last = map(sum, zip(*(figures[name] for name in series), strict=True))
+        return last / max(earlier)
+
+    return measure
+
+
 def speed(engine, work, figure="seconds"):
     """How many times as fast as the best peer. It takes both to know which that is."""
     return lambda found: (
@@ -38,6 +49,8 @@ def targets(disk):
         for name, *target in (
             ("three-step jobs, times Restate", rate(engine, "restate"), "at least", times),
             ("the same, sustained, at its lowest", lowest_rate(engine), "at least", times),
+            ("the queues' growth", growth(engine, "queue_peaks", "task_peaks"), "under", 1.1),
+            ("the store's growth", growth(engine, "stored_mb"), "under", 1.1),
             ("jobs with a signal, times Restate", rate(engine, "restate", "signal"), "at least", 1),
             ("one job alone, times the best peer", speed(engine, "alone", "p50_ms"), "over", 1),
         ):

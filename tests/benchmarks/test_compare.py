@@ -69,6 +69,14 @@ def test_targets_are_met_missed_or_not_measured():
     }
 
 
+def test_a_store_that_still_grows_misses_its_target():
+    sustained = {"queue_peaks": [80, 90, 85], "task_peaks": [0, 10, 5], "stored_mb": [1, 2, 3]}
+    assert set(targets.report("slow", {"mesh": {"sustained": sustained}})) >= {
+        "mesh: the queues' growth (under 1.1): 0.9, met",
+        "mesh: the store's growth (under 1.1): 1.5, MISSED",
+    }
+
+
 def test_the_chart_draws_both_disks_and_both_layouts():
     results = {"local": FOUND, "slow": FOUND | {"mesh-apart": figures(77, 8)}}
     texts = list(ElementTree.fromstring("".join(chart.chart(results))).itertext())
