@@ -40,9 +40,9 @@ class _Sending:
     source: InFlight
     write: Write
     is_ordered: bool
-    """A signal or an event, which must not overtake an earlier one of its machine."""
+    """A signal or an event. It waits for any earlier one of its machine that `is_waited_for`."""
     is_waited_for: bool
-    """Later ordered entries wait until it is stored. They do for every signal, in case it fails."""
+    """True of an ordered entry that takes several requests, and of a signal, in case it fails."""
 
 
 class Outbox:

@@ -118,8 +118,8 @@ class StreamWrites:
 
     @property
     def _is_limited(self) -> bool:
-        """Whether the server allows batches so small that, one at a time, they would be slower than
-        single writes."""
+        """Whether the server allows batches so small that, one at a time, they are likely slower
+        than single writes. A sync is not known apart from the link's delay, so one is assumed."""
         is_small = self._keeps_order and self._max_batch < MAX_BATCH
         return is_small and self._max_batch * _USUAL_SYNC_SECONDS < self._fastest < math.inf
 

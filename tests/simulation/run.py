@@ -221,7 +221,7 @@ class _Run:
             elif kind_of_key(key) == "job" and not state.head.finished:
                 waits = view(state).waits
                 kinds = {wait.kind for wait in waits if wait.kind != "signal" or not wait.until}
-                # A sleep on another branch ends the wait for a signal.
+                # A sleep on another branch, or a message on its way, may end the wait for a signal.
                 if "resume" in kinds or ("signal" in kinds and not kinds & {"timer", "router"}):
                     stuck.append(state.head.id)
 

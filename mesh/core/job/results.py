@@ -53,7 +53,7 @@ def on_reply(job: Job, reply: Reply) -> None:
     if reply.status != "pending" or metadata.state is None:
         _on_result(job, attempt, step, outcome, reply.id)
     elif metadata.state == "returned" and "direct" in reply.data:
-        on_check_task(job, attempt, 0)
+        _queue_task(job, attempt)
     elif step is None:
         timeouts.on_late_notice(job, attempt, reply)
     elif isinstance(step, TaskStep) and metadata.state != "overdue":
@@ -63,11 +63,16 @@ def on_reply(job: Job, reply: Reply) -> None:
 
 
 def on_check_task(job: Job, attempt: AttemptId, worker: int) -> None:
+    if not worker:
+        _queue_task(job, attempt)
+    elif task_step(job.state, attempt) is not None:
+        job.turn.effect(AskWorker(attempt, worker))
+
+
+def _queue_task(job: Job, attempt: AttemptId) -> None:
+    """No worker has the task that was handed over, so it goes to the task stream."""
     turn, task = job.turn, RunTask(attempt)
     if task_step(job.state, attempt) is None:
-        return
-    if worker:
-        turn.effect(AskWorker(attempt, worker))
         return
     for number, entry in list(job.state.outbox.items()):
         if entry.local and entry.effect == task:
