@@ -16,11 +16,11 @@ from tests.support.servers import Server
 
 @pytest.mark.parametrize(
     "config",
-    ["max_subscriptions: 6\n" + account(), account(limits="max_subscriptions: 8")],
+    ["max_subscriptions: 7\n" + account(), account(limits="max_subscriptions: 9")],
     ids=["server", "account"],
 )
 async def test_work_comes_before_notices_at_max_subscriptions(tmp_path, config, caplog):
-    """The work needs six: one for answers, four for the router's pulls, one for the worker's."""
+    """The work needs seven: one for answers, five for the router's pulls, one for the worker's."""
     with Server(tmp_path, config=config) as server:
         async with mesh.connect("shop", server.url, **LOGIN) as app:
             await app.deploy(echo_flow(app))

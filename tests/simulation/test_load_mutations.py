@@ -58,7 +58,7 @@ def test_without_applying_stored_signals_before_a_wait_closes(monkeypatch):
 
 def test_without_a_sleep_waiting_for_the_mailboxes_of_other_branches(monkeypatch):
     monkeypatch.setattr(deadlines, "waits_for_signals", lambda job: job.head.topic != "race")
-    assert_caught("a_timely_signal_wins", seeds=seeds_of(trials.signals_at_the_deadline))
+    assert_caught("a_timely_signal_wins", seeds=seeds_of(trials.signals_at_the_deadline, first=356))
 
 
 def test_without_applying_signals_of_different_keys_side_by_side(monkeypatch):

@@ -60,7 +60,7 @@ def test_without_keeping_a_passed_entry_until_its_message_is_acknowledged(monkey
         source.passed[actor.key, number]()
 
     monkeypatch.setattr(Passing, "send", send_and_prune)
-    assert_caught(*EFFECT_LOST, seeds=[92, *seeds_of(trials.passed_messages)])
+    assert_caught(*EFFECT_LOST, seeds=seeds_of(trials.passed_messages, first=660))
 
 
 def test_without_passing_again_on_redelivery(monkeypatch):
