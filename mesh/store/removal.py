@@ -40,7 +40,9 @@ _FEWEST = 8
 _ASK_AGAIN_MS = 600_000
 _SMALL_STREAM_BYTES = 256 * 1024 * 1024
 _RECENT_MS = 15 * 60_000
+"""A journal is near the end if its stream is so small, or if it began so recently."""
 _BLOCK_BYTES, _MOST_BLOCKS = 4 * 1024 * 1024, 4000
+"""Reads this far apart find every block of a stream, which has 8 MB. They are at most so many."""
 _LOADED_MS = 60_000
 """The server keeps a block's index in memory for two minutes after its last use."""
 
@@ -60,19 +62,20 @@ class Removal:
                 by_stream[self._layout.journal(each.key)[0]][each.key] = each
         removed: set[ExpiredMachine] = set()
         for stream, by_key in by_stream.items():
-            left = await self._near_the_end(stream, list(by_key.values()))
+            if len(by_key) < _FEWEST or self._transport.now_ms() < self._no_batches_until:
+                continue
+            left, info = list(by_key.values()), await self._transport.stream_info(stream)
+            is_large = info.bytes >= _SMALL_STREAM_BYTES
+            if is_large and len(left := await self._recent(stream, left)) >= _FEWEST:
+                await self._load_blocks(stream, max(left[0].first, 1), info)
             while left:
                 some, left = left[: self._most], left[self._most :]
                 removed.update(await self._remove_some(stream, some))
         return [each for each in machines if each not in removed]
 
-    async def _near_the_end(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
-        transport = self._transport
-        if len(some) < _FEWEST or transport.now_ms() < self._no_batches_until:
-            return []
-        if (info := await transport.stream_info(stream)).bytes < _SMALL_STREAM_BYTES:
-            return some
-        some = sorted(some, key=lambda each: each.first)
+    async def _recent(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        """Those that began recently, oldest first."""
+        transport, some = self._transport, sorted(some, key=lambda each: each.first)
         # A search by halves, which begins with the oldest since that is often enough.
         low, middle, high = 0, 0, len(some)
         while low < high:
@@ -82,14 +85,14 @@ class Removal:
             else:
                 high = middle
             middle = (low + high) // 2
-        if len(some := some[low:]) >= _FEWEST:
-            await self._load_blocks(stream, max(some[0].first, 1), info)
-        return some
+        return some[low:]
 
     async def _load_blocks(self, stream: str, start: int, info: StreamInfo) -> None:
         """One by one, between other writes. A timer would load all, and stall those for seconds."""
-        loaded_from, at_ms = self._loaded.get(stream, (0, 0))
-        end = loaded_from if self._transport.now_ms() < at_ms + _LOADED_MS else info.last_sequence
+        end = info.last_sequence
+        if stream in self._loaded:
+            loaded_from, at_ms = self._loaded[stream]
+            end = loaded_from if self._transport.now_ms() < at_ms + _LOADED_MS else end
         step = max(_BLOCK_BYTES * info.messages // info.bytes, (end - start) // _MOST_BLOCKS, 1)
         for sequence in range(start, end, step):
             await self._transport.first(stream, ">", sequence)

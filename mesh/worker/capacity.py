@@ -11,6 +11,8 @@ from mesh.store.gate import Gate
 from mesh.worker.options import ServeOptions
 from mesh.worker.queues import FetchedTask, HeldTask, TaskQueue, Topic
 
+_RECENT_TASKS = 100
+
 
 class Capacity:
     """Each count is the sum of the topics' own, so one method changes both."""
@@ -25,8 +27,8 @@ class Capacity:
         self.running: dict[HeldTask, None] = {}
         self.calls = self.fetching = self.unstarted = self.lent_to_all = self.lent_to_calls = 0
         self._replying = 0
-        self._fetched_in_a_row = self.task_slots
-        """Tasks from the server that have started since a local one last did."""
+        self._priority, self._same_priority = "", 0
+        """The priority of the last task that started, and how many in a row have had it."""
         self.lifespan_is_up, self.is_stopping = False, False
         self.queues_with_tasks: dict[TaskQueue, None] = {}
         """An ordered set of the queues that have buffered tasks or a backlog."""
@@ -76,16 +78,22 @@ class Capacity:
         """Whether one more slot may be set aside for the queue's backlog.
 
         A task from the server also holds its slot while it is fetched, and while its reply and
-        acknowledgement are stored. If local tasks have come lately, at most half of the slots wait
-        like that. Local tasks would otherwise be queued too, and the backlog would feed itself.
+        acknowledgement are stored. A shared queue fetches no more while half of the slots wait like
+        that. Its local tasks would otherwise be queued too, and the backlog would feed itself.
         """
         if queue.backlog <= queue.fetching or queue.is_blocked:
             return False
         topic = queue.topic
-        return self._fetched_in_a_row >= self.task_slots or (
+        return not self._is_shared(queue) or (
             2 * (self.fetching + self._replying) < self.task_slots
             and 2 * (topic.fetching + topic.replying) < topic.limit
         )
+
+    def _is_shared(self, queue: TaskQueue) -> bool:
+        """Whether its recent tasks include a local one. Never while priorities compete for slots,
+        since their weights come first."""
+        is_alone = queue.priority == self._priority and self._same_priority >= _RECENT_TASKS
+        return is_alone and queue.fetched_since_local < _RECENT_TASKS
 
     def can_use_slot(self, queue: TaskQueue) -> bool:
         has_task = bool(queue.buffer) or self.may_fetch(queue)
@@ -128,11 +136,15 @@ class Capacity:
         self.set_backlog(queue, queue.backlog)
 
     def start_task(self, held: HeldTask) -> None:
-        topic = held.queue.topic
+        queue, topic = held.queue, held.queue.topic
         self.running[held] = None
         self.bytes += held.size
         topic.running += 1
-        self._fetched_in_a_row = self._fetched_in_a_row + 1 if type(held) is FetchedTask else 0
+        queue.fetched_since_local = (
+            queue.fetched_since_local + 1 if type(held) is FetchedTask else 0
+        )
+        self._same_priority = self._same_priority + 1 if queue.priority == self._priority else 1
+        self._priority = queue.priority
         if self.throttle(topic.name):
             topic.throttled += 1
             held.is_throttled = True
@@ -175,7 +187,7 @@ class Capacity:
     def assert_idle(self) -> None:
         """After a stop, no count is left, unless a handler has ignored its cancellation."""
         counts = self.fetching, self.unstarted, self.lent_to_all, self.lent_to_calls, self.bytes
-        assert self.running or self.calls or not any(counts), counts
+        assert self.running or self.calls or not any((*counts, self._replying)), counts
 
 
 class PriorityScheduler:

@@ -9,6 +9,7 @@ import mesh
 from mesh.core.format.messages import Interrupt
 from mesh.router import actors, intake, shares
 from tests.protocol.stage import DAY, FREEZE, staged
+from tests.support.flows import chain, flow, worker
 
 ROUND_TRIP = 0.02
 
@@ -197,7 +198,7 @@ async def test_queued_fast_tasks_leave_slots_for_those_that_are_handed_over(stag
 @staged
 async def test_queued_tasks_that_wait_for_a_job_do_not_keep_its_task_on_the_server(stage):
     handlers, waiters = mesh.Workers(), []
-    worker = stage.process("worker")
+    process = stage.process("worker")
 
     @handlers.on("quick")
     async def wait_for_the_last(data):
@@ -206,14 +207,41 @@ async def test_queued_tasks_that_wait_for_a_job_do_not_keep_its_task_on_the_serv
         return {"attempt": 1, "run": 0}
 
     stage.serve("router")
-    worker.run(lambda process: process.serve(handlers, router=False))
+    process.run(lambda process: process.serve(handlers, router=False))
     for _ in range(3):
         await (await stage.start("single")).result(60)
         await asyncio.sleep(2)
-    worker.pause()
+    process.pause()
     await asyncio.sleep(5)
     jobs = [*await backlog(stage, "single", 120), await stage.start("single", id="last")]
     await stage.quiet_router()
-    waiters += [worker.app.job("last").result] * 60
-    worker.resume()
+    waiters += [process.app.job("last").result] * 60
+    process.resume()
     await asyncio.gather(*(job.result(60) for job in jobs))
+
+
+@staged
+async def test_two_backlogs_keep_their_weights_beside_tasks_that_take_the_shortcut(stage):
+    handlers, ran = mesh.Workers(), []
+
+    @handlers.on("work")
+    async def work(data):
+        ran.append(data["kind"])
+        await asyncio.sleep(0.002)
+        return {}
+
+    graphs = [chain(each, worker("work"), priority=each) for each in ("high", "low")]
+    await stage.app.deploy(flow(stage.app, *graphs, version="3"))
+    router = stage.serve("router")
+    await backlog(stage, "high", 600, kind="high")
+    await backlog(stage, "low", 600, kind="low")
+    await stage.quiet_router()
+    router.stop()
+    await router.task
+    stage.network.weather.latency = 0.005
+    options = {"max_concurrent_tasks": 16, "prefetch": 2, "drain_timeout": 0.1}
+    stage.process("both").run(lambda process: process.serve(handlers, **options))
+    while ran.count("high") < 500:
+        await (await stage.start("high", kind="new")).result(60)
+    assert ran.count("new") > 10
+    assert ran.count("low") < ran.count("high") / 4
