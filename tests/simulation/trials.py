@@ -12,6 +12,7 @@ from statistics import mean, median
 
 from mesh.core.keys import job_key
 from mesh.jsondata import Object
+from mesh.router import shares
 from mesh.store.queue import KEPT_SECONDS
 from tests.simulation import conditions
 from tests.simulation.client import Client
@@ -131,7 +132,8 @@ async def backlog_of_starts(scene: Scene) -> None:
 
 @trial("queued")
 async def hot_key(scene: Scene) -> None:
-    """A job with another key waits for the starts before it, which go a window at a time."""
+    """A job with another key waits for the starts before it, which a busy router takes only so
+    many at a time."""
     await scene.stop_fleet()
     await scene.start_all("queued", [{"key": scene.client.hot_key()} for _ in range(_BACKLOG)])
     await scene.start_all("queued", [{"key": "cold"}])
@@ -140,7 +142,7 @@ async def hot_key(scene: Scene) -> None:
     def cold() -> list[JobRun]:
         return [job for job in scene.jobs("queued") if job.input["key"] == "cold"]
 
-    trips, now = 12 + 4 * _BACKLOG / scene.window, scene.server.now_ms()
+    trips, now = 12 + 4 * _BACKLOG / shares.BUSY_MESSAGES, scene.server.now_ms()
     await scene.expect_end(
         "a job behind a hot key", cold, now, trips, 4 * _BACKLOG, scene.gathering(_BACKLOG)
     )
