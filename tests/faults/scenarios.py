@@ -101,7 +101,8 @@ async def long_handlers(directory, *, seconds):
                     for topic in HOLDS
                 ]
                 for job in jobs:
-                    await job.result(timeout=seconds + 60)
+                    # A handler may begin its wait only once a neighbour has let go of the GIL.
+                    await job.result(timeout=2 * seconds + 60)
                 return {f"{folder.name} {topic}": len(_pids(folder / topic)) for topic in HOLDS}
 
     queued, shortcut = await asyncio.gather(
