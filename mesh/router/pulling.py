@@ -37,7 +37,8 @@ class Pulling:
     def follow(self, graphs: Iterable[str]) -> None:
         """Begin to pull the starts of these graphs, and all that is not a start."""
         layout = self._backend.layout
-        for spec in layout.queue_consumers(graphs):
+        # First pulls go only so many at once, and few apps have starts from outside.
+        for spec in sorted(layout.queue_consumers(graphs), key=layout.takes_outside_starts):
             if graph := layout.graph_of_consumer(spec.name):
                 self._graphs.add(graph)
             if spec.name not in self._pullers and self._is_open:

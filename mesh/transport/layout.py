@@ -156,6 +156,10 @@ class Layout:
     def queue_consumers(self, graphs: Iterable[str]) -> list[ConsumerSpec]:
         return [self.steps, self.signals, self.stray_starts, *self.graph_consumers(graphs)]
 
+    def takes_outside_starts(self, consumer: ConsumerSpec) -> bool:
+        """Whether it is a graph's consumer for those."""
+        return consumer.name.startswith("outside~")
+
     def graph_of_consumer(self, name: str) -> str | None:
         kind, _, topic = name.partition("~")
         return topic.replace("~", ".") if topic and kind in ("start", "outside") else None
