@@ -67,8 +67,9 @@ async def test_a_task_that_kills_its_process_fails_its_job_alone(stage, role, po
     assert failure.value.code == 599
     for job in jobs.values():
         assert await job.result(600) == {"joined": True}
-    # The shortcut, two deliveries, groups of up to four and of two, and three times alone.
-    assert 5 <= len(dead) - (role == "both") <= 8
+    # The shortcut, three deliveries, groups of up to four and of two, once beside the long handler
+    # that it has waited for in vain, and three times alone.
+    assert 5 <= len(dead) - (role == "both") <= 9
     (letter,) = await stage.app.dead_letters.list()
     assert letter.subject == "mesh.sim.task.normal.slow"
 
