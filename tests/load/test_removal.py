@@ -66,16 +66,18 @@ async def test_a_batch_that_fails_leaves_its_journals_to_be_purged(app, ended, m
     assert await Removal(app.backend).remove(ended) == ended
 
 
-async def test_batches_shrink_to_the_servers_limit(app, ended, monkeypatch):
+@pytest.mark.parametrize(("limit", "fewest", "removed"), [(20, 2, 12), (24, 8, 8)])
+async def test_batches_shrink_to_the_servers_limit(app, ended, monkeypatch, limit, fewest, removed):
     append_all, removal = app.backend.transport.append_all, Removal(app.backend)
 
     def limited(batch):
-        if len(batch) > 24:
+        if len(batch) > limit:
             raise BatchTooLarge
         return append_all(batch)
 
+    monkeypatch.setattr("mesh.store.removal._FEWEST", fewest)
     monkeypatch.setattr(app.backend.transport, "append_all", limited)
-    assert await removal.remove(await removal.remove(ended)) == ended[8:]
+    assert await removal.remove(await removal.remove(ended)) == ended[removed:]
 
 
 @staged
