@@ -1,6 +1,7 @@
 """The JSON Schema with which editors complete and validate flow files."""
 
 from mesh.flow import document
+from mesh.flow.grammar.shapes import WHOLE_VARIABLE
 from mesh.jsondata import Object
 
 _COMPUTED = {
@@ -17,7 +18,7 @@ _INCLUDE = {
         "$ref": {"type": "string", "description": "A local file, as in ./other.yaml#/path."}
     },
 }
-_VARIABLE = {"type": "string", "pattern": r"^\{\{\s*vars(\.\w+)+\s*\}\}$"}
+_VARIABLE = {"type": "string", "pattern": f"^{WHOLE_VARIABLE.pattern}$"}
 
 
 def flow_schema() -> Object:

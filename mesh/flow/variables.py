@@ -12,13 +12,12 @@ import orjson
 
 from mesh.errors import FlowError, InvalidData, InvalidOption, Position, Problem
 from mesh.flow.activity_types import TYPE_BY_NAME
-from mesh.flow.grammar.shapes import is_computed
+from mesh.flow.grammar.shapes import WHOLE_VARIABLE, is_computed
 from mesh.flow.source.node import Node, broken, entries, get, literal, members
 from mesh.flow.wording import shown, suggest
 from mesh.jsondata import Json, copy_object, kind_of
 from mesh.names import did_you_mean
 
-_WHOLE_READ = re.compile(r"\{\{\s*vars((?:\.\w+)+)\s*\}\}")
 _ANY_READ = re.compile(r"\{\{.*\bvars\b")
 
 
@@ -104,7 +103,7 @@ class _Writer:
             return replace(node, value=[self.written(each, within) for each in node.value])
         if not isinstance(node.value, str):
             return node
-        if read := _WHOLE_READ.fullmatch(node.value):
+        if read := WHOLE_VARIABLE.fullmatch(node.value):
             return self._value(node, read[1].split(".")[1:], within)
         if within == "schedule" and _ANY_READ.search(node.value):
             fix = "Write '{{ vars.name }}' alone, or work the value out in the job."
@@ -125,8 +124,9 @@ class _Writer:
 
 def _is_block(key: str, node: Node) -> bool:
     """Not an activity that happens to have such an id."""
-    is_activity = literal(node, "type") in list(TYPE_BY_NAME)
-    return key == "maps" or (key in ("when", "schedule") and not is_activity)
+    if key in ("when", "schedule"):
+        return literal(node, "type") not in list(TYPE_BY_NAME)
+    return key == "maps"
 
 
 def _means_the_same(value: Node, within: str | None) -> bool:

@@ -129,7 +129,7 @@ class JobSignal(Signal):
     outcome: bool = Field(False, description="Wait for a router, and say what became of it.")
 
 
-class JobRequest(ResultWait):
+class RequestOptions(ResultWait):
     id: str | None = Field(None, description="Asking again with it gives the same answer.")
 
 
@@ -226,7 +226,7 @@ async def request_from_job(
     console: TheConsole,
     job: TheJob,
     topic: str,
-    ask: Annotated[JobRequest, Query()],
+    ask: Annotated[RequestOptions, Query()],
 ) -> Answer:
     """A signal that the flow answers. 422 if the hook refuses it, and 409 if no reply can come."""
     data, id = await inputs.read_object(request), token_hex(12) if ask.id is None else ask.id

@@ -5,7 +5,7 @@ import { refuse, token } from "./session.js";
 const TEXT_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 const GATEWAY_STATUSES = [502, 503, 504];
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, { type, message }) {
     super(message);
     Object.assign(this, { status, type });

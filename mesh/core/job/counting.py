@@ -1,6 +1,5 @@
 """What a job's head says of its open steps, for those who read only the head."""
 
-from collections.abc import Iterable
 
 from mesh.core.format.job import JobHead, Retrying
 from mesh.core.format.steps import EachStep, Item, RateWait, Step, TaskStep, WaitStep
@@ -34,7 +33,9 @@ def _is_retry(step: Step | None) -> bool:
     return step is not None and not isinstance(step, (WaitStep, EachStep)) and step.retries > 0
 
 
-def _added(counts: dict[str, int], names: Iterable[str], change: int) -> dict[str, int]:
+def _added(counts: dict[str, int], names: list[str], change: int) -> dict[str, int]:
+    if not names:
+        return counts
     counts = counts.copy()
     for name in names:
         if (count := counts.pop(name, 0) + change) > 0:

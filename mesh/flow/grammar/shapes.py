@@ -24,6 +24,9 @@ NOTES = {
 }
 """Keys that any record may have, beside those that start with `x-`."""
 
+WHOLE_VARIABLE = re.compile(r"\{\{\s*vars((?:\.\w+)+)\s*\}\}")
+"""A value that is nothing but the read of a variable. The group is its path."""
+
 
 def is_computed(node: Node) -> bool:
     """Whether a node is a reference, an expression or a pipe, rather than a literal."""
@@ -33,7 +36,7 @@ def is_computed(node: Node) -> bool:
 
 
 def _reject(node: Node, problems: list[Problem], message: str, fix: str | None = None) -> Node:
-    if isinstance(node.value, str) and re.fullmatch(r"\{\{\s*vars\.[\w.]+\s*\}\}", node.value):
+    if isinstance(node.value, str) and WHOLE_VARIABLE.fullmatch(node.value):
         fix = "Give that variable a value which could stand here, in `vars` or with --set."
     if not is_broken(node):
         problems.append(Problem(node.position, message, fix))

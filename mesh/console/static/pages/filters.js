@@ -21,7 +21,7 @@ const LABELS = new Map(Object.entries({ ...BOXES, parent: "Child of", failure: "
 const INSTANT = /^\d{4}-\d\d-\d\dT.+(Z|[+-]\d\d:\d\d)$/;
 
 /** As the API reads them: the last value counts, of each filter and of each attribute. */
-export function filtersOf(query) {
+function filtersOf(query) {
   const pairs = [...query].filter(([name, value]) => value !== "" && !PAGING.includes(name));
   const attributes = new Map(pairs.filter(([name]) => name === "attribute").map(([, pair]) => [pair.split("=")[0], pair]));
   return { ...Object.fromEntries(pairs), ...(attributes.size && { attribute: [...attributes.values()] }) };

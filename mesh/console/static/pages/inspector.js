@@ -10,7 +10,7 @@ import { lasted, nameOf } from "./waterfall.js";
 export const saving = (name, path, query) => () =>
   download(name, path, query).catch((error) => tell(error.message, "bad"));
 
-export const errorBlocks = (error, save) => [
+const errorBlocks = (error, save) => [
   notice("bad", `Error ${error.code}`, h("span.message", visible(error.message, "\n\t"))),
   error.data && value("Error data", error.data, save),
   error.stack && block("Stack", visible(error.stack, "\n\t")),
