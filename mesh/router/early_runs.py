@@ -104,7 +104,7 @@ class EarlyRuns:
             or task.envelope.metadata.is_timed
         ):
             return None
-        if not self._workers.reserve(topic := task.envelope.metadata.topic):
+        if not self._workers.reserve(topic := task.envelope.metadata.topic, may_wait=False):
             return None
         self._workers.unreserve(topic)
         seconds = self._workers.typical_seconds(topic)

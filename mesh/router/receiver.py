@@ -11,8 +11,11 @@ class TaskReceiver(Protocol):
     number: int
     """Unique to their process."""
 
-    def reserve(self, topic: str) -> bool:
-        """Promise room to a task while it is being recorded. If true, `unreserve` must follow."""
+    def reserve(self, topic: str, may_wait: bool) -> bool:
+        """Promise room to a task while it is being recorded. If true, `unreserve` must follow.
+
+        With `may_wait`, room in line for a slot that will soon be free counts too.
+        """
 
     def unreserve(self, topic: str) -> None: ...
 
@@ -28,7 +31,7 @@ class NoWorkers:
 
     number = 0
 
-    def reserve(self, topic: str) -> bool:
+    def reserve(self, topic: str, may_wait: bool) -> bool:
         return False
 
     def unreserve(self, topic: str) -> None: ...

@@ -26,9 +26,10 @@ from mesh.core.format.hand_over import (
     TopicRoom,
 )
 from mesh.core.format.steps import Request
-from mesh.core.job.tasks import ReadyTask, TaskAnswers
+from mesh.core.job.tasks import SLOW_SECONDS, ReadyTask, TaskAnswers
 from mesh.jsondata import is_surely_small
 from mesh.limits import PART_BYTES
+from mesh.router.receiver import TaskReceiver
 from mesh.store.backend import Backend
 from mesh.transport.bundle import Bundle
 from mesh.transport.port import Notice
@@ -70,9 +71,10 @@ class RemoteWorker:
         self._recorded: list[int] = []
         self._confirming: asyncio.TimerHandle | None = None
 
-    def reserve(self, topic: str) -> bool:
-        unseen = self._reserved + len(self._unseen)
-        has_room = unseen < self.topics.get(topic, _NO_ROOM).tasks and self._bytes < _MAX_BYTES
+    def reserve(self, topic: str, may_wait: bool) -> bool:
+        unseen, room = self._reserved + len(self._unseen), self.topics.get(topic, _NO_ROOM)
+        tasks = room.with_wait if may_wait else room.tasks
+        has_room = unseen < tasks and self._bytes < _MAX_BYTES
         if not has_room or self._is_leaving or self._loop.time() > self.heard + ROOM_SECONDS:
             return False
         self._reserved += 1
@@ -159,8 +161,8 @@ class RemoteWorker:
 
 
 class RemoteWorkers:
-    def __init__(self, backend: Backend, own_worker: int) -> None:
-        self._backend, self._own_worker = backend, own_worker
+    def __init__(self, backend: Backend, own: TaskReceiver) -> None:
+        self._backend, self._own = backend, own
         self._number, self._task_numbers = backend.new_process_number(), count(1)
         self._subject = backend.layout.router(self._number)
         self.by_number: dict[int, RemoteWorker] = {}
@@ -180,7 +182,7 @@ class RemoteWorkers:
             for stop in stops:
                 stop()
 
-    def reserve(self, request: Request) -> RemoteWorker | None:
+    def reserve(self, request: Request, may_wait: bool) -> RemoteWorker | None:
         """The workers of a topic take turns."""
         workers = self._by_topic.get(topic := request.topic)
         if not workers or self._backend.catalog.throttle(topic):
@@ -188,20 +190,28 @@ class RemoteWorkers:
         # Only in the task stream can a job take back a task that has not started in time.
         if request.queue_timeout_ms is not None or not is_surely_small(request.input, PART_BYTES):
             return None
+        # A handed task that takes long costs more than a queued one, so none is risked.
+        if (seconds := self.typical_seconds(topic)) is None:
+            return None
         for _ in range(len(workers)):
             workers.rotate()
-            if workers[0].reserve(topic):
-                return workers[0]
+            worker = workers[0]
+            may_be_slow = seconds > SLOW_SECONDS and worker.typical_seconds(topic) is None
+            if not may_be_slow and worker.reserve(topic, may_wait):
+                return worker
         return None
 
     def typical_seconds(self, topic: str) -> float | None:
-        workers = self._by_topic.get(topic)
-        return workers[0].typical_seconds(topic) if workers else None
+        """In this process, or else in the first other one where the handler has run."""
+        for workers in (self._own, *self._by_topic.get(topic, ())):
+            if (seconds := workers.typical_seconds(topic)) is not None:
+                return seconds
+        return None
 
     def _on_room(self, notice: Notice) -> None:
         try:
             room = _ROOMS.decode(notice.data)
-            if room.format != FORMAT or room.worker == self._own_worker:
+            if room.format != FORMAT or room.worker == self._own.number:
                 return
             if notice.subject == self._subject or self._backend.transport.hears(self._subject):
                 self._worker_of(room).hear(room)

@@ -55,7 +55,7 @@ class Shortcut:
     ) -> None:
         self._backend, self.runs = backend, LocalRuns(backend, in_flight, background)
         self._workers, self._background = workers, background
-        self.remote = RemoteWorkers(backend, workers.number)
+        self.remote = RemoteWorkers(backend, workers)
         self._early = EarlyRuns(workers, backend.transport.now_ms)
         self._loop = asyncio.get_running_loop()
         self.is_open = True
@@ -77,9 +77,7 @@ class Shortcut:
         step = task_step(as_job(turn.state), reply.metadata.attempt)
         if step is None:
             return False
-        topic = step.request.topic
-        if (seconds := self._workers.typical_seconds(topic)) is None:
-            seconds = self.remote.typical_seconds(topic)
+        seconds = self.remote.typical_seconds(step.request.topic)
         return seconds is not None and seconds < _INSTANT_SECONDS
 
     def run_early(
@@ -142,12 +140,14 @@ class Shortcut:
         # Only of a task in the task stream does the job learn when it starts, as a rate needs.
         if not isinstance(step, TaskStep) or step.request.rate is not None:
             return None
-        topic, own = step.request.topic, self._workers
-        workers = own if own.reserve(topic) else self.remote.reserve(step.request)
-        if workers is None:
-            return None
-        reserved.append((workers, topic))
-        return workers.number
+        request, own = step.request, self._workers
+        # Any worker's free slot comes before a wait, which a `queue_timeout` might not allow.
+        for may_wait in (False, True) if request.queue_timeout_ms is None else (False,):
+            is_own = own.reserve(request.topic, may_wait)
+            if workers := own if is_own else self.remote.reserve(request, may_wait):
+                reserved.append((workers, request.topic))
+                return workers.number
+        return None
 
     def finish(self, actor: Actor, group: list[Input]) -> None:
         """The group is recorded, or handed back. Close the local entries that it has answered."""

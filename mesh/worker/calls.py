@@ -135,6 +135,7 @@ class CallServer:
         finally:
             del self._running[call]
             self.answered += 1
+            slot.entry.leave()
             pool.lender.end(slot)
             pool.capacity.end_call(topic)
             pool.dispatch()

@@ -2,6 +2,10 @@
 
 A task needs bytes as well as a slot. Two kinds start even if there are none left: a light one,
 within a slot's share of the bytes, and a topic's only one. So no topic holds up another.
+
+A task from the server gives up its slot when its handler ends. It keeps its bytes while it is
+*replying*: until its reply and its acknowledgement are stored, which may take longer than it ran.
+As many tasks may be replying as there are slots, and any more use slots again.
 """
 
 from collections.abc import Iterable, Mapping
@@ -9,9 +13,7 @@ from collections.abc import Iterable, Mapping
 from mesh.store.catalog import Catalog
 from mesh.store.gate import Gate
 from mesh.worker.options import ServeOptions
-from mesh.worker.queues import FetchedTask, HeldTask, TaskQueue, Topic
-
-_RECENT_TASKS = 100
+from mesh.worker.queues import FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
 
 
 class Capacity:
@@ -24,13 +26,10 @@ class Capacity:
         self.task_slots = self.total_slots - options.reserved_call_tasks
         self.max_bytes, self.bytes = options.max_concurrent_bytes, 0
         self._light_bytes = self.max_bytes // self.task_slots
-        self.running: dict[HeldTask, None] = {}
+        self.started: dict[HeldTask, None] = {}
+        """The tasks that are running or replying."""
         self.calls = self.fetching = self.unstarted = self.lent_to_all = self.lent_to_calls = 0
-        self._replying = 0
-        self._priority, self._same_priority = "", 0
-        """The priority of the last task that started, and how many in a row have had it."""
-        self._fetched_since_local = _RECENT_TASKS
-        """Tasks from the server that have started since a local one last did."""
+        self.running = self._replying = self._short = 0
         self.lifespan_is_up, self.is_stopping = False, False
         self.queues_with_tasks: dict[TaskQueue, None] = {}
         """An ordered set of the queues that have buffered tasks or a backlog."""
@@ -41,13 +40,20 @@ class Capacity:
         if self.gate.is_closed:
             return 0
         calls = max(self.calls - self.lent_to_calls, 0) if self.calls else 0
-        in_use = len(self.running) - self.lent_to_all + self.fetching
+        in_use = self.running - self.lent_to_all + self.fetching
+        if self._replying > self.task_slots:
+            in_use += self._replying - self.task_slots
         return min(self.task_slots, self.total_slots - calls) - in_use
+
+    @property
+    def slots_for_short_tasks(self) -> int:
+        """Those that are free, or will be soon."""
+        return min(max(self.free_slots, 0) + self._short, self.task_slots)
 
     @property
     def has_slot_for_call(self) -> bool:
         lent = self.lent_to_all + self.lent_to_calls
-        return len(self.running) + self.calls - lent < self.total_slots and not self.gate.is_closed
+        return self.running + self.calls - lent < self.total_slots and not self.gate.is_closed
 
     def has_slot_for(self, topic: Topic, size: int | None = None) -> bool:
         """For a task of this size, or of the size that is expected."""
@@ -65,7 +71,7 @@ class Capacity:
         """By their bytes alone, beside those that are being fetched."""
         if size <= self._light_bytes:
             return self.task_slots
-        least = int(topic.running == topic.exempt)
+        least = int(topic.running + topic.replying == topic.exempt)
         return max((self.max_bytes - self.bytes) // size, least) - topic.fetching
 
     def expect_bytes(self, topic: Topic, size: int) -> None:
@@ -77,30 +83,24 @@ class Capacity:
         return self.lifespan_is_up and not self.is_stopping and not is_paused
 
     def may_fetch(self, queue: TaskQueue) -> bool:
-        """Whether one more slot may be set aside for the queue's backlog.
+        """Whether one more slot may be set aside for the queue's backlog."""
+        has_backlog = queue.backlog > queue.fetching and not queue.is_blocked
+        return has_backlog and self._has_room_to_reply(queue.topic)
 
-        A task from the server also holds its slot while it is fetched, and while its reply and
-        acknowledgement are stored. While local tasks come too, at most half of the slots wait like
-        that. The local ones would otherwise be queued as well, and the backlog would feed itself.
-        """
-        if queue.backlog <= queue.fetching or queue.is_blocked:
-            return False
-        topic = queue.topic
-        return not self._leaves_room_for_local(queue) or (
-            2 * (self.fetching + self._replying) < self.task_slots
-            and 2 * (topic.fetching + topic.replying) < topic.limit
+    def _has_room_to_reply(self, topic: Topic) -> bool:
+        """While the server is behind with acknowledgements, the slots are left to handed tasks.
+        Those would otherwise be queued as well, and the backlog would feed itself."""
+        return (
+            self.fetching + self._replying < self.task_slots
+            and topic.fetching + topic.replying < topic.limit
         )
 
-    def _leaves_room_for_local(self, queue: TaskQueue) -> bool:
-        """Never while priorities compete for slots, since their weights come first.
-
-        It holds for all queues of a priority or for none, or one would take the others' half.
-        """
-        is_alone = queue.priority == self._priority and self._same_priority >= _RECENT_TASKS
-        return is_alone and self._fetched_since_local < _RECENT_TASKS
-
     def can_use_slot(self, queue: TaskQueue) -> bool:
-        has_task = bool(queue.buffer) or self.may_fetch(queue)
+        if not queue.buffer:
+            has_task = self.may_fetch(queue)
+        else:
+            # Prefetched tasks wait like the backlog, or they would get past the priorities.
+            has_task = type(queue.buffer[0]) is LocalTask or self._has_room_to_reply(queue.topic)
         size = queue.buffer[0].size if queue.buffer else None
         return has_task and self.has_slot_for(queue.topic, size) and self.accepts(queue.topic)
 
@@ -140,14 +140,13 @@ class Capacity:
         self.set_backlog(queue, queue.backlog)
 
     def start_task(self, held: HeldTask) -> None:
-        queue, topic = held.queue, held.queue.topic
-        self.running[held] = None
+        topic = held.queue.topic
+        self.started[held] = None
         self.bytes += held.size
+        self.running += 1
         topic.running += 1
-        is_fetched = type(held) is FetchedTask
-        self._fetched_since_local = self._fetched_since_local + 1 if is_fetched else 0
-        self._same_priority = self._same_priority + 1 if queue.priority == self._priority else 1
-        self._priority = queue.priority
+        held.is_short = topic.is_short
+        self._short += held.is_short
         if self.throttle(topic.name):
             topic.throttled += 1
             held.is_throttled = True
@@ -157,20 +156,27 @@ class Capacity:
         held.is_throttled = False
 
     def begin_reply(self, held: FetchedTask) -> None:
-        if not held.is_replying:
-            held.is_replying = True
-            self._add_replying(held.queue.topic, 1)
+        held.is_replying = True
+        self._add_replying(held.queue.topic, 1)
+        self._free_slot(held)
 
     def _add_replying(self, topic: Topic, tasks: int) -> None:
         self._replying += tasks
         topic.replying += tasks
 
     def end_task(self, held: HeldTask) -> None:
-        self.unthrottle(held)
-        del self.running[held]
+        del self.started[held]
         self.bytes -= held.size
         if held.is_replying:
             self._add_replying(held.queue.topic, -1)
+        else:
+            self._free_slot(held)
+
+    def _free_slot(self, held: HeldTask) -> None:
+        if held.is_throttled:
+            self.unthrottle(held)
+        self.running -= 1
+        self._short -= held.is_short
         self._end(held.queue.topic)
 
     def start_call(self, topic: Topic) -> None:
@@ -189,8 +195,9 @@ class Capacity:
 
     def assert_idle(self) -> None:
         """After a stop, no count is left, unless a handler has ignored its cancellation."""
-        counts = self.fetching, self.unstarted, self.lent_to_all, self.lent_to_calls, self.bytes
-        assert self.running or self.calls or not any((*counts, self._replying)), counts
+        counts = [self.fetching, self.unstarted, self.lent_to_all, self.lent_to_calls, self.bytes]
+        counts += self.running, self._replying, self._short
+        assert self.started or self.calls or not any(counts), counts
 
 
 class PriorityScheduler:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from mesh.core.format.job import JobHead
-from mesh.core.job.tasks import wants_task
+from mesh.core.job.tasks import SLOW_SECONDS, wants_task
 from mesh.errors import MeshError
 from mesh.store.backend import Backend
 from mesh.store.journals import read_job_head
-from mesh.worker.queues import SLOW_SECONDS, HeldTask
+from mesh.worker.queues import HeldTask
 
 WATCH_SECONDS = 0.25
 _MAX_WATCH_SECONDS = 5.0

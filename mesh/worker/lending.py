@@ -177,7 +177,6 @@ class Lender:
     def end(self, slot: Slot) -> None:
         """The handler is over, though a task that it started may still wait."""
         slot.ended = True
-        slot.entry.leave()
         if slot.loan is not None:
             self._set_loan(slot, None)
             self._stop_resuming(slot)

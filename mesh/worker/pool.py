@@ -10,8 +10,8 @@ the process and for each topic, since both have a limit. The life of one task:
    and starts a buffered task or sets the slot aside for one from the backlog on the server.
 4. A task that stays buffered for a moment is declined: handed back, for another worker to take.
 5. A started task waits for its topic's rate limit, if any. `Runner` then runs it and replies.
-6. `_on_end` frees the slot. A task that was cancelled, that mesh failed to run, or whose `lease`
-   has expired in a stall, is handed back.
+6. `_begin_reply` or `_on_end` frees the slot. A task that was cancelled, that mesh failed to run,
+   or whose `lease` has expired in a stall, is handed back.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from mesh.core.job.tasks import ReadyTask, TaskAnswers
+from mesh.core.job.tasks import SHORT_SECONDS, SLOW_SECONDS, ReadyTask, TaskAnswers
 from mesh.errors import Restart, ServerError
 from mesh.store.backend import Backend
 from mesh.store.retries import jittered
@@ -35,7 +35,7 @@ from mesh.worker.interrupts import watch_for_interrupts
 from mesh.worker.lease import Lease, LeaseExpired, Leases
 from mesh.worker.lending import Lender, Slot, current_slot
 from mesh.worker.options import ServeOptions
-from mesh.worker.queues import SLOW_SECONDS, FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
+from mesh.worker.queues import FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
 from mesh.worker.rate_limit import wait_for_turn
 from mesh.worker.remote_routers import RemoteRouters
 from mesh.worker.runner import Runner
@@ -49,7 +49,7 @@ _LOCAL_LEASE_SECONDS = 2.0
 """After that, a router that has taken the task's message over may soon give up on this process."""
 _STEADY_SECONDS = 3.0
 """For this long after a stall, the router may hold messages that have gone to others too."""
-_FAST_TASKS_PER_SLOT = 10
+_MAX_WAITING_PER_SLOT = 9
 _RETRY_SECONDS = 1.5
 
 
@@ -75,7 +75,7 @@ class Pool:
         self._context = contextvars.copy_context()
         self.background = Background()
         self.execution = Execution(workers.middlewares, self._is_loop_closing)
-        self.runner = Runner(backend, self.execution, capacity, self._now)
+        self.runner = Runner(backend, self.execution, self._begin_reply, self._now)
         self.handed = HandedTasks(backend, heartbeat, self._held)
         self.number = self.handed.number
         self.remote = RemoteRouters(
@@ -104,14 +104,14 @@ class Pool:
         self.capacity.gate.on_open.append(self.dispatch)
         self._on_catalog()
         self._keep_alive = keep("the workers' keep-alive", self._fetcher.keep_alive)
-        watch = partial(watch_for_interrupts, backend, self.capacity.running, self._now)
+        watch = partial(watch_for_interrupts, backend, self.capacity.started, self._now)
         keep("the watch for interrupts", watch)
         keep("the answers about handed tasks", self.handed.listen)
         if backend.hands_over:
             keep("the watch for handed tasks", self.remote.listen)
 
     def _held(self) -> Iterator[HeldTask]:
-        yield from self.capacity.running
+        yield from self.capacity.started
         yield from self.remote.answered
         for queue in self.capacity.queues_with_tasks:
             yield from queue.buffer
@@ -135,8 +135,8 @@ class Pool:
 
     # Tasks straight from a router. This process's own knows the pool as a `TaskReceiver`.
 
-    def room_for(self, name: str) -> int:
-        """How many more tasks of a topic may be handed over."""
+    def room_for(self, name: str, may_wait: bool) -> int:
+        """How many more tasks of a topic may be handed over, to start at once or after a wait."""
         capacity, topic = self.capacity, self.topics.get(name)
         if topic is None or not capacity.lifespan_is_up or capacity.is_stopping:
             return 0
@@ -145,17 +145,24 @@ class Pool:
             return 0
         if not self.heartbeat.is_steady_since((now := self._now()) - _STEADY_SECONDS):
             return 0
-        # Fast tasks end sooner than a record is written, so several may be promised one slot,
-        # unless slow tasks have taken every slot.
-        busy, slots = len(capacity.running) - capacity.lent_to_all, capacity.task_slots
-        is_moving = busy < slots or self._last_start > now - _GRACE_SECONDS
-        per_slot = _FAST_TASKS_PER_SLOT if is_moving and topic.is_fast else 1
-        in_all = slots * per_slot - busy - capacity.fetching - capacity.unstarted
-        return min(in_all, topic.limit * (per_slot - 1) + topic.free_slots - topic.unstarted)
+        free = capacity.free_slots
+        in_all = free - capacity.unstarted
+        in_topic = topic.free_slots - topic.unstarted
+        if topic.seconds is None or (free <= 0 and self._last_start < now - SHORT_SECONDS):
+            return min(in_all, in_topic)
+        if topic.is_fast:
+            # They end sooner than a record is written, so several may be promised one slot.
+            in_all += capacity.task_slots * _MAX_WAITING_PER_SLOT
+            in_topic += topic.limit * _MAX_WAITING_PER_SLOT
+        elif may_wait and topic.is_short:
+            per_slot = min(SHORT_SECONDS / topic.seconds, _MAX_WAITING_PER_SLOT)
+            in_all += int(capacity.slots_for_short_tasks * per_slot)
+            in_topic += int(topic.limit * per_slot)
+        return min(in_all, in_topic)
 
-    def reserve(self, name: str) -> bool:
+    def reserve(self, name: str, may_wait: bool) -> bool:
         """Promise room to a task while the router records it. If true, `unreserve` must follow."""
-        if has_room := self.room_for(name) > 0:
+        if has_room := self.room_for(name, may_wait) > 0:
             self.capacity.add_unstarted(self.topics[name], 1)
         return has_room
 
@@ -227,7 +234,14 @@ class Pool:
         self.dispatch()
         await self.runner.run(held, slot)
 
+    def _begin_reply(self, held: FetchedTask, slot: Slot) -> None:
+        if not held.is_replying:
+            self.lender.end(slot)
+            self.capacity.begin_reply(held)
+            self.dispatch()
+
     def _on_end(self, held: HeldTask, slot: Slot, runner: asyncio.Task[None]) -> None:
+        slot.entry.leave()
         self.lender.end(slot)
         self.capacity.end_task(held)
         if runner.cancelled() or isinstance(runner.exception(), LeaseExpired):
@@ -289,7 +303,7 @@ class Pool:
 
     async def _cancel(self, chosen: Callable[[HeldTask], bool], seconds: float) -> None:
         """Cancel some of the running tasks, and wait a while for all to end."""
-        runners = {held.runner: chosen(held) for held in self.capacity.running if held.runner}
+        runners = {held.runner: chosen(held) for held in self.capacity.started if held.runner}
         for runner in filter(runners.get, runners):
             self.execution.stop(runner)
         if runners:

@@ -8,13 +8,11 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from mesh.core.format.tasks import TaskMetadata
-from mesh.core.job.tasks import FAST_SECONDS, ReadyTask, TaskAnswers
+from mesh.core.job.tasks import FAST_SECONDS, SHORT_SECONDS, ReadyTask, TaskAnswers
 from mesh.transport.port import Delivery, Puller
 from mesh.worker.handler import Handler
 from mesh.worker.lease import Lease
 from mesh.worker.task import Task
-
-SLOW_SECONDS = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +26,7 @@ class Topic:
     fetching: int = 0
     """Slots set aside for tasks that are still on the server."""
     replying: int = 0
-    """Running tasks from the server whose reply or acknowledgement is being stored."""
+    """Tasks from the server whose reply or acknowledgement is being stored."""
     unstarted: int = 0
     """Tasks that have no slot yet: buffered, or promised to the router."""
     throttled: int = 0
@@ -50,11 +48,16 @@ class Topic:
 
     @property
     def free_slots(self) -> int:
-        return self.limit + self.exempt - self.running - self.fetching
+        free = self.limit + self.exempt - self.running - self.fetching
+        return free if self.replying <= self.limit else free - (self.replying - self.limit)
 
     @property
     def is_fast(self) -> bool:
         return self.seconds is not None and self.seconds < FAST_SECONDS
+
+    @property
+    def is_short(self) -> bool:
+        return self.seconds is not None and self.seconds <= SHORT_SECONDS
 
     def record_duration(self, seconds: float) -> None:
         self.seconds = seconds if self.seconds is None else 0.8 * self.seconds + 0.2 * seconds
@@ -106,6 +109,8 @@ class _HeldTask:
     """The memory that its input takes once it is read. A local task's is the router's to bound."""
     runner: asyncio.Task[None] | None = field(default=None, init=False)
     is_throttled: bool = field(default=False, init=False)
+    is_short: bool = field(default=False, init=False)
+    """As its topic was when it started."""
     attempt: tuple[Task, TaskMetadata] | None = field(default=None, init=False)
     """While its handler runs: what the handler was given, and the task's metadata."""
     next_interrupt_check: float = field(default=0, init=False)

@@ -52,7 +52,7 @@ _HAND_OVERS, _TASKS = json.Decoder(HandOver), json.Decoder(HandedTask)
 class Slots(Protocol):
     """The pool, as far as it is needed here."""
 
-    def room_for(self, name: str) -> int: ...
+    def room_for(self, name: str, may_wait: bool) -> int: ...
 
     def typical_seconds(self, name: str) -> float | None: ...
 
@@ -134,13 +134,13 @@ class RemoteRouters:
         self, subject: str, topics: list[str], received: dict[int, int], answers: list[Raw]
     ) -> None:
         now, rooms = self.now(), {}
-        routers = sum(each.active > now - ROOM_SECONDS for each in self._routers.values())
+        routers = max(sum(each.active > now - ROOM_SECONDS for each in self._routers.values()), 1)
         for topic in topics:
-            # A handed task that takes long costs more than a queued one, so none is risked.
-            seconds = self._slots.typical_seconds(topic)
-            is_open = seconds is not None and self._large_until.get(topic, now) <= now
-            room = self._slots.room_for(topic) if is_open else 0
-            rooms[topic] = TopicRoom(room // max(routers, 1), seconds)
+            at_once = with_wait = 0
+            if self._large_until.get(topic, now) <= now:
+                at_once = self._slots.room_for(topic, may_wait=False) // routers
+                with_wait = self._slots.room_for(topic, may_wait=True) // routers
+            rooms[topic] = TopicRoom(at_once, with_wait, self._slots.typical_seconds(topic))
         message = Room(
             FORMAT, self.handed.number, now, rooms, received, self._is_leaving, False, answers
         )

@@ -31,7 +31,6 @@ from mesh.store.user_data import checked_copy
 from mesh.telemetry import metrics, spans
 from mesh.transport import parts
 from mesh.transport.port import Delivery
-from mesh.worker.capacity import Capacity
 from mesh.worker.chunks import ChunkLogs, ChunkSender
 from mesh.worker.execution import Execution, Result, error_result
 from mesh.worker.interrupts import WATCH_SECONDS
@@ -48,10 +47,14 @@ _PROGRESS_SECONDS = 2.0
 
 class Runner:
     def __init__(
-        self, backend: Backend, execution: Execution, capacity: Capacity, now: Callable[[], float]
+        self,
+        backend: Backend,
+        execution: Execution,
+        begin_reply: Callable[[FetchedTask, Slot], None],
+        now: Callable[[], float],
     ) -> None:
         self._backend, self._transport, self._execution = backend, backend.transport, execution
-        self._capacity, self._now = capacity, now
+        self._begin_reply, self._now = begin_reply, now
         self.counts = {"succeeded": 0, "failed": 0}
         self.chunk_logs = ChunkLogs(backend)
 
@@ -110,13 +113,14 @@ class Runner:
             else:
                 held.lease.describe(held.delivery.receipt, envelope.metadata)
                 await parts.give_way(raw)
-                await self._answer(held, delivery, envelope, raw, bases, may_run)
-            self._capacity.begin_reply(held)
+                await self._answer(held, slot, delivery, envelope, raw, bases, may_run)
+            self._begin_reply(held, slot)
             await retry("acknowledge a task", lambda: transport.acknowledge(held.delivery))
 
     async def _answer(
         self,
         held: FetchedTask,
+        slot: Slot,
         delivery: Delivery,
         envelope: TaskEnvelope,
         raw: bytes,
@@ -156,7 +160,7 @@ class Runner:
                 envelope = await self._with_last_progress(envelope)
             result = await self._attempt(held, envelope, trace, send)
         held.lease.end()
-        self._capacity.begin_reply(held)
+        self._begin_reply(held, slot)
         await parts.give_way(raw)
         await send(_reply(metadata, result))
 

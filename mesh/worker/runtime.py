@@ -43,12 +43,12 @@ class WorkerRuntime:
         return self.pool.background.restarts + self._supervisor.restarts
 
     def running_job_ids(self) -> list[str | None]:
-        attempts = filter(None, (held.attempt for held in self.pool.capacity.running))
+        attempts = filter(None, (held.attempt for held in self.pool.capacity.started))
         return list(dict.fromkeys(task.job_id for task, _ in attempts))
 
     def counts(self) -> dict[str, int]:
         return self.pool.runner.counts | {
-            "running": len(self.pool.capacity.running),
+            "running": self.pool.capacity.running,
             "declined": self.pool.declined,
             "calls": self._calls.answered,
             "declined_calls": self._calls.declined,

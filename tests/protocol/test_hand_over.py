@@ -272,3 +272,89 @@ async def test_another_worker_has_the_whole_timeout_for_a_lost_workers_task(stag
     stage.serve("worker")
     await job.result(20)
     assert failures(stage, job) == []
+
+
+class Waiters:
+    """Processes whose handler waits for as long as its job says, each with `SLOTS` for it."""
+
+    SLOTS = 4
+
+    def __init__(self, stage):
+        self.stage, self.calls, self.running, self.most = stage, [], Counter(), 0
+
+    def serve(self, role):
+        workers = mesh.Workers()
+
+        @workers.on("quick", max_concurrent_tasks=self.SLOTS)
+        async def quick(task):
+            self.calls.append(process)
+            self.running[process] += 1
+            self.most = max(self.most, self.running[process])
+            await asyncio.sleep(self.seconds)
+            self.running[process] -= 1
+            return {"run": task.guid, "attempt": 1, "length": 0}
+
+        process = self.stage.serve(role, workers)
+        return process
+
+    async def start(self, layout, seconds):
+        self.seconds = seconds
+        if layout == "apart":
+            self.stage.serve("router")
+        self.first = self.serve("worker" if layout == "apart" else "both")
+        await self.run(1)
+        await asyncio.sleep(2)
+        return self
+
+    async def run(self, count):
+        """Gives how many of the tasks went through the task stream."""
+        stage, before = self.stage, len(self.stage.logged(r"\.task\."))
+        self.calls.clear()
+        jobs = await asyncio.gather(*(stage.start("single") for _ in range(count)))
+        await asyncio.gather(*(job.result(60) for job in jobs))
+        assert len(self.calls) == count and self.most <= self.SLOTS
+        return len(stage.logged(r"\.task\.")) - before
+
+
+@pytest.mark.parametrize(
+    ("seconds", "queued"), [(0.016, 60 - 4 - 36), (0.0625, 60 - 4 - 12), (0.25, 60 - 4)]
+)
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_a_busy_worker_is_handed_what_it_will_start_in_a_moment(
+    stage, layout, seconds, queued
+):
+    waiters = await Waiters(stage).start(layout, seconds)
+    assert await waiters.run(60) == queued
+
+
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_a_new_workers_free_slots_come_before_a_wait(stage, layout):
+    waiters = await Waiters(stage).start(layout, 0.05)
+    new = waiters.serve("worker")
+    await asyncio.sleep(2)
+    assert await waiters.run(8) == 0
+    assert Counter(waiters.calls) == {waiters.first: 4, new: 4}
+
+
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_a_new_worker_is_not_handed_a_topic_that_is_slow_elsewhere(stage, layout):
+    waiters = await Waiters(stage).start(layout, 1.5)
+    waiters.serve("worker")
+    await asyncio.sleep(2)
+    assert await waiters.run(4) == 4
+
+
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_tasks_that_wait_behind_stuck_ones_go_to_another_worker(stage, layout):
+    waiters = await Waiters(stage).start(layout, 0.05)
+    waiters.seconds = 30
+    running = asyncio.create_task(waiters.run(8))
+    await asyncio.sleep(0.1)
+    new = waiters.serve("worker")
+    await asyncio.sleep(1)
+    assert waiters.running == {waiters.first: 4, new: 4}
+    assert await running == 4

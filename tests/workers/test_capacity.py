@@ -103,6 +103,70 @@ async def test_a_declined_task_goes_elsewhere_and_spends_no_attempt(app):
         gate.open.set()
 
 
+@virtually
+async def test_short_tasks_do_not_wait_for_slots_that_long_ones_have(app):
+    async def short():
+        await asyncio.sleep(0.0625)
+
+    gate = Gate()
+    workers = workers_of(gate)
+    workers.on("short")(short)
+    await app.deploy(flow(app, chain("go", worker("work")), chain("aside", worker("short"))))
+    async with app.serve(workers, max_concurrent_tasks=11):
+        await app.request("aside")
+        await publish_many(app, 9)
+        await until(lambda: gate.running == 9)
+        jobs = await publish_many(app, 40, "aside")
+        await asyncio.sleep(0.01)
+        queued = await app.backend.transport.stream_info(app.backend.layout.tasks)
+        # One slot is left, and it comes free three times within the longest wait.
+        assert queued.last_sequence == 40 - 1 - 3
+        await results(jobs)
+        gate.open.set()
+
+
+@virtually
+async def test_a_short_task_with_a_queue_timeout_does_not_start_late(app):
+    async def short():
+        await asyncio.sleep(0.1)
+
+    await app.deploy(flow(app, chain("go", worker("work", queue_timeout="50ms"))))
+    async with app.serve(workers_of(short), max_concurrent_tasks=2):
+        await app.request("go")
+        first, second = await publish_many(app, 2)
+        await first.result(5)
+        with pytest.raises(mesh.JobFailed, match="no worker of work started the task"):
+            await second.result(5)
+
+
+@pytest.mark.parametrize("limit", ["process", "topic"])
+@virtually
+async def test_slots_are_used_while_replies_are_stored_but_within_a_bound(app, limit, monkeypatch):
+    ran, is_stored, send_reply = [], asyncio.Event(), app.backend.send_reply
+
+    async def send_slowly(*arguments):
+        await is_stored.wait()
+        return await send_reply(*arguments)
+
+    async def work(data):
+        ran.append(data)
+
+    workers = mesh.Workers()
+    workers.on("work", max_concurrent_tasks=3 if limit == "topic" else None)(work)
+    monkeypatch.setattr(app.backend, "send_reply", send_slowly)
+    await deploy_step(app)
+    options = {"max_concurrent_tasks": 4} if limit == "process" else {}
+    async with serving(app, workers, shortcut=False, **options):
+        jobs = []
+        for _ in range(10):
+            jobs += await publish_many(app, 1)
+            await asyncio.sleep(0.1)
+        assert len(ran) == 2 * 3
+        is_stored.set()
+        await results(jobs)
+    assert len(ran) == 10
+
+
 def prioritised(app, steps=1):
     graphs = [
         chain(priority, *[worker("work")] * steps, priority=priority)

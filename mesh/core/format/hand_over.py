@@ -22,6 +22,8 @@ ATTACHED_SECONDS = 3.0
 class TopicRoom(Row, array_like=True):
     tasks: int
     """How many more each router may hand over."""
+    with_wait: int = 0
+    """The same, if they may wait a moment for a slot."""
     seconds: float | None = None
     """How long the handler has lately taken."""
 

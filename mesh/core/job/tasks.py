@@ -14,6 +14,10 @@ from mesh.flow.model import FINALLY, Flow, Graph
 
 FAST_SECONDS = 0.01
 """A handler that takes less than this is *fast*: it ends sooner than a record is written."""
+SHORT_SECONDS = 0.2
+"""One that takes no longer is *short*: its tasks may wait about that long for a worker's slot."""
+SLOW_SECONDS = 1.0
+"""One that takes longer is *slow*: its tasks go through the task stream."""
 HAS_TASK, LACKS_TASK = b"yes", b"no"
 """A worker's answers, when it is asked with an attempt's key about a task that it was handed."""
 
