@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from benchmarks.disk import DISKS
 
 JOBS = ("three", "alone")
-COMPARED = (*JOBS, "parallel", "loop", "signal")
-WORK = (*COMPARED, "async_loop", "sustained")
+COMPARED = (*JOBS, "parallel", "loop", "signal", "services")
+WORK = (*COMPARED, "async_loop", "backlog", "sustained")
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Case:
 
 CASES = {
     "mesh": Case("mesh_driver", WORK),
-    "restate": Case("peers.restate_peer", COMPARED),
-    "mesh-apart": Case("mesh_driver", (*COMPARED, "sustained"), {"layout": "apart"}),
+    "restate": Case("peers.restate_peer", (*COMPARED, "backlog")),
+    "mesh-apart": Case("mesh_driver", (*COMPARED, "backlog", "sustained"), {"layout": "apart"}),
     "dbos": Case("peers.dbos_peer", COMPARED),
     "bare": Case("bare", JOBS),
     "bare-apart": Case("bare", JOBS, {"layout": "apart"}),

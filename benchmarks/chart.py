@@ -14,6 +14,7 @@ ENGINES = {
 }
 PANELS = (
     ("three", "jobs_per_second", "Three-step jobs a second (more is better)", "{:,.0f}"),
+    ("services", "jobs_per_second", "The same with steps that wait 20 ms", "{:,.0f}"),
     ("signal", "jobs_per_second", "Jobs with a signal, a second (more is better)", "{:,.0f}"),
     ("alone", "p50_ms", "One job alone, median (less is better)", "{:.1f} ms"),
     ("parallel", "seconds", "1,000 parallel steps (less is better)", "{:.2f} s"),

@@ -18,6 +18,21 @@ app:
         one: [{to: two}]
         two: [{to: three}]
 
+    - subscribes: services
+      activities:
+        start: {type: trigger}
+        one: {type: worker, topic: service, input: {maps: {n: '{{ input.n }}'}}}
+        two: {type: worker, topic: service, input: {maps: {n: '{{ one.output.data.n }}'}}}
+        three:
+          type: worker
+          topic: service
+          input: {maps: {n: '{{ two.output.data.n }}'}}
+          job: {maps: {n: '{{ output.n }}'}}
+      transitions:
+        start: [{to: one}]
+        one: [{to: two}]
+        two: [{to: three}]
+
     - subscribes: signal
       activities:
         start: {type: trigger}

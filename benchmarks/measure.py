@@ -20,6 +20,7 @@ class Driver:
     """Runs jobs on one engine. A subclass has those of these that its cases ask for:
 
     - `three(n)` runs three steps, and gives n + 3.
+    - `services(n)` does the same with steps that each wait for `work.SERVICE_SECONDS`.
     - `signal(n)` starts a job under a new id, sends it 1, and waits for its result. The job runs
       a step, waits for that signal with a timeout, adds it and runs another step: n + 3 again.
     - `parallel(n)` gives the sum of the steps on 0 to n - 1.
@@ -70,8 +71,11 @@ async def one_job(run, steps, wanted):
 
 async def measure(driver, kind, seconds):
     match kind:
-        case "three" | "signal":
+        case "three" | "services" | "signal":
             return await best_rate(driver, kind, seconds)
+        case "backlog":
+            await driver.keep_busy("services", min(seconds, WARM_UP_SECONDS), work.IN_FLIGHT)
+            return await rate(driver, "services", 2 * seconds, work.BACKLOG)
         case "alone":
             return await latency(driver, seconds)
         case "parallel":

@@ -26,6 +26,9 @@ class Mesh(measure.Driver):
         for role, process in zip(roles, running.processes, strict=True):
             (self.workers if role == WORKERS else self.routers).append(process.pid)
 
+    async def services(self, number):
+        return await self.run("services", number)
+
     async def signal(self, number):
         job = await self.app.publish("signal", {"n": number}, id=uuid4().hex)
         await self.app.signal("add", {"id": job.id, "n": 1})

@@ -1,8 +1,9 @@
+import asyncio
 import os
 
 import mesh
 from benchmarks.pauses import Pauses
-from benchmarks.work import step
+from benchmarks.work import SERVICE_SECONDS, step
 
 workers = mesh.Workers()
 pauses = Pauses()
@@ -10,6 +11,12 @@ pauses = Pauses()
 
 @workers.on("step")
 async def count(data):
+    return step(data["n"])
+
+
+@workers.on("service")
+async def call_service(data):
+    await asyncio.sleep(SERVICE_SECONDS)
     return step(data["n"])
 
 

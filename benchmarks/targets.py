@@ -76,6 +76,11 @@ RATIOS = (
     ("mesh: loop, times the best peer", speed("mesh", "loop")),
     ("mesh-apart: parallel steps, times the best peer", speed("mesh-apart", "parallel")),
     *(
+        (f"{engine}: {name}, times Restate", rate(engine, "restate", work))
+        for work, name in (("services", "steps that wait"), ("backlog", "a backlog of those"))
+        for engine in ("mesh", "mesh-apart")
+    ),
+    *(
         (f"{one}: three-step jobs, times {other}", rate(one, other))
         for one, other in (
             ("mesh", "dbos"),

@@ -8,6 +8,9 @@ import time
 from contextlib import contextmanager
 
 IN_FLIGHT = 200
+BACKLOG = 2000
+SERVICE_SECONDS = 0.02
+"""How long a step waits, if it stands for a call to a service."""
 PARALLEL_STEPS = 1000
 LOOP_STEPS = 2000
 REPEATS = 3

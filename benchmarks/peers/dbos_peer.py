@@ -23,6 +23,19 @@ async def count_async(number):
     return work.step(number)
 
 
+@DBOS.step()
+def call_service(number):
+    time.sleep(work.SERVICE_SECONDS)
+    return work.step(number)
+
+
+@DBOS.workflow()
+def services(number):
+    for _ in range(3):
+        number = call_service(number)["n"]
+    return number
+
+
 @DBOS.workflow()
 def count_up(number, steps):
     for _ in range(steps):
@@ -90,7 +103,8 @@ class Dbos(measure.Driver):
         self.other_process = other_process
 
     async def keep_busy(self, job, seconds, in_flight):
-        half = (keep_threads_busy, {"three": three, "signal": signal}[job], seconds, in_flight // 2)
+        jobs = {"three": three, "services": services, "signal": signal}
+        half = (keep_threads_busy, jobs[job], seconds, in_flight // 2)
         there = asyncio.wrap_future(self.other_process.submit(*half))
         return sum(await asyncio.gather(there, asyncio.to_thread(*half)))
 

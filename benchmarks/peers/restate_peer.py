@@ -15,7 +15,14 @@ import uvloop
 
 from benchmarks import measure
 from benchmarks.disk import running_on
-from benchmarks.work import SIGNAL_TIMEOUT_SECONDS, free_port, running, step, wait_for_port
+from benchmarks.work import (
+    SERVICE_SECONDS,
+    SIGNAL_TIMEOUT_SECONDS,
+    free_port,
+    running,
+    step,
+    wait_for_port,
+)
 
 BINARY = "node_modules/@restatedev/restate-server-*/bin/restate-server"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -28,15 +35,25 @@ async def count(number: int) -> dict:
     return step(number)
 
 
-async def count_up(context, number, steps):
+async def call_service(number: int) -> dict:
+    await asyncio.sleep(SERVICE_SECONDS)
+    return step(number)
+
+
+async def count_up(context, number, steps, action=count):
     for _ in range(steps):
-        number = (await context.run_typed("step", count, number=number))["n"]
+        number = (await context.run_typed("step", action, number=number))["n"]
     return number
 
 
 @service.handler()
 async def three(context: restate.Context, number: int) -> int:
     return await count_up(context, number, 3)
+
+
+@service.handler()
+async def services(context: restate.Context, number: int) -> int:
+    return await count_up(context, number, 3, call_service)
 
 
 @service.handler()
@@ -81,6 +98,9 @@ class Restate(measure.Driver):
 
     async def three(self, number):
         return await self.call("bench/three", number)
+
+    async def services(self, number):
+        return await self.call("bench/services", number)
 
     async def signal(self, number):
         """A `send` returns once it is stored, as mesh's start and signal do."""

@@ -41,6 +41,7 @@ def figures(rate, time):
     once = {"seconds": time}
     return {
         "three": jobs,
+        "services": jobs,
         "signal": jobs,
         "alone": {"p50_ms": time},
         "parallel": once,
