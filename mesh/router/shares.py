@@ -1,7 +1,9 @@
 """How much a router holds in flight, and how the consumers of its queue share that."""
 
 import asyncio
+from collections.abc import Callable
 
+from mesh.core.job.tasks import SHORT_SECONDS
 from mesh.transport.budget import ByteBudget
 
 MAX_MESSAGES = 2000
@@ -34,9 +36,12 @@ class Share:
     def __init__(self, allowance: Allowance) -> None:
         self._allowance, self._messages, self._bytes = allowance, 0, 0
         self._next_to_load = asyncio.Lock()
+        self._has_waiting_tasks = False
 
     @property
     def room(self) -> int:
+        if self._has_waiting_tasks and self._messages >= BUSY_MESSAGES:
+            return 0
         allowance = self._allowance
         shared = 0 if allowance.is_full else MAX_MESSAGES - allowance.messages
         return max(shared, _ALWAYS_MESSAGES - self._messages if self._bytes < _ALWAYS_BYTES else 0)
@@ -54,6 +59,20 @@ class Share:
         """Whether that may have made room."""
         self._allowance.turns -= 1
         return self._allowance.turns == BUSY_TURNS - 1
+
+    def note_waiting_task(self, on_room: Callable[[], None]) -> None:
+        """A task of its messages must wait for a worker's slot, so more would only be queued.
+
+        That counts for a moment. So busy workers slow new messages down, and never stop them.
+        """
+
+        def forget() -> None:
+            self._has_waiting_tasks = False
+            on_room()
+
+        if not self._has_waiting_tasks:
+            self._has_waiting_tasks = True
+            asyncio.get_running_loop().call_later(SHORT_SECONDS, forget)
 
     async def acquire(self, size: int) -> None:
         # With one message of each consumer in line, they take turns.

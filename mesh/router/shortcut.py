@@ -146,6 +146,8 @@ class Shortcut:
             is_own = own.reserve(request.topic, may_wait)
             if workers := own if is_own else self.remote.reserve(request, may_wait):
                 reserved.append((workers, request.topic))
+                if may_wait and source.share:
+                    source.share.note_waiting_task(self.runs.in_flight.changed.set)
                 return workers.number
         return None
 

@@ -162,6 +162,27 @@ async def test_a_backlog_of_fast_jobs_does_not_overflow_into_the_task_stream(sta
     assert len(stage.logged(r"\.task\.")) - queued == 0
 
 
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_a_backlog_of_short_tasks_does_not_overflow_into_the_task_stream(stage, layout):
+    handlers = mesh.Workers()
+
+    @handlers.on("quick")
+    async def call_a_service():
+        await asyncio.sleep(0.02)
+        return {"attempt": 1, "run": 0}
+
+    if layout == "apart":
+        stage.serve("router")
+    stage.serve("worker" if layout == "apart" else "both", handlers)
+    await (await stage.start("single")).result(60)
+    await asyncio.sleep(2)
+    queued, stage.network.weather.latency = len(stage.logged(r"\.task\.")), 0.002
+    jobs = await backlog(stage, "single", 1500)
+    await asyncio.gather(*(job.result(120) for job in jobs))
+    assert len(stage.logged(r"\.task\.")) == queued
+
+
 @staged
 async def test_handlers_that_wait_are_not_limited_to_what_a_busy_router_holds(stage):
     handlers, running, enough = mesh.Workers(), [], asyncio.Event()
