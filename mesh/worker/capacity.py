@@ -5,7 +5,7 @@ within a slot's share of the bytes, and a topic's only one. So no topic holds up
 
 A task from the server gives up its slot when its handler ends. It keeps its bytes while it is
 *replying*: until its reply and its acknowledgement are stored, which may take longer than it ran.
-As many tasks may be replying as there are slots, and any more use slots again.
+There may be as many such tasks as slots, up to `_MAX_REPLYING`. Any more use slots again.
 """
 
 from collections.abc import Iterable, Mapping
@@ -14,6 +14,8 @@ from mesh.store.catalog import Catalog
 from mesh.store.gate import Gate
 from mesh.worker.options import ServeOptions
 from mesh.worker.queues import FetchedTask, HeldTask, LocalTask, TaskQueue, Topic
+
+_MAX_REPLYING = 256
 
 
 class Capacity:
@@ -24,6 +26,7 @@ class Capacity:
         self.throttle = catalog.throttle
         self.total_slots = options.max_concurrent_tasks
         self.task_slots = self.total_slots - options.reserved_call_tasks
+        self._max_replying = min(self.task_slots, _MAX_REPLYING)
         self.max_bytes, self.bytes = options.max_concurrent_bytes, 0
         self._light_bytes = self.max_bytes // self.task_slots
         self.started: dict[HeldTask, None] = {}
@@ -41,8 +44,8 @@ class Capacity:
             return 0
         calls = max(self.calls - self.lent_to_calls, 0) if self.calls else 0
         in_use = self.running - self.lent_to_all + self.fetching
-        if self._replying > self.task_slots:
-            in_use += self._replying - self.task_slots
+        if self._replying > self._max_replying:
+            in_use += self._replying - self._max_replying
         return min(self.task_slots, self.total_slots - calls) - in_use
 
     @property
@@ -88,7 +91,7 @@ class Capacity:
         return has_backlog and self._has_room_to_reply(queue.topic)
 
     def _has_room_to_reply(self, topic: Topic) -> bool:
-        """While the server is behind with acknowledgements, the slots are left to handed tasks.
+        """While the server is behind with acknowledgements, slots are left to handed tasks.
         Those would otherwise be queued as well, and the backlog would feed itself."""
         return (
             self.fetching + self._replying < self.task_slots
