@@ -6,7 +6,9 @@ from benchmarks.disk import DISKS
 
 JOBS = ("three", "alone")
 COMPARED = (*JOBS, "parallel", "loop", "signal", "services")
-WORK = (*COMPARED, "async_loop", "backlog", "sustained")
+OWN = (*COMPARED, "backlog", "sustained")
+"""For mesh in both layouts."""
+WORK = (*OWN, "async_loop", "queued")
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class Case:
 
 
 CASES = {
-    "mesh": Case("mesh_driver", WORK),
+    "mesh": Case("mesh_driver", (*OWN, "async_loop")),
     "restate": Case("peers.restate_peer", (*COMPARED, "backlog")),
-    "mesh-apart": Case("mesh_driver", (*COMPARED, "backlog", "sustained"), {"layout": "apart"}),
+    "mesh-apart": Case("mesh_driver", (*OWN, "queued"), {"layout": "apart"}),
     "dbos": Case("peers.dbos_peer", COMPARED),
     "bare": Case("bare", JOBS),
     "bare-apart": Case("bare", JOBS, {"layout": "apart"}),

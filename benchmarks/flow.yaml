@@ -33,6 +33,27 @@ app:
         one: [{to: two}]
         two: [{to: three}]
 
+    # Workers in another process are not handed a task that has a `queue_timeout`.
+    - subscribes: queued
+      activities:
+        start: {type: trigger}
+        one: {type: worker, topic: step, queue_timeout: 1h, input: {maps: {n: '{{ input.n }}'}}}
+        two:
+          type: worker
+          topic: step
+          queue_timeout: 1h
+          input: {maps: {n: '{{ one.output.data.n }}'}}
+        three:
+          type: worker
+          topic: step
+          queue_timeout: 1h
+          input: {maps: {n: '{{ two.output.data.n }}'}}
+          job: {maps: {n: '{{ output.n }}'}}
+      transitions:
+        start: [{to: one}]
+        one: [{to: two}]
+        two: [{to: three}]
+
     - subscribes: signal
       activities:
         start: {type: trigger}

@@ -21,6 +21,7 @@ class Driver:
 
     - `three(n)` runs three steps, and gives n + 3.
     - `services(n)` does the same with steps that each wait for `work.SERVICE_SECONDS`.
+    - `queued(n)` does the same as `three(n)` through mesh's task stream.
     - `signal(n)` starts a job under a new id, sends it 1, and waits for its result. The job runs
       a step, waits for that signal with a timeout, adds it and runs another step: n + 3 again.
     - `parallel(n)` gives the sum of the steps on 0 to n - 1.
@@ -71,7 +72,7 @@ async def one_job(run, steps, wanted):
 
 async def measure(driver, kind, seconds):
     match kind:
-        case "three" | "services" | "signal":
+        case "three" | "services" | "queued" | "signal":
             return await best_rate(driver, kind, seconds)
         case "backlog":
             await driver.keep_busy("services", min(seconds, WARM_UP_SECONDS), work.IN_FLIGHT)

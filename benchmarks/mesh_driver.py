@@ -29,6 +29,9 @@ class Mesh(measure.Driver):
     async def services(self, number):
         return await self.run("services", number)
 
+    async def queued(self, number):
+        return await self.run("queued", number)
+
     async def signal(self, number):
         job = await self.app.publish("signal", {"n": number}, id=uuid4().hex)
         await self.app.signal("add", {"id": job.id, "n": 1})
