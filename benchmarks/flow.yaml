@@ -33,20 +33,20 @@ app:
         one: [{to: two}]
         two: [{to: three}]
 
-    # Workers in another process are not handed a task that has a `queue_timeout`.
+    # Workers in another process are not handed a task that has a short `queue_timeout`.
     - subscribes: queued
       activities:
         start: {type: trigger}
-        one: {type: worker, topic: step, queue_timeout: 1h, input: {maps: {n: '{{ input.n }}'}}}
+        one: {type: worker, topic: step, queue_timeout: 9s, input: {maps: {n: '{{ input.n }}'}}}
         two:
           type: worker
           topic: step
-          queue_timeout: 1h
+          queue_timeout: 9s
           input: {maps: {n: '{{ one.output.data.n }}'}}
         three:
           type: worker
           topic: step
-          queue_timeout: 1h
+          queue_timeout: 9s
           input: {maps: {n: '{{ two.output.data.n }}'}}
           job: {maps: {n: '{{ output.n }}'}}
       transitions:

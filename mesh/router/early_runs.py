@@ -38,7 +38,7 @@ class _EarlyRun:
         self._on_recorded.append(on_recorded)
         self._pass_on()
 
-    def hand_back(self) -> None:
+    def hand_back(self, may_have_started: bool = True) -> None:
         self._was_handed_back = True
         self._pass_on()
 

@@ -55,6 +55,7 @@ class LocalReturn:
     entry: int
     is_running: bool = False
     """A worker still has its task, and is to be asked about it from now on."""
+    may_have_started: bool = True
 
 
 @dataclass(slots=True, eq=False)

@@ -69,12 +69,12 @@ class LocalRun:
         if is_final:
             self._release()
 
-    def hand_back(self) -> None:
+    def hand_back(self, may_have_started: bool = True) -> None:
         if self._is_detached:
             assert self._task is not None
             self._runs.forwarder.forward(handed_back(self._task), self._sending)
         else:
-            self._actor.put(LocalReturn(self.source, self._number))
+            self._actor.put(LocalReturn(self.source, self._number, False, may_have_started))
             self._release()
 
     def detach(self) -> None:

@@ -44,7 +44,7 @@ class Pulling:
             if spec.name not in self._pullers and self._is_open:
                 self._pullers[spec.name] = None
                 is_start = spec not in (layout.steps, layout.signals)
-                share = Share(self._starts if is_start else Allowance())
+                share = Share(self._starts if is_start else Allowance(), is_of_starts=is_start)
                 self._background.keep("the router", partial(self._pull, spec, share, is_start))
 
     async def close(self) -> None:

@@ -14,7 +14,8 @@ class TaskReceiver(Protocol):
     def reserve(self, topic: str, may_wait: bool) -> bool:
         """Promise room to a task while it is being recorded. If true, `unreserve` must follow.
 
-        With `may_wait`, room in line for a slot that will soon be free counts too.
+        Room is a free slot, or a tenth of one for a fast task. With `may_wait`, it is also a place
+        in line for a slot that will soon be free.
         """
 
     def unreserve(self, topic: str) -> None: ...

@@ -25,9 +25,7 @@ from mesh.core.format.hand_over import (
     Room,
     TopicRoom,
 )
-from mesh.core.format.steps import Request
 from mesh.core.job.tasks import SLOW_SECONDS, ReadyTask, TaskAnswers
-from mesh.jsondata import is_surely_small
 from mesh.limits import PART_BYTES
 from mesh.router.receiver import TaskReceiver
 from mesh.store.backend import Backend
@@ -90,7 +88,7 @@ class RemoteWorker:
         topic, number = task.envelope.metadata.topic, next(self._numbers)
         raw = encode(HandedTask(number, *task))
         if self._is_leaving or len(raw) > PART_BYTES or self._bytes > 2 * _MAX_BYTES:
-            answers.hand_back()
+            answers.hand_back(may_have_started=False)
             return
         self._unseen.append(number)
         self._bytes += len(raw)
@@ -127,7 +125,7 @@ class RemoteWorker:
         if answer.reply is None or answer.reply.status != "pending":
             self._end(answer.task)
         if answer.reply is None:
-            handed.answers.hand_back()
+            handed.answers.hand_back(answer.may_have_started)
         else:
             # After progress, the handler waits to hear.
             is_urgent = answer.reply.status == "pending"
@@ -182,16 +180,13 @@ class RemoteWorkers:
             for stop in stops:
                 stop()
 
-    def reserve(self, request: Request, may_wait: bool) -> RemoteWorker | None:
+    def reserve(self, topic: str, may_wait: bool) -> RemoteWorker | None:
         """The workers of a topic take turns."""
-        workers = self._by_topic.get(topic := request.topic)
+        workers = self._by_topic.get(topic)
         if not workers or self._backend.catalog.throttle(topic):
             return None
-        # Only in the task stream can a job take back a task that has not started in time.
-        if request.queue_timeout_ms is not None or not is_surely_small(request.input, PART_BYTES):
-            return None
         # A handed task that takes long costs more than a queued one, so none is risked.
-        if (seconds := self.typical_seconds(topic)) is None:
+        if (seconds := self.typical_seconds_anywhere(topic)) is None:
             return None
         for _ in range(len(workers)):
             workers.rotate()
@@ -201,7 +196,7 @@ class RemoteWorkers:
                 return worker
         return None
 
-    def typical_seconds(self, topic: str) -> float | None:
+    def typical_seconds_anywhere(self, topic: str) -> float | None:
         """In this process, or else in the first other one where the handler has run."""
         for workers in (self._own, *self._by_topic.get(topic, ())):
             if (seconds := workers.typical_seconds(topic)) is not None:

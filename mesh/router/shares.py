@@ -33,7 +33,8 @@ class Allowance:
 class Share:
     """One consumer's use of an allowance. It has a little room even if others have taken all."""
 
-    def __init__(self, allowance: Allowance) -> None:
+    def __init__(self, allowance: Allowance, *, is_of_starts: bool) -> None:
+        self._is_of_starts = is_of_starts
         self._allowance, self._messages, self._bytes = allowance, 0, 0
         self._next_to_load = asyncio.Lock()
         self._has_waiting_tasks = False
@@ -63,14 +64,15 @@ class Share:
     def note_waiting_task(self, on_room: Callable[[], None]) -> None:
         """A task of its messages must wait for a worker's slot, so more would only be queued.
 
-        That counts for a moment. So busy workers slow new messages down, and never stop them.
+        That counts for a moment, so busy workers slow a graph's starts down and never stop them.
+        Other messages are not held back, since all graphs share their consumers.
         """
 
         def forget() -> None:
             self._has_waiting_tasks = False
             on_room()
 
-        if not self._has_waiting_tasks:
+        if self._is_of_starts and not self._has_waiting_tasks:
             self._has_waiting_tasks = True
             asyncio.get_running_loop().call_later(SHORT_SECONDS, forget)
 

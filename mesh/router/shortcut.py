@@ -18,10 +18,12 @@ from mesh.core.format.hand_over import ATTACHED_SECONDS
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
 from mesh.core.format.state import State
-from mesh.core.format.steps import TaskStep
+from mesh.core.format.steps import Request, TaskStep
 from mesh.core.job.tasks import task_for, task_step
 from mesh.core.turn import Turn
 from mesh.flow.config import settings_of
+from mesh.jsondata import is_surely_small
+from mesh.limits import PART_BYTES
 from mesh.router.actors import Actor
 from mesh.router.early_runs import EarlyRuns
 from mesh.router.in_flight import InFlight, InFlightMessages
@@ -40,6 +42,9 @@ nobody."""
 _INSTANT_SECONDS = 0.001
 _LATEST_START_SECONDS = ACK_WAIT_SECONDS / 2
 """Later than this, the process has stalled, and another router may be taking the message over."""
+_LONG_QUEUE_TIMEOUT_MS = 10_000
+"""Only in the task stream can a job take back a task that has not started in time. With this much
+time it need not: a handed task starts well within it, or goes to that stream."""
 
 Reserved = list[tuple[TaskReceiver, str]]
 """Room that is promised, each for a task of a topic."""
@@ -54,7 +59,7 @@ class Shortcut:
         background: Background,
     ) -> None:
         self._backend, self.runs = backend, LocalRuns(backend, in_flight, background)
-        self._workers, self._background = workers, background
+        self._in_flight, self._workers, self._background = in_flight, workers, background
         self.remote = RemoteWorkers(backend, workers)
         self._early = EarlyRuns(workers, backend.transport.now_ms)
         self._loop = asyncio.get_running_loop()
@@ -77,7 +82,7 @@ class Shortcut:
         step = task_step(as_job(turn.state), reply.metadata.attempt)
         if step is None:
             return False
-        seconds = self.remote.typical_seconds(step.request.topic)
+        seconds = self.remote.typical_seconds_anywhere(step.request.topic)
         return seconds is not None and seconds < _INSTANT_SECONDS
 
     def run_early(
@@ -97,7 +102,7 @@ class Shortcut:
                 held.get(entry.sequence) if entry.local and type(entry.effect) is not Send else None
             )
             if source is not None and (number, source) not in actor.local_runs:
-                _make_queued(turn.state, number, may_be_running=True)
+                _make_queued(turn.state, number, may_be_running=True, resumed=True)
         reserved: Reserved = []
         for index, entry in enumerate(turn.entries if self.is_open else ()):
             # A task that may have ended its process is queued, where its deliveries are counted.
@@ -141,15 +146,22 @@ class Shortcut:
         if not isinstance(step, TaskStep) or step.request.rate is not None:
             return None
         request, own = step.request, self._workers
-        # Any worker's free slot comes before a wait, which a `queue_timeout` might not allow.
-        for may_wait in (False, True) if request.queue_timeout_ms is None else (False,):
-            is_own = own.reserve(request.topic, may_wait)
-            if workers := own if is_own else self.remote.reserve(request, may_wait):
-                reserved.append((workers, request.topic))
-                if may_wait and source.share:
-                    source.share.note_waiting_task(self.runs.in_flight.changed.set)
-                return workers.number
-        return None
+        topic, waits = request.topic, False
+        workers: TaskReceiver | None
+        if own.reserve(topic, may_wait=False):
+            workers = own
+        elif not _can_be_kept_waiting(request):
+            return None
+        elif (workers := self.remote.reserve(topic, may_wait=False)) is None:
+            waits = True
+            is_own = own.reserve(topic, may_wait=True)
+            workers = own if is_own else self.remote.reserve(topic, may_wait=True)
+        if workers is None:
+            return None
+        reserved.append((workers, topic))
+        if waits and source.share:
+            source.share.note_waiting_task(self._in_flight.changed.set)
+        return workers.number
 
     def finish(self, actor: Actor, group: list[Input]) -> None:
         """The group is recorded, or handed back. Close the local entries that it has answered."""
@@ -198,6 +210,13 @@ class Shortcut:
         run.reply(timer.message)
 
 
+def _can_be_kept_waiting(request: Request) -> bool:
+    """For a slot, or on its way to another process."""
+    timeout_ms = request.queue_timeout_ms
+    has_time = timeout_ms is None or timeout_ms >= _LONG_QUEUE_TIMEOUT_MS
+    return has_time and is_surely_small(request.input, PART_BYTES)
+
+
 def _message_of(state: State, item: Input, first: Input) -> Message | None:
     match item:
         case LocalAnswer():
@@ -210,7 +229,9 @@ def _message_of(state: State, item: Input, first: Input) -> Message | None:
         case EarlyAnswer() if isinstance(first, LocalAnswer) and first.was_applied:
             return item.message
         case LocalReturn() if _is_still_local(state, item):
-            _make_queued(state, item.entry, may_be_running=item.is_running)
+            _make_queued(
+                state, item.entry, may_be_running=item.is_running, resumed=item.may_have_started
+            )
     return None
 
 
@@ -221,10 +242,10 @@ def _is_still_local(state: State, item: LocalAnswer | LocalReturn) -> bool:
     return is_local and not item.source.handed_back
 
 
-def _make_queued(state: State, number: int, *, may_be_running: bool) -> None:
+def _make_queued(state: State, number: int, *, may_be_running: bool, resumed: bool) -> None:
     entry = state.outbox[number]
     if may_be_running and entry.worker and isinstance(entry.effect, RunTask):
         question = AskWorker(entry.effect.attempt, entry.worker)
         state.outbox.put(number, OutboxEntry(entry.sequence, question))
     else:
-        state.outbox.put(number, OutboxEntry(entry.sequence, entry.effect, resumed=True))
+        state.outbox.put(number, OutboxEntry(entry.sequence, entry.effect, resumed=resumed))

@@ -8,6 +8,7 @@ A task from the server gives up its slot when its handler ends. It keeps its byt
 There may be as many such tasks as slots, up to `_MAX_REPLYING`. Any more use slots again.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from mesh.store.catalog import Catalog
@@ -36,6 +37,8 @@ class Capacity:
         self.lifespan_is_up, self.is_stopping = False, False
         self.queues_with_tasks: dict[TaskQueue, None] = {}
         """An ordered set of the queues that have buffered tasks or a backlog."""
+        self._priorities: Counter[str] = Counter()
+        """How many of those queues each priority has, if it has any."""
 
     @property
     def free_slots(self) -> int:
@@ -88,31 +91,41 @@ class Capacity:
     def may_fetch(self, queue: TaskQueue) -> bool:
         """Whether one more slot may be set aside for the queue's backlog."""
         has_backlog = queue.backlog > queue.fetching and not queue.is_blocked
-        return has_backlog and self._has_room_to_reply(queue.topic)
+        return has_backlog and not self._must_yield_to_handed_tasks(queue)
 
-    def _has_room_to_reply(self, topic: Topic) -> bool:
-        """While the server is behind with acknowledgements, slots are left to handed tasks.
-        Those would otherwise be queued as well, and the backlog would feed itself."""
-        return (
-            self.fetching + self._replying < self.task_slots
-            and topic.fetching + topic.replying < topic.limit
+    def _must_yield_to_handed_tasks(self, queue: TaskQueue) -> bool:
+        """Tasks from the server must, once as many are being fetched or replying as there are
+        slots. Handed tasks would otherwise be queued as well, and the backlog would feed itself.
+
+        Never while priorities compete for slots, since their weights come first.
+        """
+        topic = queue.topic
+        return len(self._priorities) < 2 and (
+            self.fetching + self._replying >= self.task_slots
+            or topic.fetching + topic.replying >= topic.limit
         )
 
     def can_use_slot(self, queue: TaskQueue) -> bool:
         if not queue.buffer:
             has_task = self.may_fetch(queue)
         else:
-            # Prefetched tasks wait like the backlog, or they would get past the priorities.
-            has_task = type(queue.buffer[0]) is LocalTask or self._has_room_to_reply(queue.topic)
+            # Prefetched tasks yield like the backlog that they come from.
+            is_handed = type(queue.buffer[0]) is LocalTask
+            has_task = is_handed or not self._must_yield_to_handed_tasks(queue)
         size = queue.buffer[0].size if queue.buffer else None
         return has_task and self.has_slot_for(queue.topic, size) and self.accepts(queue.topic)
 
     def set_backlog(self, queue: TaskQueue, backlog: int) -> None:
         queue.backlog = backlog
-        if backlog or queue.buffer:
+        has_tasks = bool(backlog or queue.buffer)
+        if has_tasks and queue not in self.queues_with_tasks:
             self.queues_with_tasks[queue] = None
-        else:
-            self.queues_with_tasks.pop(queue, None)
+            self._priorities[queue.priority] += 1
+        elif not has_tasks and queue in self.queues_with_tasks:
+            del self.queues_with_tasks[queue]
+            self._priorities[queue.priority] -= 1
+            if not self._priorities[queue.priority]:
+                del self._priorities[queue.priority]
 
     def add_fetching(self, queue: TaskQueue, slots: int) -> None:
         self.fetching += slots
@@ -134,7 +147,7 @@ class Capacity:
     def buffer(self, held: HeldTask) -> None:
         held.queue.buffer.append(held)
         self.add_unstarted(held.queue.topic, 1)
-        self.queues_with_tasks[held.queue] = None
+        self.set_backlog(held.queue, held.queue.backlog)
 
     def unbuffer(self, held: HeldTask) -> None:
         queue = held.queue

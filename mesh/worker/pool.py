@@ -263,7 +263,7 @@ class Pool:
             self._fetcher.hand_back(held, delay_seconds)
         else:
             held.lease.release()
-            held.answers.hand_back()
+            held.answers.hand_back(may_have_started=held.runner is not None)
 
     def _decline_later(self, queue: TaskQueue) -> None:
         if queue.buffer and self._decline_timer is None:

@@ -228,9 +228,9 @@ class _RemoteTask:
             self.forward_unconfirmed()
             self._forward(reply, on_recorded)
 
-    def hand_back(self) -> None:
+    def hand_back(self, may_have_started: bool = True) -> None:
         if self._is_awaited:
-            self.bundle.add(encode(Answer(self.number, -1, self.sent, None)))
+            self.bundle.add(encode(Answer(self.number, -1, self.sent, None, may_have_started)))
         else:
             self.forward_unconfirmed()
             self._forward(handed_back(self.held.task.envelope.metadata))

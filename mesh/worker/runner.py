@@ -78,6 +78,11 @@ class Runner:
             with suppress(TimeoutError):
                 await asyncio.wait_for(is_stored.wait(), _PROGRESS_SECONDS)
 
+        if (limit_ms := metadata.queue_timeout_ms) and self._now() > held.arrived + limit_ms / 1000:
+            held.lease.end()
+            late = error_result(408, f"{metadata.topic} was not started in time")
+            held.answers.reply(_reply(metadata, late))
+            return
         try:
             # The job's state shares this data, and the handler may change what it is given.
             data = await checked_copy(envelope.data, f"the input of {metadata.activity}")

@@ -223,14 +223,27 @@ async def test_a_result_does_not_overtake_progress_that_was_lost(stage):
     assert len(fleet.calls) == len(stage.events(job, "progress")) == 1
 
 
+@pytest.mark.parametrize(("patience", "queued"), [(5, 2), (10, 1)])
 @staged
-async def test_a_task_with_a_queue_timeout_is_queued(stage):
+async def test_a_task_with_a_short_queue_timeout_is_queued(stage, patience, queued):
     stage.serve("router")
     stage.serve("worker")
     for _ in range(2):
-        await (await stage.start("deadline", seconds=0, patience=5)).result(10)
+        await (await stage.start("deadline", seconds=0, patience=patience)).result(10)
         await asyncio.sleep(2)
-    assert len(stage.logged(r"\.task\.")) == 2
+    assert len(stage.logged(r"\.task\.")) == queued
+
+
+@staged
+async def test_a_queue_timeout_ends_a_task_that_was_handed_to_a_lost_worker(stage):
+    stage.serve("router")
+    worker = stage.serve("worker")
+    await (await stage.start("deadline", seconds=0)).result(10)
+    await asyncio.sleep(2)
+    worker.crash()
+    job = await stage.start("deadline", seconds=0, patience=10)
+    with pytest.raises(mesh.JobFailed, match="started the task in 10 s"):
+        await job.result(15 + 10)
 
 
 async def handed_a_timed_task(stage, seconds):
@@ -358,3 +371,17 @@ async def test_tasks_that_wait_behind_stuck_ones_go_to_another_worker(stage, lay
     await asyncio.sleep(1)
     assert waiters.running == {waiters.first: 4, new: 4}
     assert await running == 4
+
+
+@pytest.mark.parametrize("layout", ["together", "apart"])
+@staged
+async def test_a_task_that_only_waited_does_not_run_once_its_job_has_ended(stage, layout):
+    waiters = await Waiters(stage).start(layout, 0.05)
+    waiters.seconds = 30
+    jobs = [await stage.start("single") for _ in range(12)]
+    await asyncio.sleep(5)
+    for job in jobs:
+        await job.interrupt()
+    await asyncio.sleep(120)
+    # A worker that polls takes the first, and hands it back. Nobody can tell that it never ran.
+    assert len(waiters.calls) <= 1 + waiters.SLOTS + 1

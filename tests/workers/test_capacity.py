@@ -139,6 +139,36 @@ async def test_a_short_task_with_a_queue_timeout_does_not_start_late(app):
             await second.result(5)
 
 
+@virtually
+async def test_a_fast_task_that_is_held_up_does_not_start_after_its_queue_timeout(app):
+    ran = []
+
+    async def work(data):
+        ran.append(data)
+        await asyncio.sleep(0.005 if len(ran) == 1 else 0.1)
+
+    await app.deploy(flow(app, chain("go", worker("work", queue_timeout="50ms"))))
+    async with app.serve(workers_of(work), max_concurrent_tasks=2):
+        await app.request("go")
+        first, second = await publish_many(app, 2)
+        await first.result(5)
+        with pytest.raises(mesh.JobFailed, match="408: work was not started in time"):
+            await second.result(5)
+    assert len(ran) == 2
+
+
+@virtually
+async def test_a_task_with_a_large_input_does_not_wait_in_memory(app):
+    async def short():
+        await asyncio.sleep(0.05)
+
+    await app.deploy(flow(app, chain("go", worker("work", input={"maps": "{{ input }}"}))))
+    async with app.serve(workers_of(short), max_concurrent_tasks=2):
+        await app.request("go")
+        await asyncio.gather(*(app.request("go", {"text": "x" * 100_000}) for _ in range(4)))
+    assert (await app.backend.transport.stream_info(app.backend.layout.tasks)).last_sequence == 3
+
+
 @pytest.mark.parametrize("limit", ["process", "topic"])
 @virtually
 async def test_slots_are_used_while_replies_are_stored_but_within_a_bound(app, limit, monkeypatch):
@@ -199,6 +229,36 @@ async def test_queued_priorities_share_slots_by_weight(app, weights, expected):
             await until(lambda: len(order) >= 110)
     counts = Counter(order[10:110])
     assert (counts["high"], counts["normal"], counts["low"]) == pytest.approx(expected, abs=6)
+
+
+@pytest.mark.parametrize(("limit", "reply_seconds"), [(1, 0), (10, 0.03)])
+@virtually
+async def test_a_high_backlog_keeps_its_share_beside_handed_low_tasks(
+    app, limit, reply_seconds, monkeypatch
+):
+    order, workers, send_reply = [], mesh.Workers(), app.backend.send_reply
+
+    @workers.on("work", max_concurrent_tasks=limit)
+    async def handler(task):
+        order.append(task.envelope.metadata.wfn)
+        await asyncio.sleep(0.02)
+
+    async def send_slowly(*arguments):
+        await asyncio.sleep(reply_seconds)
+        return await send_reply(*arguments)
+
+    async def flood():
+        while len(order) < 260:
+            await app.request("low")
+
+    await app.deploy(prioritised(app))
+    monkeypatch.setattr(app.backend, "send_reply", send_slowly)
+    async with app.serve():
+        await publish_many(app, 300, "high")
+        await asyncio.sleep(0.5)
+    async with app.serve(workers):
+        await asyncio.gather(*(flood() for _ in range(3 * limit)))
+    assert order[120:260].count("low") == pytest.approx(140 / 7, abs=3)
 
 
 @pytest.mark.parametrize("seconds", [0.002, 0.05], ids=["brief", "long"])

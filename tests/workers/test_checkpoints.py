@@ -83,7 +83,7 @@ async def test_that_of_steps_which_failed_for_good_does_not_pile_up(stage):
 async def test_a_crash_right_after_a_report_resumes_from_it(stage, way):
     seen, stop_at, handlers = [], {}, mesh.Workers()
     handlers.on("count")(counting(seen, stop_at))
-    step = worker("count") | ({"queue_timeout": "1h"} if way == "task stream" else {})
+    step = worker("count") | ({"queue_timeout": "9s"} if way == "task stream" else {})
     await stage.app.deploy(flow(stage.app, chain("go", step), version="3"))
 
     def serve():

@@ -53,6 +53,7 @@ class Answer(Row, array_like=True):
     """How many answers to the task came before it."""
     reply: Reply | None
     """None hands the task back."""
+    may_have_started: bool = True
 
 
 class HandedTask(Row, array_like=True):

@@ -36,8 +36,11 @@ class TaskAnswers(Protocol):
     def reply(self, reply: Reply, on_recorded: Callable[[], None] | None = None) -> None:
         """If the reply has to take another way, `on_recorded` may never be called."""
 
-    def hand_back(self) -> None:
-        """The task was not run to its end, and must be queued."""
+    def hand_back(self, may_have_started: bool = True) -> None:
+        """The task was not run to its end, and must be queued.
+
+        If it may have started, it runs again even for a job that has ended, which may undo it.
+        """
 
 
 def task_step(state: StoredJob, attempt: AttemptId) -> TaskStep | None:
