@@ -129,7 +129,7 @@ def test_the_parent_is_told_if_the_child_is_gone():
     assert job_in("running").send(adopt(run_id="an earlier run")) == [gone()]
     expired = job_in("failed")
     expired.now += 7 * DAY
-    assert expired.send(adopt()) == [gone()]
+    assert expired.send(adopt()) == [Expire(expired.now), gone()]
 
 
 @pytest.mark.parametrize("order", [1, -1])

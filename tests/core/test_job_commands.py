@@ -79,7 +79,10 @@ def test_a_refusal_does_not_make_an_ended_job_live_longer():
 def test_a_job_that_has_expired_obeys_nothing():
     job = job_in("failed")
     job.now += 7 * DAY
-    assert job.ignores(Retry("run", "retry", generation=0))
+    retry = Retry("run", "retry", generation=0)
+    # It is recorded once, which shuts out a late record of its being obeyed.
+    assert (job.send(retry), job.head.phase) == ([Expire(job.now)], "failed")
+    assert job.ignores(retry)
 
 
 # Pause, resume and configure

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -178,3 +179,20 @@ async def test_a_success_that_comes_after_the_end_is_waited_for_and_undone(stage
     booked = [call.number for call in calls if call.metadata["aid"] in ("book", "book_slowly")]
     assert [call.data["undoes"] for call in calls if "undoes" in call.data] == booked[::-1]
     assert len(booked) == (1 if ending == "timeout" else 2)
+
+
+@pytest.mark.parametrize("command", ["retry", "delete"])
+@staged
+async def test_a_late_record_of_a_command_does_not_revive_a_job_that_has_expired(stage, command):
+    router = stage.serve("both")
+    job = await stage.start("nap", seconds=60, expire=10)
+    await job.interrupt()
+    await asyncio.sleep(9.8)
+    doubt = stage.trap(router, RECORD, Fate.LATE)
+    with suppress(mesh.UnknownJob):
+        await getattr(job, command)()
+    await doubt.wait()
+    await asyncio.sleep(30)
+    assert not stage.events(job, "job_retried")
+    await stage.pass_minutes(15)
+    assert not stage.stored(f".{job.id}.")

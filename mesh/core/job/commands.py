@@ -21,6 +21,7 @@ from mesh.core.keys import kind_of_key
 
 _MAY_BE_LEFT_OUT = (messages.Rewind, messages.Migrate)
 """If one of these cannot be applied, its job goes on as it was."""
+_CHANGE_AN_ENDED_JOB = (messages.Retry, messages.Rewind, messages.Adopt, messages.Delete)
 
 
 def on_command(turn: JobTurn, command: Command) -> Job | None:
@@ -29,6 +30,8 @@ def on_command(turn: JobTurn, command: Command) -> Job | None:
     answer = command.answer if isinstance(command, messages.Abort) else None
     if answer is not None and taken_mark(answer) not in turn.state.seen:
         turn.send(answer)
+    if isinstance(command, _CHANGE_AN_ENDED_JOB) and head.exists and head.is_gone(turn.now):
+        _record_too_late(turn, command)
     if isinstance(command, adoption.FromParent) and not adoption.is_meant(turn, command):
         return None
     if isinstance(command, messages.StopChild):
@@ -45,6 +48,14 @@ def on_command(turn: JobTurn, command: Command) -> Job | None:
     job = Job(turn)
     obey(job, command)
     return job
+
+
+def _record_too_late(turn: JobTurn, command: Command) -> None:
+    """An earlier turn may have obeyed it just before the job expired, with an append that is still
+    on its way. Nobody would send that record's effects, so another must take its place."""
+    if command.id not in turn.state.seen and turn.first_time(f"expired/{command.id}"):
+        # The purge that was planned may be under way, and miss this record.
+        turn.expire(turn.state.head.expires)
 
 
 def refused_mark(command: Command) -> str:
