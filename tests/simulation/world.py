@@ -109,10 +109,15 @@ class World:
 
     async def skip(self, seconds: float) -> None:
         """Let time pass with nothing running. What is on the wire lands first."""
-        frozen = [process for process in self.processes if not process.paused]
-        for process in frozen:
-            process.pause()
-        while self.network.in_flight:
+        processes, frozen = list(self.processes), []
+        while True:
+            # One that was paused already may wake meanwhile.
+            for process in processes:
+                if not process.paused:
+                    process.pause()
+                    frozen.append(process)
+            if not self.network.in_flight:
+                break
             await asyncio.sleep(_POLL_SECONDS)
         self.network.note("world", f"skip {seconds:g} s")
         self.server.skip(int(seconds * 1000))
