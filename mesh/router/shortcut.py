@@ -42,9 +42,10 @@ nobody."""
 _INSTANT_SECONDS = 0.001
 _LATEST_START_SECONDS = ACK_WAIT_SECONDS / 2
 """Later than this, the process has stalled, and another router may be taking the message over."""
-_LONG_QUEUE_TIMEOUT_MS = 10_000
+_LONG_QUEUE_TIMEOUT_MS = 60_000
 """Only in the task stream can a job take back a task that has not started in time. With this much
-time it need not: a handed task starts well within it, or goes to that stream."""
+time it need not: a handed task starts within seconds, or goes to that stream. Its time begins anew
+there, since a lost worker may have started it."""
 
 Reserved = list[tuple[TaskReceiver, str]]
 """Room that is promised, each for a task of a topic."""

@@ -223,7 +223,7 @@ async def test_a_result_does_not_overtake_progress_that_was_lost(stage):
     assert len(fleet.calls) == len(stage.events(job, "progress")) == 1
 
 
-@pytest.mark.parametrize(("patience", "queued"), [(5, 2), (10, 1)])
+@pytest.mark.parametrize(("patience", "queued"), [(5, 2), (59, 2), (60, 1)])
 @staged
 async def test_a_task_with_a_short_queue_timeout_is_queued(stage, patience, queued):
     stage.serve("router")
@@ -241,9 +241,9 @@ async def test_a_queue_timeout_ends_a_task_that_was_handed_to_a_lost_worker(stag
     await (await stage.start("deadline", seconds=0)).result(10)
     await asyncio.sleep(2)
     worker.crash()
-    job = await stage.start("deadline", seconds=0, patience=10)
-    with pytest.raises(mesh.JobFailed, match="started the task in 10 s"):
-        await job.result(15 + 10)
+    job = await stage.start("deadline", seconds=0, patience=60)
+    with pytest.raises(mesh.JobFailed, match="started the task in 60 s"):
+        await job.result(15 + 60)
 
 
 async def handed_a_timed_task(stage, seconds):

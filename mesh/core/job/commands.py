@@ -53,7 +53,7 @@ def on_command(turn: JobTurn, command: Command) -> Job | None:
 def _record_too_late(turn: JobTurn, command: Command) -> None:
     """An earlier turn may have obeyed it just before the job expired, with an append that is still
     on its way. Nobody would send that record's effects, so another must take its place."""
-    if command.id not in turn.state.seen and turn.first_time(f"expired/{command.id}"):
+    if command.id not in turn.state.seen and turn.first_time(refused_mark(command)):
         # The purge that was planned may be under way, and miss this record.
         turn.expire(turn.state.head.expires)
 
