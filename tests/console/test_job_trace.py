@@ -173,7 +173,7 @@ async def test_finally_rates_and_waits(connect_in_memory):
         await until_waiting(job := await app.publish("family", id="F"), "of books")
         await open_job(page, job)
         await page.locator(".notice").get_by_role("link").click()
-        await expect(waits(page)).to_have_text("signal go")
+        await expect(waits(page)).to_have_text(["signal go"])
         await job.signal("go")
         await expect(waits(page)).to_have_text("its parent, job F, to undo newer steps first")
 
