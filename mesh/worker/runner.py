@@ -80,8 +80,7 @@ class Runner:
 
         if (limit_ms := metadata.queue_timeout_ms) and self._now() > held.arrived + limit_ms / 1000:
             held.lease.end()
-            late = error_result(408, f"{metadata.topic} was not started in time")
-            held.answers.reply(_reply(metadata, late))
+            held.answers.reply(_reply(metadata, _not_started(metadata)))
             return
         try:
             # The job's state shares this data, and the handler may change what it is given.
@@ -158,7 +157,7 @@ class Runner:
         elif waited_ms > _STALE_MS and not await self._is_wanted(delivery, metadata):
             result = error_result(410, "the job no longer wanted this task, so it was not started")
         elif not await self._announce_start(held, delivery, metadata, send):
-            result = error_result(408, f"{metadata.topic} was not started in time")
+            result = _not_started(metadata)
         else:
             trace = spans.outside_trace(delivery.headers) if spans.is_tracing() else None
             if delivery.count > 1:
@@ -209,7 +208,7 @@ class Runner:
         now, topic, seconds = self._transport.now_ms(), held.queue.topic, None
         metadata = upgrade.task(envelope.metadata, now)
         if metadata.timeout_ms == 0:
-            return error_result(408, f"{metadata.topic} was not started in time")
+            return _not_started(metadata)
         if metadata.timeout_ms is not None:
             seconds = held.lease.timeout = metadata.timeout_ms / 1000
             metadata = replace(metadata, deadline=now + metadata.timeout_ms)
@@ -268,6 +267,10 @@ def _reply(metadata: TaskMetadata, result: Result) -> Reply:
     if span is not None:
         metadata = replace(metadata, span=span)
     return Reply(metadata=metadata, status=status, code=code, data=data, stack=stack)
+
+
+def _not_started(metadata: TaskMetadata) -> Result:
+    return error_result(408, f"{metadata.topic} was not started in time")
 
 
 def _is_repeat(delivery: Delivery) -> bool:

@@ -125,34 +125,27 @@ async def test_short_tasks_do_not_wait_for_slots_that_long_ones_have(app):
         gate.open.set()
 
 
+@pytest.mark.parametrize(
+    ("usual_seconds", "error"),
+    [(0.1, "no worker of work started the task"), (0.005, "408: work was not started in time")],
+    ids=["short", "fast"],
+)
 @virtually
-async def test_a_short_task_with_a_queue_timeout_does_not_start_late(app):
-    async def short():
-        await asyncio.sleep(0.1)
-
-    await app.deploy(flow(app, chain("go", worker("work", queue_timeout="50ms"))))
-    async with app.serve(workers_of(short), max_concurrent_tasks=2):
-        await app.request("go")
-        first, second = await publish_many(app, 2)
-        await first.result(5)
-        with pytest.raises(mesh.JobFailed, match="no worker of work started the task"):
-            await second.result(5)
-
-
-@virtually
-async def test_a_fast_task_that_is_held_up_does_not_start_after_its_queue_timeout(app):
+async def test_a_task_that_is_held_up_does_not_start_after_its_queue_timeout(
+    app, usual_seconds, error
+):
     ran = []
 
     async def work(data):
         ran.append(data)
-        await asyncio.sleep(0.005 if len(ran) == 1 else 0.1)
+        await asyncio.sleep(usual_seconds if len(ran) == 1 else 0.1)
 
     await app.deploy(flow(app, chain("go", worker("work", queue_timeout="50ms"))))
     async with app.serve(workers_of(work), max_concurrent_tasks=2):
         await app.request("go")
         first, second = await publish_many(app, 2)
         await first.result(5)
-        with pytest.raises(mesh.JobFailed, match="408: work was not started in time"):
+        with pytest.raises(mesh.JobFailed, match=error):
             await second.result(5)
     assert len(ran) == 2
 
