@@ -255,8 +255,7 @@ async def test_jobs_are_rewound_to_the_selected_round_migrated_and_retried(real_
         second_attempt, round_1 = starts[3], starts[1]
         for event, round in ((second_attempt, 2), (round_1, 1)):
             counted.clear()
-            await page.goto(page.home)
-            await expect(heading(page)).to_have_text("Overview")
+            # The second link leads to another step of the page that is open.
             await page.goto(f"{page.home}/jobs/L?attempt={event.number}")
             await expect(page.get_by_label("Input", exact=True)).to_contain_text(f'"n": {round}')
             await button(page, "Rewind").click()

@@ -69,6 +69,7 @@ async def test_requests_and_the_inbox(connect_in_memory):
         with pytest.raises(mesh.NoReply):
             await closing
         await page.goto(page.home)
+        await expect(heading(page)).to_have_text("Overview")
         assert await opens_on_its_failed_step(page, await ended(job)) == ("failed", "a2")
         await expect(requests.get_by_text("No reply")).to_be_visible()
         await expect(inbox).to_have_count(0)

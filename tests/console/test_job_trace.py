@@ -213,6 +213,7 @@ async def test_a_migrated_job_keeps_its_rounds_and_items(connect_in_memory):
         await job.signal("go", status="error", code=400)
         await ended(job)
         await page.goto(page.home)
+        await expect(heading(page)).to_have_text("Overview")
         assert await opens_on_its_failed_step(page, job) == ("failed", "hear")
 
 

@@ -41,8 +41,10 @@ function navigate(event) {
   closeDialog();
   const before = route;
   route = currentRoute();
-  if (["app", "page", "item"].some((part) => before?.[part] !== route[part])) {
-    const make = route.page === "jobs" && route.item ? jobPage : PAGES.get(route.page);
+  // A job's page reads its step from the address only when it opens.
+  const isJob = route.page === "jobs" && route.item;
+  if (isJob || ["app", "page", "item"].some((part) => before?.[part] !== route[part])) {
+    const make = isJob ? jobPage : PAGES.get(route.page);
     page = route.app ? make?.(frame) : null;
     [isLoaded, problem] = [false, null];
     document.title = [route.item ?? capitalised(route.page), route.app, "mesh"].filter(Boolean).join(" · ");
