@@ -13,7 +13,7 @@ The committer calls `accept` and `run_early` as it applies inputs, `plan` before
 import asyncio
 from collections.abc import Awaitable
 
-from mesh.core.format.effects import AskWorker, OutboxEntry, RunTask, Send, SetTimer
+from mesh.core.format.effects import AskWorker, Effect, OutboxEntry, RunTask, Send, SetTimer
 from mesh.core.format.hand_over import ATTACHED_SECONDS
 from mesh.core.format.job import StoredJob, as_job
 from mesh.core.format.messages import Message, Reply
@@ -110,10 +110,11 @@ class Shortcut:
             if (source := held.get(entry.sequence)) is None or entry.resumed:
                 continue
             effect = entry.effect
-            if type(effect) is RunTask or type(effect) is SetTimer:
-                worker = self._taker(actor, turn, effect, source, reserved)
+            if type(effect) is RunTask:
+                worker = self._worker_for(actor, turn, effect, source, reserved)
             else:
-                worker = 0 if may_pass(effect, source) and self._is_fresh(source) else None
+                stays = self._is_short_timer(effect, turn.now) or may_pass(effect, source)
+                worker = 0 if stays and self._is_fresh(source) else None
             if worker is not None:
                 turn.entries[index] = OutboxEntry(entry.sequence, effect, True, worker)
         return reserved
@@ -126,43 +127,42 @@ class Shortcut:
         # A redelivered message skips the shortcut, so that a crash is blamed on the right task.
         return not source.is_redelivered and source.received >= self._loop.time() - CHAIN_SECONDS
 
-    def _taker(
-        self,
-        actor: Actor,
-        turn: Turn[State],
-        effect: RunTask | SetTimer,
-        source: InFlight,
-        reserved: Reserved,
+    def _is_short_timer(self, effect: Effect, now: int) -> bool:
+        if type(effect) is not SetTimer or effect.by_server:
+            return False
+        return effect.at - now <= self._backend.short_wait_ms
+
+    def _worker_for(
+        self, actor: Actor, turn: Turn[State], task: RunTask, source: InFlight, reserved: Reserved
     ) -> int | None:
-        """The number of the workers that take a task; 0 for a timer; None if it must be queued."""
-        if self._early.unfinished and self._early.is_running(actor, effect):
+        """The number of the process that takes a task, or None if it must be queued."""
+        if self._early.unfinished and self._early.is_running(actor, task):
             return self._workers.number
         if not self._is_fresh(source):
             return None
-        if isinstance(effect, SetTimer):
-            is_short = effect.at - turn.now <= self._backend.short_wait_ms
-            return 0 if is_short and not effect.by_server else None
-        step = as_job(turn.state).step_known_as(effect.attempt.step)
+        step = as_job(turn.state).step_known_as(task.attempt.step)
         # Only of a task in the task stream does the job learn when it starts, as a rate needs.
         if not isinstance(step, TaskStep) or step.request.rate is not None:
             return None
-        request, own = step.request, self._workers
-        topic, waits = request.topic, False
-        workers: TaskReceiver | None
-        if own.reserve(topic, may_wait=False):
-            workers = own
-        elif not _can_be_kept_waiting(request):
+        if (workers := self._reserve(step.request, source)) is None:
             return None
-        elif (workers := self.remote.reserve(topic, may_wait=False)) is None:
-            waits = True
-            is_own = own.reserve(topic, may_wait=True)
-            workers = own if is_own else self.remote.reserve(topic, may_wait=True)
-        if workers is None:
-            return None
-        reserved.append((workers, topic))
-        if waits and source.share:
-            source.share.note_waiting_task(self._in_flight.changed.set)
+        reserved.append((workers, step.request.topic))
         return workers.number
+
+    def _reserve(self, request: Request, source: InFlight) -> TaskReceiver | None:
+        """A free slot, or else a place in line for one. This process comes first for each."""
+        topic, own = request.topic, self._workers
+        if own.reserve(topic, may_wait=False):
+            return own
+        if not _can_be_kept_waiting(request):
+            return None
+        if other := self.remote.reserve(topic, may_wait=False):
+            return other
+        is_own = own.reserve(topic, may_wait=True)
+        workers = own if is_own else self.remote.reserve(topic, may_wait=True)
+        if workers is not None and source.share:
+            source.share.note_waiting_task(self._in_flight.changed.set)
+        return workers
 
     def finish(self, actor: Actor, group: list[Input]) -> None:
         """The group is recorded, or handed back. Close the local entries that it has answered."""
