@@ -6,9 +6,9 @@ from benchmarks.disk import DISKS
 
 JOBS = ("three", "alone")
 COMPARED = (*JOBS, "parallel", "loop", "signal", "services")
-OWN = (*COMPARED, "backlog", "sustained")
-"""For mesh in both layouts."""
-WORK = (*OWN, "async_loop", "queued")
+HEAVY = ("backlog", "sustained")
+"""For mesh in both layouts, and the fastest peer."""
+WORK = (*COMPARED, *HEAVY, "async_loop", "queued")
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Case:
 
 
 CASES = {
-    "mesh": Case("mesh_driver", (*OWN, "async_loop")),
-    "restate": Case("peers.restate_peer", (*COMPARED, "backlog")),
-    "mesh-apart": Case("mesh_driver", (*OWN, "queued"), {"layout": "apart"}),
+    "mesh": Case("mesh_driver", (*COMPARED, *HEAVY, "async_loop")),
+    "restate": Case("peers.restate_peer", (*COMPARED, *HEAVY)),
+    "mesh-apart": Case("mesh_driver", (*COMPARED, *HEAVY, "queued"), {"layout": "apart"}),
     "dbos": Case("peers.dbos_peer", COMPARED),
     "bare": Case("bare", JOBS),
     "bare-apart": Case("bare", JOBS, {"layout": "apart"}),

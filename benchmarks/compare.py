@@ -18,22 +18,25 @@ from benchmarks.disk import DISKS
 
 
 def schedule(arguments):
-    """Gives (label, engine, module, plan) for each run. Sustained loads run once, at the end."""
+    """Gives (label, engine, plan) for each run. The rounds of sustained loads come last."""
 
-    def runs(label, kinds, seconds, module=None):
+    def runs(kinds, seconds):
         for disk in arguments.disk:
             for engine in arguments.only:
                 case = CASES[engine]
                 work = [kind for kind in case.work if kind in kinds]
                 if work and disk in case.disks:
                     plan = {"disk": disk, "work": work, "seconds": seconds, "options": case.options}
-                    yield label, engine, module or case.module, plan
+                    yield engine, plan
 
     chosen = set(arguments.work)
-    for number in range(1, arguments.rounds + 1):
-        this_round = list(runs(f"round {number}", chosen - {"sustained"}, arguments.seconds))
-        yield from this_round if number % 2 else reversed(this_round)
-    yield from runs("once", chosen & {"sustained"}, arguments.sustained_seconds, "sustained")
+    for one_round in (
+        list(runs(chosen - {"sustained"}, arguments.seconds)),
+        list(runs(chosen & {"sustained"}, arguments.sustained_seconds)),
+    ):
+        for number in range(1, arguments.rounds + 1):
+            for engine, plan in one_round if number % 2 else reversed(one_round):
+                yield f"round {number}", engine, plan
 
 
 def run(python, module, plan):
@@ -47,7 +50,7 @@ def run(python, module, plan):
 
 
 def median(rounds):
-    """The same shape as each round has. A series is measured only once."""
+    """The same shape as each round has."""
     if isinstance(rounds[0], dict):
         return {key: median([each[key] for each in rounds]) for key in rounds[0]}
     if isinstance(rounds[0], list):
@@ -99,9 +102,9 @@ def parse(argv=None):
 
 def main(argv=None):
     arguments, measured = parse(argv), defaultdict(list)
-    for label, engine, module, plan in schedule(arguments):
+    for label, engine, plan in schedule(arguments):
         python = arguments.peers / "bin/python" if CASES[engine].is_peer else sys.executable
-        work = run(python, module, plan)
+        work = run(python, CASES[engine].module, plan)
         show(f"{label}, {plan['disk']}, {engine}", work)
         for kind, figures in work.items():
             measured[plan["disk"], engine, kind].append(figures)

@@ -9,6 +9,7 @@ import time
 import uvloop
 
 from benchmarks import work
+from benchmarks.sustained import sustain
 
 LONE_JOBS = 500
 WARM_UP_SECONDS = 1
@@ -40,6 +41,14 @@ class Driver:
     async def costs(self):
         """Running totals. What each grows by while a rate is measured is reported per job."""
         return self.storage.costs()
+
+    async def short_lived(self, number):
+        """The job of a sustained load: `three`, removed as soon as the engine allows."""
+        return await self.three(number)
+
+    async def levels(self):
+        """Sizes that must not grow in a sustained load. Each interval's peak is reported."""
+        return {}
 
 
 async def rate(driver, job, seconds, in_flight):
@@ -77,6 +86,9 @@ async def measure(driver, kind, seconds):
         case "backlog":
             await driver.keep_busy("services", min(seconds, WARM_UP_SECONDS), work.IN_FLIGHT)
             return await rate(driver, "services", 2 * seconds, work.BACKLOG)
+        case "sustained":
+            await driver.keep_busy("three", min(seconds, WARM_UP_SECONDS), work.IN_FLIGHT)
+            return await sustain(driver, seconds)
         case "alone":
             return await latency(driver, seconds)
         case "parallel":
@@ -86,7 +98,7 @@ async def measure(driver, kind, seconds):
             return await one_job(getattr(driver, kind), work.LOOP_STEPS, work.LOOP_STEPS)
 
 
-def main(start, measure=measure):
+def main(start):
     """Takes a plan as JSON in the first argument, and prints the figures of each kind of work.
 
     `start(disk, **options)` is an async context manager that gives a `Driver`.

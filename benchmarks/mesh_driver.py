@@ -32,6 +32,10 @@ class Mesh(measure.Driver):
     async def queued(self, number):
         return await self.run("queued", number)
 
+    async def short_lived(self, number):
+        """Removal begins after five minutes, so only a longer load shows the store level off."""
+        return (await self.app.request("three", {"n": number, "expire": "1s"}))["n"]
+
     async def signal(self, number):
         job = await self.app.publish("signal", {"n": number}, id=uuid4().hex)
         await self.app.signal("add", {"id": job.id, "n": 1})
@@ -49,6 +53,14 @@ class Mesh(measure.Driver):
     async def streams(self):
         transport = self.app.backend.transport
         return {name: await transport.stream_info(name) for name in await transport.stream_names()}
+
+    async def levels(self):
+        layout, streams = self.app.backend.layout, await self.streams()
+        return {
+            "queue_peaks": streams[layout.queue].messages,
+            "task_peaks": streams[layout.tasks].messages,
+            "stored_mb": sum(each.bytes for each in streams.values()) / 2**20,
+        }
 
     async def costs(self):
         pids = {

@@ -1,25 +1,21 @@
-"""mesh under a long load: whether its rate holds, and its queues and store stay level.
-
-Its jobs expire at once. Their removal begins after five minutes, so give it longer than that
-to see the store level off.
-"""
+"""A long load: whether an engine's rate holds, and its queues and store stay level."""
 
 import asyncio
 import time
 
-from benchmarks import measure, mesh_driver, work
+from benchmarks import work
 
 INTERVALS = 6
 SAMPLES = 10
 """In each interval. The queue grows between sweeps, so only its peak can be compared."""
 
 
-async def sustain(driver, kind, seconds):
-    layout, done = driver.app.backend.layout, 0
+async def sustain(driver, seconds):
+    done = 0
 
     async def job(number):
         nonlocal done
-        result = (await driver.app.request("three", {"n": number, "expire": "1s"}))["n"]
+        result = await driver.short_lived(number)
         done += 1
         return result
 
@@ -28,19 +24,14 @@ async def sustain(driver, kind, seconds):
         for sample in range(1, SAMPLES + 1):
             due = start + seconds / INTERVALS * sample / SAMPLES
             await asyncio.sleep(due - time.perf_counter())
-            samples.append(await driver.streams())
-        return {
-            "rates": (done - before) / (time.perf_counter() - began),
-            "queue_peaks": max(each[layout.queue].messages for each in samples),
-            "task_peaks": max(each[layout.tasks].messages for each in samples),
-            "stored_mb": sum(stream.bytes for stream in samples[-1].values()) / 2**20,
-        }
+            samples.append(await driver.levels())
+        peaks = {name: max(each[name] for each in samples) for name in samples[0]}
+        return {"rates": (done - before) / (time.perf_counter() - began), **peaks}
 
     async def watch():
         start = time.perf_counter()
         return [await interval(start + seconds * each / INTERVALS) for each in range(INTERVALS)]
 
-    await work.keep_busy(driver.three, measure.WARM_UP_SECONDS)
     rate, intervals = await asyncio.gather(work.rate(job, seconds), watch())
     series = {name: [each[name] for each in intervals] for name in intervals[0]}
     return {
@@ -49,7 +40,3 @@ async def sustain(driver, kind, seconds):
         "seconds": seconds,
         **series,
     }
-
-
-if __name__ == "__main__":
-    measure.main(mesh_driver.start, sustain)

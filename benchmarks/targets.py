@@ -59,6 +59,7 @@ def targets(disk):
         for name, *target in (
             ("three-step jobs, times Restate", rate(engine, "restate"), "at least", times),
             ("its slowest stretch, times that same rate", lowest_rate(engine), "at least", times),
+            ("sustained, times Restate", rate(engine, "restate", "sustained"), "at least", times),
             ("the queues' growth", growth(engine, "queue_peaks", "task_peaks"), "under", 1.1),
             ("the store's growth", store_growth(engine), "under", 1.1),
             ("jobs with a signal, times Restate", rate(engine, "restate", "signal"), "at least", 1),

@@ -10,15 +10,18 @@ from benchmarks import chart, compare, targets
 
 def runs(options):
     schedule = compare.schedule(compare.parse(options.split()))
-    return [(engine, plan["disk"], *plan["work"]) for _, engine, _, plan in schedule]
+    return [(engine, plan["disk"], *plan["work"]) for _, engine, plan in schedule]
 
 
-def test_rounds_alternate_and_the_sustained_load_runs_once():
-    first = [("mesh", "slow", "three"), ("bare", "slow", "three")]
-    assert runs("--only mesh bare mesh-traced --disk slow --work three sustained --rounds 2") == [
-        *first,
-        *reversed(first),
-        ("mesh", "slow", "sustained"),
+def test_rounds_alternate_and_sustained_loads_come_last():
+    short = [("mesh", "slow", "three"), ("restate", "slow", "three"), ("bare", "slow", "three")]
+    long = [("mesh", "slow", "sustained"), ("restate", "slow", "sustained")]
+    engines = "--peers folder --only mesh restate bare mesh-traced"
+    assert runs(f"{engines} --disk slow --work three sustained --rounds 2") == [
+        *short,
+        *reversed(short),
+        *long,
+        *reversed(long),
     ]
 
 
@@ -88,7 +91,10 @@ def test_the_chart_draws_both_disks_and_both_layouts():
 
 
 def test_a_run_saves_its_medians(tmp_path):
-    options = "--only mesh-apart --disk local --work signal --rounds 1 --seconds 0.01 --json"
-    compare.main([*options.split(), str(tmp_path / "results.json")])
-    saved = json.loads((tmp_path / "results.json").read_text())
-    assert saved["local"]["mesh-apart"]["signal"]["writes_per_job"] > 1
+    options = "--only mesh-apart --disk local --work signal sustained --rounds 1 --seconds 0.01"
+    results = tmp_path / "results.json"
+    compare.main([*options.split(), "--sustained-seconds", "0.01", "--json", str(results)])
+    saved = json.loads(results.read_text())["local"]["mesh-apart"]
+    assert saved["signal"]["writes_per_job"] > 1
+    assert len(saved["sustained"]["rates"]) == len(saved["sustained"]["stored_mb"]) == 6
+    assert saved["sustained"]["stored_mb"][-1] > 0
