@@ -18,6 +18,7 @@ from mesh.supervisor import Background
 _MAX_HEAD_BYTES = 128 * 1024
 """Room for the longest job id, percent-encoded."""
 _DRAIN_SECONDS = 5
+_SET_UP_SECONDS = 0.01
 
 
 class CannotListen(MeshError):
@@ -35,6 +36,13 @@ class _HttpServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """The command handles signals, so uvicorn must not."""
         return nullcontext()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn closes only connections that are set up, which takes two turns of the loop."""
+        for server in self.servers:
+            server.close()
+        await asyncio.sleep(_SET_UP_SECONDS)
+        await super().shutdown(sockets)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,4 +1,7 @@
+import asyncio
 import re
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -13,6 +16,7 @@ from tests.console.command import command
 from tests.console.support import TOKEN, console_of
 from tests.console.tokens import export_the_manuals_tokens, secret_of
 from tests.support.docs import run_page
+from tests.support.servers import HOST
 
 APPROVAL = Path(__file__).parents[2] / "yaml-flows" / "approval" / "flow.yaml"
 
@@ -71,3 +75,22 @@ async def test_the_manual(monkeypatch):
     assert [job["id"] for job in names["found"]] == ["L-1"]
     statuses = [names[each].status_code for each in ("accepted", "decided", "refused")]
     assert statuses == [202, 204, 403]
+
+
+async def test_connections_that_come_just_as_the_console_stops_are_closed(connect_in_memory):
+    async def connect_until_refused(port):
+        with suppress(ConnectionError):
+            while True:
+                last.append(socket.create_connection((HOST, port), timeout=30))
+                if len(last) > 10:
+                    last.pop(0).close()
+                await asyncio.sleep(0)
+
+    last = []
+    async with connect_in_memory("shop") as app, console_of(app) as api:
+        assert await status_of(api.root, TOKEN) == 200
+        connecting = asyncio.create_task(connect_until_refused(api.base_url.port))
+    await connecting
+    for each in last:
+        with each, suppress(ConnectionResetError):
+            assert each.recv(1) == b""
