@@ -70,6 +70,7 @@ async def test_jobs_are_repaired_and_updates_disturb_nothing(page, real_app):
     job = await real_app.publish("order", {"lines": list(range(90))}, id="A")
     await until_waiting(job, "signal")
     await page.goto(f"{page.home}/jobs/A")
+    await expect(heading(page)).to_have_text("ARunning")
     data = page.get_by_label("Start data")
     await data.focus()
     await data.evaluate("data => { data.scrollTop = 200; getSelection().selectAllChildren(data) }")

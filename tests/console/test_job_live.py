@@ -128,3 +128,33 @@ async def test_chunks_come_live_and_stop_with_the_page(connect_in_memory):
         send(None)
         await expect(heading(page)).to_have_text(f"{job.id}Completed")
         await until(lambda: not streams)
+
+
+async def test_a_link_to_a_step_of_the_open_job_shows_it_and_keeps_the_output(connect_in_memory):
+    may_end = asyncio.Event()
+
+    async def write(task):
+        await task.stream("Once")
+        await may_end.wait()
+        return {}
+
+    async with (
+        connect_in_memory("tales") as app,
+        browsing(app, flow(app, chain("tale", worker("write"), {"type": "hook"}))) as page,
+        app.serve(workers_that_do(write, ["write"])),
+    ):
+        text = page.get_by_role("region", name="Live output").locator("pre")
+        step = step_card(page).get_by_role("heading", level=2)
+        await open_job(page, job := await app.publish("tale"))
+        await expect(text).to_have_text("Once")
+        may_end.set()
+        await expect(heading(page)).to_have_text(f"{job.id}Completed")
+        number = next(each.number for each in await job.history() if each.type == "started")
+        link = f"{page.home}/jobs/{job.id}?attempt={number}"
+        for _ in range(2):
+            await page.goto(link)
+            await expect(step).to_have_text("a0")
+            await expect(text).to_have_text("Once")
+            await page.get_by_role("region", name="Graph").get_by_role("button", name="a1").click()
+            await expect(step).to_have_text("a1")
+            assert page.url != link

@@ -31,6 +31,7 @@ async def test_ids_keep_their_spaces_cuts_are_marked_and_times_are_exact(real_ap
         await button(page, "Delete").click()
         await button(page.get_by_role("dialog"), "Delete").click()
         assert SPACED in await page.locator(".messages p").inner_text()
+        await expect(heading(page)).to_have_text("Jobs")
 
         await page.goto(f"{page.home}/jobs/{quote('no  such')}")
         await expect(heading(page)).to_have_text("Not found")

@@ -27,7 +27,7 @@ let route, page, apps, problem, holder, trouble, loading, timer;
 let isLoaded = false;
 let appsRead = 0;
 
-/** A page is `{ every, load(get), view() }`. This is what it may use. */
+/** A page is `{ every, load(get), view() }`, and may have `readAddress()`. This is what it may use. */
 const frame = {
   get route() { return route; },
   draw,
@@ -41,15 +41,14 @@ function navigate(event) {
   closeDialog();
   const before = route;
   route = currentRoute();
-  // A job's page reads its step from the address only when it opens.
-  const isJob = route.page === "jobs" && route.item;
-  if (isJob || ["app", "page", "item"].some((part) => before?.[part] !== route[part])) {
-    const make = isJob ? jobPage : PAGES.get(route.page);
+  if (["app", "page", "item"].some((part) => before?.[part] !== route[part])) {
+    const make = route.page === "jobs" && route.item ? jobPage : PAGES.get(route.page);
     page = route.app ? make?.(frame) : null;
     [isLoaded, problem] = [false, null];
     document.title = [route.item ?? capitalised(route.page), route.app, "mesh"].filter(Boolean).join(" · ");
     scrollTo(0, 0);
   }
+  page?.readAddress?.();
   draw();
   refresh();
 }

@@ -27,17 +27,20 @@ export function jobPage(frame) {
   const children = childList(frame);
   const inbox = inboxLists(frame, jumpTo);
   const output = liveOutput(frame);
-  let job, graph, version, rows, activity;
-  let chosen = Number(frame.route.query.get("attempt")) || null;
-  let offset = null;
-  let wantsLatest = false;
+  let job, graph, version, rows, activity, chosen, offset, unrevealed, wantsLatest;
   // Until the user chooses something else, the page shows the step that failed.
-  let showsFailure = chosen === null;
-  let unrevealed = chosen;
+  let showsFailure;
+
+  function readAddress() {
+    chosen = unrevealed = Number(frame.route.query.get("attempt")) || null;
+    [activity, offset, wantsLatest, showsFailure] = [null, null, false, chosen === null];
+  }
+
+  const writeAddress = (attempt) => history.replaceState(null, "", href(app, "jobs", id, { attempt }));
 
   function choose(attempt) {
     [chosen, showsFailure] = [attempt, false];
-    history.replaceState(null, "", href(app, "jobs", id, { attempt }));
+    writeAddress(attempt);
     // Paging stops following the newest rows, so that the chosen one stays in sight.
     if (attempt && attempt !== unrevealed && rows.total > ROWS) offset ??= rows.offset;
     frame.refresh();
@@ -60,6 +63,7 @@ export function jobPage(frame) {
   function chooseActivity(name) {
     activity = name === activity ? null : name;
     [offset, wantsLatest, showsFailure] = [null, activity !== null, false];
+    if (wantsLatest) writeAddress(null);
     frame.refresh();
   }
 
@@ -178,5 +182,5 @@ export function jobPage(frame) {
       job.config.text !== "{}" && value("Settings", job.config, save)));
   }
 
-  return { get every() { return job && isOver() && !job.is_behind ? 3000 : 700; }, load, view };
+  return { get every() { return job && isOver() && !job.is_behind ? 3000 : 700; }, readAddress, load, view };
 }
