@@ -50,9 +50,12 @@ def run(python, module, plan):
 
 
 def median(rounds):
-    """The same shape as each round has."""
+    """The same shape as each round has. Growth is the worst round's, since once is too often."""
     if isinstance(rounds[0], dict):
-        return {key: median([each[key] for each in rounds]) for key in rounds[0]}
+        return {
+            key: (max if key.endswith("_growth") else median)([each[key] for each in rounds])
+            for key in rounds[0]
+        }
     if isinstance(rounds[0], list):
         return [median(each) for each in zip(*rounds, strict=True)]
     return float(f"{statistics.median(rounds):.5g}")

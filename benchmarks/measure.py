@@ -21,6 +21,7 @@ class Driver:
     """Runs jobs on one engine. A subclass has those of these that its cases ask for:
 
     - `three(n)` runs three steps, and gives n + 3.
+    - `short_lived(n)` does the same in a job that is removed as soon as the engine allows.
     - `services(n)` does the same with steps that each wait for `work.SERVICE_SECONDS`.
     - `queued(n)` does the same as `three(n)` through mesh's task stream.
     - `signal(n)` starts a job under a new id, sends it 1, and waits for its result. The job runs
@@ -42,12 +43,8 @@ class Driver:
         """Running totals. What each grows by while a rate is measured is reported per job."""
         return self.storage.costs()
 
-    async def short_lived(self, number):
-        """The job of a sustained load: `three`, removed as soon as the engine allows."""
-        return await self.three(number)
-
     async def levels(self):
-        """Sizes that must not grow in a sustained load. Each interval's peak is reported."""
+        """Sizes that must not grow in a sustained load."""
         return {}
 
 

@@ -57,8 +57,7 @@ class Mesh(measure.Driver):
     async def levels(self):
         layout, streams = self.app.backend.layout, await self.streams()
         return {
-            "queue_peaks": streams[layout.queue].messages,
-            "task_peaks": streams[layout.tasks].messages,
+            "queued": streams[layout.queue].messages + streams[layout.tasks].messages,
             "stored_mb": sum(each.bytes for each in streams.values()) / 2**20,
         }
 

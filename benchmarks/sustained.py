@@ -26,17 +26,21 @@ async def sustain(driver, seconds):
             await asyncio.sleep(due - time.perf_counter())
             samples.append(await driver.levels())
         peaks = {name: max(each[name] for each in samples) for name in samples[0]}
-        return {"rates": (done - before) / (time.perf_counter() - began), **peaks}
+        return (done - before) / (time.perf_counter() - began), peaks
 
     async def watch():
         start = time.perf_counter()
         return [await interval(start + seconds * each / INTERVALS) for each in range(INTERVALS)]
 
     rate, intervals = await asyncio.gather(work.rate(job, seconds), watch())
-    series = {name: [each[name] for each in intervals] for name in intervals[0]}
-    return {
-        "jobs_per_second": rate,
-        "lowest_rate": min(series["rates"]),
-        "seconds": seconds,
-        **series,
-    }
+    rates, peaks = map(list, zip(*intervals, strict=True))
+    figures = {"jobs_per_second": rate, "lowest_rate": min(rates), "rates": rates}
+    for name in peaks[0]:
+        series = [each[name] for each in peaks]
+        figures |= {f"{name}_peaks": series, f"{name}_growth": growth(series)}
+    return figures | {"seconds": seconds}
+
+
+def growth(series):
+    """The last figure over the highest before it."""
+    return series[-1] / max(series[:-1])

@@ -13,27 +13,20 @@ def rate(one, other, work="three"):
 
 def lowest_rate(engine):
     return lambda found: (
-        found[engine]["sustained"]["lowest_rate"] / found["restate"]["three"]["jobs_per_second"]
+        found[engine]["sustained"]["lowest_rate"] / found["restate"]["sustained"]["jobs_per_second"]
     )
 
 
-def growth(engine, *series):
-    """In a sustained load: the last interval's figure over the highest before it."""
-
-    def measure(found):
-        figures = found[engine]["sustained"]
-        *earlier, last = map(sum, zip(*(figures[name] for name in series), strict=True))
-        return last / max(earlier)
-
-    return measure
+def queue_growth(engine):
+    return lambda found: found[engine]["sustained"]["queued_growth"]
 
 
 def store_growth(engine):
     """Removal begins after five minutes, so a shorter run than twice that says nothing."""
 
     def measure(found):
-        is_long = found[engine]["sustained"]["seconds"] >= 600
-        return growth(engine, "stored_mb")(found) if is_long else None
+        figures = found[engine]["sustained"]
+        return figures["stored_mb_growth"] if figures["seconds"] >= 600 else None
 
     return measure
 
@@ -58,9 +51,9 @@ def targets(disk):
     for engine, times in (("mesh", 2), ("mesh-apart", 1.5)):
         for name, *target in (
             ("three-step jobs, times Restate", rate(engine, "restate"), "at least", times),
-            ("its slowest stretch, times that same rate", lowest_rate(engine), "at least", times),
             ("sustained, times Restate", rate(engine, "restate", "sustained"), "at least", times),
-            ("the queues' growth", growth(engine, "queue_peaks", "task_peaks"), "under", 1.1),
+            ("its slowest stretch, times Restate's mean", lowest_rate(engine), "at least", times),
+            ("the queues' growth", queue_growth(engine), "under", 1.1),
             ("the store's growth", store_growth(engine), "under", 1.1),
             ("jobs with a signal, times Restate", rate(engine, "restate", "signal"), "at least", 1),
             ("one job alone, times the best peer", speed(engine, "alone", "p50_ms"), "over", 1),

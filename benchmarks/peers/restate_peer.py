@@ -51,6 +51,11 @@ async def three(context: restate.Context, number: int) -> int:
     return await count_up(context, number, 3)
 
 
+@service.handler(journal_retention=timedelta(0))
+async def short_lived(context: restate.Context, number: int) -> int:
+    return await count_up(context, number, 3)
+
+
 @service.handler()
 async def services(context: restate.Context, number: int) -> int:
     return await count_up(context, number, 3, call_service)
@@ -98,6 +103,9 @@ class Restate(measure.Driver):
 
     async def three(self, number):
         return await self.call("bench/three", number)
+
+    async def short_lived(self, number):
+        return await self.call("bench/short_lived", number)
 
     async def services(self, number):
         return await self.call("bench/services", number)

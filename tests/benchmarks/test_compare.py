@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, compare, targets
+from benchmarks import chart, compare, sustained, targets
 
 
 def runs(options):
@@ -69,15 +69,38 @@ def test_targets_are_met_missed_or_not_measured():
         "mesh-apart: one job alone, times the best peer (over 1): 0.75, MISSED",
         "mesh-routers: journal reads and conflicts a step (under 0.1): 0.05, met",
         "mesh: syncs per job (under 1): 1, MISSED",
-        "mesh: its slowest stretch, times that same rate (at least 2): not measured",
+        "mesh: its slowest stretch, times Restate's mean (at least 2): not measured",
     }
 
 
-def test_a_store_that_still_grows_misses_its_target():
-    sustained = {"queue_peaks": [80, 90, 85], "task_peaks": [0, 10, 5], "stored_mb": [1, 2, 3]}
-    too_short = targets.report("slow", {"mesh": {"sustained": sustained | {"seconds": 60}}})
-    assert "mesh: the store's growth (under 1.1): not measured" in too_short
-    assert set(targets.report("slow", {"mesh": {"sustained": sustained | {"seconds": 600}}})) >= {
+def sustained_load(seconds, *rounds):
+    """Each round is its queue's and its store's peaks."""
+    figures = [
+        {
+            "jobs_per_second": 210,
+            "lowest_rate": 190,
+            "seconds": seconds,
+            "queued_growth": sustained.growth(queued),
+            "stored_mb_growth": sustained.growth(stored),
+        }
+        for queued, stored in rounds
+    ]
+    peer = [{"jobs_per_second": 100}]
+    found = {("slow", "mesh", "sustained"): figures, ("slow", "restate", "sustained"): peer}
+    return set(targets.report("slow", compare.medians(found)["slow"]))
+
+
+def test_a_sustained_rate_is_compared_with_the_peers_sustained_rate():
+    assert sustained_load(60, ([1, 1], [1, 1])) >= {
+        "mesh: sustained, times Restate (at least 2): 2.1, met",
+        "mesh: its slowest stretch, times Restate's mean (at least 2): 1.9, MISSED",
+    }
+
+
+def test_a_store_that_still_grows_in_one_round_misses_its_target():
+    level, growing = ([90, 100, 90], [2, 2, 2]), ([80, 100, 90], [1, 2, 3])
+    assert "mesh: the store's growth (under 1.1): not measured" in sustained_load(60, growing)
+    assert sustained_load(600, level, growing, level) >= {
         "mesh: the queues' growth (under 1.1): 0.9, met",
         "mesh: the store's growth (under 1.1): 1.5, MISSED",
     }
@@ -96,5 +119,5 @@ def test_a_run_saves_its_medians(tmp_path):
     compare.main([*options.split(), "--sustained-seconds", "0.01", "--json", str(results)])
     saved = json.loads(results.read_text())["local"]["mesh-apart"]
     assert saved["signal"]["writes_per_job"] > 1
-    assert len(saved["sustained"]["rates"]) == len(saved["sustained"]["stored_mb"]) == 6
-    assert saved["sustained"]["stored_mb"][-1] > 0
+    assert len(saved["sustained"]["rates"]) == len(saved["sustained"]["queued_peaks"]) == 6
+    assert saved["sustained"]["stored_mb_growth"] >= 1
