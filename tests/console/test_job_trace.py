@@ -87,6 +87,7 @@ async def test_items_undos_children_and_rounds(connect_in_memory):
         await expect(step_card(page)).to_contain_text("Attempt4")
         await button(page, "Previous attempt").click()
         await expect(step_card(page)).to_contain_text("Attempt3")
+        link = page.url
         chosen_item = (
             region(page, "Items").get_by_role("toolbar").get_by_role("button", pressed=True)
         )
@@ -96,6 +97,8 @@ async def test_items_undos_children_and_rounds(connect_in_memory):
         await expect(chosen_item).to_contain_text("a0 [33]")
         await page.reload()
         await expect(chosen_item).to_contain_text("a0 [33]")
+        await page.goto(link)
+        await expect(chosen_item).to_contain_text("a0 [41]")
         await go_to(page, "item", 60)
         await expect(page.get_by_text("The history shows no item 60")).to_be_visible()
 

@@ -55,5 +55,8 @@ export function itemList(frame, choose) {
       offsetPager(items, ROWS, (first) => show(state, first)));
   }
 
-  return { load, view };
+  /** The list starts anew, on the page of the item that is then chosen. */
+  const reset = () => (parent = undefined);
+
+  return { load, reset, view };
 }

@@ -34,6 +34,7 @@ export function jobPage(frame) {
   function readAddress() {
     chosen = unrevealed = Number(frame.route.query.get("attempt")) || null;
     [activity, offset, wantsLatest, showsFailure] = [null, null, false, chosen === null];
+    items.reset();
   }
 
   const writeAddress = (attempt) => history.replaceState(null, "", href(app, "jobs", id, { attempt }));
