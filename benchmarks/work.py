@@ -29,12 +29,15 @@ def check(found, wanted):
 
 
 async def keep_busy(job, seconds, in_flight=IN_FLIGHT):
-    """Starts jobs for so many seconds, and counts them once all end. `job(n)` must give n + 3."""
+    """Starts jobs for so many seconds, and at least one. Counts them once all have ended.
+
+    `job(n)` must give n + 3.
+    """
     deadline, started = time.perf_counter() + seconds, 0
 
     async def keep_one_in_flight():
         nonlocal started
-        while time.perf_counter() < deadline:
+        while not started or time.perf_counter() < deadline:
             number, started = started, started + 1
             check(await job(number), number + 3)
 

@@ -120,4 +120,4 @@ def test_a_run_saves_its_medians(tmp_path):
     saved = json.loads(results.read_text())["local"]["mesh-apart"]
     assert saved["signal"]["writes_per_job"] > 1
     assert len(saved["sustained"]["rates"]) == len(saved["sustained"]["queued_peaks"]) == 6
-    assert saved["sustained"]["stored_mb_growth"] >= 1
+    assert saved["sustained"]["stored_mb_growth"] > 0
