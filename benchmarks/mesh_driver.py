@@ -33,7 +33,7 @@ class Mesh(measure.Driver):
         return await self.run("queued", number)
 
     async def short_lived(self, number):
-        """Removal begins after five minutes, so only a longer load shows the store level off."""
+        """Removal begins after five minutes, so only a longer load shows whether it keeps up."""
         return (await self.app.request("three", {"n": number, "expire": "1s"}))["n"]
 
     async def signal(self, number):
