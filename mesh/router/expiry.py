@@ -28,6 +28,8 @@ _MAX_BATCH = 1000
 _AT_ONCE = 32
 _MAX_WAITING = 10_000
 """Machines that wait for their purge. Their messages take a small part of the steps' bytes."""
+_RETURNING_PER_MS = 5
+"""Postponed machines come back no faster, so a backlog of any size costs the same to keep."""
 
 _Batch = list[tuple[ExpiredMachine, asyncio.Future[None]]]
 
@@ -39,6 +41,11 @@ def expired_machine(key: str, journal: Journal[State], at: int) -> ExpiredMachin
     return ExpiredMachine(key, at, head.last_sequence, record, journal.first)
 
 
+def _weight(purge: Purge) -> int:
+    """In machines. A message costs about as much as ten."""
+    return len(purge.machines) + len(purge.strays) + 10
+
+
 class Expiry:
     def __init__(
         self, backend: Backend, watermark: Watermark, spawn: Callable[..., object]
@@ -48,7 +55,9 @@ class Expiry:
         self._batches: dict[int, _Batch] = {}
         self._hurry = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
-        self._waiting = 0
+        self._waiting: dict[int, Purge] = {}
+        """The purges that wait for their turn, oldest first, by `id`."""
+        self._waiting_weight = self._postponed_until = 0
 
     def plan(self, machine: ExpiredMachine) -> asyncio.Future[None]:
         """Have a machine purged. One timer serves all that end now and are kept about as long.
@@ -92,16 +101,39 @@ class Expiry:
         soon = self._backend.transport.now_ms() + QUIET_MS
         await asyncio.gather(*(self.plan(each) for each in purge.machines if each.expires > soon))
         purge = replace(purge, machines=[each for each in purge.machines if each.expires <= soon])
-        if self._waiting < _MAX_WAITING:
-            # A message costs about as much as ten machines in it.
-            self._waiting += (weight := len(purge.machines) + len(purge.strays) + 10)
-            try:
-                async with self._one_at_a_time:
-                    purge = await self._purge_ready(purge)
-            finally:
-                self._waiting -= weight
+        if self._waiting_weight >= _MAX_WAITING:
+            await self._postpone(purge)
+            return
+        self._waiting[id(purge)] = purge
+        self._waiting_weight += _weight(purge)
+        try:
+            async with self._one_at_a_time:
+                if id(purge) in self._waiting:
+                    await self._purge_oldest()
+        finally:
+            self._waiting.pop(id(purge), None)
+            self._waiting_weight -= _weight(purge)
+
+    async def _purge_oldest(self) -> None:
+        """Several together, so the further removal is behind, the more of the server it takes."""
+        taken: list[int] = []
+        together = Purge([], [])
+        for key, each in self._waiting.items():
+            if taken and _weight(together) + _weight(each) > _MAX_BATCH:
+                break
+            taken.append(key)
+            together.machines.extend(each.machines)
+            together.strays.extend(each.strays)
+        await self._postpone(await self._purge_ready(together))
+        for key in taken:
+            self._waiting.pop(key, None)
+
+    async def _postpone(self, purge: Purge) -> None:
         if purge.machines or purge.strays:
-            await self._set_timer(self._backend.transport.now_ms() + QUIET_MS // 2, purge)
+            soonest = self._backend.transport.now_ms() + QUIET_MS // 2
+            in_line = self._postponed_until + _weight(purge) // _RETURNING_PER_MS
+            self._postponed_until = max(soonest, in_line)
+            await self._set_timer(self._postponed_until, purge)
 
     async def _purge_ready(self, purge: Purge) -> Purge:
         """Gives what is left for later."""

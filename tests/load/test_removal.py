@@ -1,28 +1,32 @@
 """Expired journals are removed many at a time."""
 
 import asyncio
+import itertools
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import pytest
 
 import mesh
 from mesh.core.format.job import JobHead
-from mesh.core.format.messages import ExpiredMachine
+from mesh.core.format.messages import ExpiredMachine, Purge
+from mesh.router.expiry import Expiry
+from mesh.router.watermark import Watermark
 from mesh.store.journals import last_record, record_subject
 from mesh.store.removal import Removal
-from mesh.transport.port import BatchTooLarge
+from mesh.transport.port import SCHEDULE, BatchTooLarge
 from tests.protocol.stage import staged
 from tests.support.flows import chain, flow
 
 
 @pytest.fixture
 async def ended(app):
-    """Twelve jobs, as their router would plan to remove them."""
+    """Twelve jobs, as their router would plan to remove them, oldest first."""
     await app.deploy(flow(app, chain("go", {"type": "hook", "sleep": 0.01})))
     ids = [f"job-{number}" for number in range(12)]
     async with app.serve():
         await asyncio.gather(*(app.request("go", id=each, timeout=30) for each in ids))
-    return [await planned(app, each) for each in ids]
+    return sorted([await planned(app, each) for each in ids], key=lambda each: each.first)
 
 
 async def planned(app, key):
@@ -103,19 +107,119 @@ async def test_routers_remove_many_jobs_and_mailboxes_with_few_purges(stage, mon
         await jobs[0].state()
 
 
-@pytest.mark.parametrize("old", [0, 1, 30, 60])
-@staged
-async def test_in_a_large_stream_journals_that_began_long_ago_are_left(stage, monkeypatch, old):
-    monkeypatch.setattr("mesh.store.removal._SMALL_STREAM_BYTES", 0)
-    monkeypatch.setattr("mesh.store.removal._FEWEST", 1)
-    stage.serve("both")
-    long = [await stage.start("nap", seconds=1200, expire=1) for _ in range(old)]
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Two messages fill a block."""
+    monkeypatch.setattr("mesh.store.blocks._messages_per_block", lambda info: 2)
+
+
+async def journals(stage, count, blocks_after=0):
+    """So many expired jobs of two records each, in one stream, as their router would plan them."""
+    backend, machines = stage.app.backend, []
+    stream, router = backend.layout.journal_stream(0), stage.serve("both")
+    ids = (backend.transport.new_id() for _ in itertools.count())
+    ids = (each for each in ids if backend.layout.journal(each)[0] == stream)
+    for each in itertools.islice(ids, count):
+        await (await stage.start("single", each, expire=1)).result(60)
+        machines.append(await planned(stage.app, each))
     await stage.quiet()
-    await stage.skip(1200)
-    short = [await stage.start("nap", seconds=0, expire=1) for _ in range(60 - old)]
-    await asyncio.gather(*(job.result(60) for job in long + short))
-    machines = [await planned(stage.app, job.id) for job in short + long]
-    assert await Removal(stage.app.backend).remove(machines) == machines[len(short) :]
+    router.crash()
+    await asyncio.sleep(1)
+    for _ in range(2 * blocks_after):
+        await backend.transport.append(f"{backend.layout.root}.journal.0.filler", b"")
+    return machines
+
+
+def count_reads(stage, monkeypatch):
+    transport, reads = stage.app.backend.transport.inner, []
+    first = transport.first
+    monkeypatch.setattr(transport, "first", lambda *args: reads.append(args) or first(*args))
+    return reads
+
+
+@pytest.mark.parametrize("old", [0, 1, 10])
+@staged
+async def test_a_few_journals_far_back_in_a_stream_are_left(stage, small_blocks, old):
+    far, near = await journals(stage, old, blocks_after=100), await journals(stage, 20)
+    assert await Removal(stage.app.backend).remove(near + far) == far
+
+
+@staged
+async def test_journals_near_the_end_go_in_a_batch_however_old_they_are(stage, small_blocks):
+    machines = await journals(stage, 20)
+    await stage.skip(86_400)
+    assert await Removal(stage.app.backend).remove(machines) == []
+
+
+@pytest.mark.parametrize(
+    ("pause", "most_blocks", "left"), [(1, 200, 0), (61, 200, 20), (1, 39, 20)]
+)
+@staged
+async def test_batches_reach_further_back_while_many_journals_are_removed(
+    stage, monkeypatch, small_blocks, pause, most_blocks, left
+):
+    monkeypatch.setattr("mesh.store.blocks._MOST_BLOCKS", most_blocks)
+    removal, machines = Removal(stage.app.backend), await journals(stage, 20, blocks_after=40)
+    assert await removal.remove(machines) == machines
+    for _ in range(15):
+        await asyncio.sleep(pause)
+        machines = await removal.remove(machines)
+    assert len(stage.stored(".log.record")) == left
+
+
+@staged
+async def test_batches_that_come_out_of_order_load_no_block_twice(stage, monkeypatch, small_blocks):
+    monkeypatch.setattr("mesh.store.blocks._FEW_BLOCKS", 1000)
+    removal, reads = Removal(stage.app.backend), count_reads(stage, monkeypatch)
+    batches = [await journals(stage, 10) for _ in range(5)]
+    for number in (1, 3, 0, 4):
+        assert await removal.remove(batches[number]) == []
+    assert sorted(sequence for *_, sequence in reads) == list(range(1, 100))
+    await asyncio.sleep(61)
+    assert await removal.remove(batches[2]) == []
+    assert reads[99][-1] == batches[2][0].first
+
+
+def expiry_of(stage):
+    backend = stage.app.backend
+    return Expiry(backend, Watermark(backend), asyncio.create_task)
+
+
+@staged
+async def test_purges_that_wait_share_a_batch(stage):
+    expiry, machines = expiry_of(stage), await journals(stage, 40)
+    purges = [Purge(machines[:8]), *(Purge([each]) for each in machines[8:])]
+    await asyncio.gather(*map(expiry.purge, purges))
+    assert stage.stored() == []
+    assert len(stage.logged(r"\.removed$")) == 2 * len(machines)
+
+
+@staged
+async def test_a_purge_that_fails_leaves_those_that_it_took_along_to_go_on(stage, monkeypatch):
+    expiry, machines, calls = expiry_of(stage), await journals(stage, 24), itertools.count()
+    remove = Removal.remove
+
+    async def fail_once(self, some):
+        if next(calls) == 1:
+            raise ZeroDivisionError
+        return await remove(self, some)
+
+    monkeypatch.setattr(Removal, "remove", fail_once)
+    purges = (expiry.purge(Purge(machines[at : at + 8])) for at in (0, 8, 16))
+    results = await asyncio.gather(*purges, return_exceptions=True)
+    assert [each is None for each in results] == [True, False, True]
+    left = [record_subject(stage.app.backend, each.key)[1] for each in machines[8:16]]
+    assert stage.stored() == left
+
+
+@staged
+async def test_a_backlog_of_purges_comes_back_in_order_and_spread_out(stage, monkeypatch):
+    monkeypatch.setattr("mesh.router.expiry._MAX_WAITING", 0)
+    expiry, machines = expiry_of(stage), [ExpiredMachine("key", 0, 0)] * 990
+    await asyncio.gather(*(expiry.purge(Purge(machines)) for _ in range(10)))
+    due = [each.headers[SCHEDULE].removeprefix("@at ") for each in stage.logged(r"\._timer\.")]
+    gaps = [later - earlier for earlier, later in pairwise(map(datetime.fromisoformat, due))]
+    assert gaps == [timedelta(milliseconds=200)] * 9
 
 
 @pytest.mark.parametrize("expire", [1, 400])
