@@ -36,6 +36,9 @@ _WRITES_PER_MACHINE = 3
 _FEWEST = 8
 """For fewer journals, purges are cheaper."""
 _ASK_AGAIN_MS = 600_000
+_PAUSE_SHARE, _MAX_PAUSE_SECONDS = 0.5, 1.0
+"""A batch holds up all other writes to its stream, so the next waits half as long as it took. Jobs
+go on meanwhile, but fewer than are removed."""
 
 
 class Removal:
@@ -55,14 +58,20 @@ class Removal:
             if len(by_key) < _FEWEST or self._transport.now_ms() < self._no_batches_until:
                 continue
             blocks = self._blocks.setdefault(stream, Blocks(self._transport.inner, stream))
-            left, gone = await blocks.prepare(list(by_key.values()), _FEWEST), []
-            while left:
-                some, left = left[: self._most], left[self._most :]
-                gone += await self._remove_some(stream, some)
-            if gone:
-                await self._transport.purge(stream, self._layout.removed(stream))
-            removed.update(gone)
+            near = await blocks.prepare(list(by_key.values()), _FEWEST)
+            removed.update(await self._remove_from(stream, near))
         return [each for each in machines if each not in removed]
+
+    async def _remove_from(self, stream: str, left: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        loop, gone = asyncio.get_running_loop(), []
+        while left:
+            some, left, began = left[: self._most], left[self._most :], loop.time()
+            gone += await self._remove_some(stream, some)
+            if left:
+                await asyncio.sleep(min((loop.time() - began) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS))
+        if gone:
+            await self._transport.purge(stream, self._layout.removed(stream))
+        return gone
 
     async def _remove_some(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
         try:

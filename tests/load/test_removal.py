@@ -180,6 +180,22 @@ async def test_batches_that_come_out_of_order_load_no_block_twice(stage, monkeyp
     assert reads[99][-1] == batches[2][0].first
 
 
+@staged
+async def test_other_writes_get_time_between_the_batches_of_a_backlog(stage, monkeypatch):
+    monkeypatch.setattr("mesh.store.removal.MAX_BATCH", 30)
+    transport, machines, sent = stage.app.backend.transport, await journals(stage, 20), []
+    append_all = transport.append_all
+
+    async def slow(batch):
+        sent.append(asyncio.get_running_loop().time())
+        await asyncio.sleep(0.2)
+        return await append_all(batch)
+
+    monkeypatch.setattr(transport, "append_all", slow)
+    assert await Removal(stage.app.backend).remove(machines) == []
+    assert sent[1] - sent[0] == pytest.approx(0.3, abs=0.02)
+
+
 def expiry_of(stage):
     backend = stage.app.backend
     return Expiry(backend, Watermark(backend), asyncio.create_task)
