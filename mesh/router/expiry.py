@@ -28,8 +28,9 @@ _MAX_BATCH = 1000
 _AT_ONCE = 32
 _MAX_WAITING = 10_000
 """Machines that wait for their purge. Their messages take a small part of the steps' bytes."""
-_RETURNING_PER_MS = 5
-"""Postponed machines come back no faster, so a backlog of any size costs the same to keep."""
+_POSTPONE_SECONDS = 30
+_RETURNING_PER_SECOND = 5000
+"""A router's postponed machines come back no faster, which bounds the writes for a backlog."""
 
 _Batch = list[tuple[ExpiredMachine, asyncio.Future[None]]]
 
@@ -55,9 +56,10 @@ class Expiry:
         self._batches: dict[int, _Batch] = {}
         self._hurry = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
-        self._waiting: dict[int, Purge] = {}
-        """The purges that wait for their turn, oldest first, by `id`."""
-        self._waiting_weight = self._postponed_until = 0
+        self._waiting = 0
+        self._untried: dict[object, Purge] = {}
+        """The waiting purges that have not been offered for a batch yet, oldest first."""
+        self._postponed_until = 0.0
 
     def plan(self, machine: ExpiredMachine) -> asyncio.Future[None]:
         """Have a machine purged. One timer serves all that end now and are kept about as long.
@@ -101,50 +103,54 @@ class Expiry:
         soon = self._backend.transport.now_ms() + QUIET_MS
         await asyncio.gather(*(self.plan(each) for each in purge.machines if each.expires > soon))
         purge = replace(purge, machines=[each for each in purge.machines if each.expires <= soon])
-        if self._waiting_weight >= _MAX_WAITING:
+        if self._waiting < _MAX_WAITING:
+            purge = await self._purge_in_turn(purge)
+        if purge.machines or purge.strays:
             await self._postpone(purge)
-            return
-        self._waiting[id(purge)] = purge
-        self._waiting_weight += _weight(purge)
-        try:
-            async with self._one_at_a_time:
-                if id(purge) in self._waiting:
-                    await self._purge_oldest()
-        finally:
-            self._waiting.pop(id(purge), None)
-            self._waiting_weight -= _weight(purge)
-
-    async def _purge_oldest(self) -> None:
-        """Several together, so the further removal is behind, the more of the server it takes."""
-        taken: list[int] = []
-        together = Purge([], [])
-        for key, each in self._waiting.items():
-            if taken and _weight(together) + _weight(each) > _MAX_BATCH:
-                break
-            taken.append(key)
-            together.machines.extend(each.machines)
-            together.strays.extend(each.strays)
-        await self._postpone(await self._purge_ready(together))
-        for key in taken:
-            self._waiting.pop(key, None)
 
     async def _postpone(self, purge: Purge) -> None:
-        if purge.machines or purge.strays:
-            soonest = self._backend.transport.now_ms() + QUIET_MS // 2
-            in_line = self._postponed_until + _weight(purge) // _RETURNING_PER_MS
-            self._postponed_until = max(soonest, in_line)
-            await self._set_timer(self._postponed_until, purge)
+        now = asyncio.get_running_loop().time()
+        in_line = self._postponed_until + _weight(purge) / _RETURNING_PER_SECOND
+        self._postponed_until = max(now + _POSTPONE_SECONDS, in_line)
+        delay_ms = round((self._postponed_until - now) * 1000)
+        await self._set_timer(self._backend.transport.now_ms() + delay_ms, purge)
 
-    async def _purge_ready(self, purge: Purge) -> Purge:
+    async def _purge_in_turn(self, purge: Purge) -> Purge:
+        """Gives what is left for later."""
+        self._untried[turn := object()] = purge
+        self._waiting += (weight := _weight(purge))
+        try:
+            async with self._one_at_a_time:
+                if turn in self._untried:
+                    await self._remove_in_batches()
+                return await self._purge_singly(purge)
+        finally:
+            self._untried.pop(turn, None)
+            self._waiting -= weight
+
+    async def _remove_in_batches(self) -> None:
+        """For several waiting purges at once, which is how removal catches up.
+
+        What is removed is taken out of them. Each does the rest in its own turn.
+        """
+        purges: list[Purge] = []
+        ready: list[ExpiredMachine] = []
+        while self._untried and len(ready) < _MAX_BATCH:
+            purges.append(purge := self._untried.pop(next(iter(self._untried))))
+            ready += filter(self._is_ready, purge.machines)
+        removed = set(ready).difference(await self._removal.remove(ready))
+        for purge in purges:
+            purge.machines[:] = [each for each in purge.machines if each not in removed]
+
+    def _is_ready(self, machine: ExpiredMachine) -> bool:
+        return machine.last_sequence <= self._watermark.sequence
+
+    async def _purge_singly(self, purge: Purge) -> Purge:
         """Gives what is left for later."""
         retry = partial(self._backend.retries.forever, "purge a journal")
-        ready: list[ExpiredMachine] = []
-        later = Purge([], [])
-        for machine in purge.machines:
-            is_ready = machine.last_sequence <= self._watermark.sequence
-            (ready if is_ready else later.machines).append(machine)
-        machines = iter(await retry(partial(self._removal.remove, ready)))
-        strays = iter(purge.strays)
+        later = Purge([each for each in purge.machines if not self._is_ready(each)], [])
+        machines = iter([each for each in purge.machines if self._is_ready(each)])
+        strays, count = iter(purge.strays), len(purge.machines) + len(purge.strays)
 
         async def work() -> None:
             for machine in machines:
@@ -160,7 +166,7 @@ class Expiry:
                 else:
                     await retry(partial(self._purge_strays, stray))
 
-        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        await asyncio.gather(*(work() for _ in range(min(_AT_ONCE, count))))
         return later
 
     async def _purge_machine(self, machine: ExpiredMachine, later: Purge) -> None:

@@ -3,8 +3,12 @@
 A server keeps a stream in files, its *blocks*. For each journal in a batch, it searches every block
 from the journal's first record on, and first loads those that it has not used lately. A purge reads
 only the journal's own blocks, but costs a sync.
+
+So a journal is near if it began recently, or if so many are being removed that loading the whole
+stream pays. The server does not say how many blocks lie between two messages.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,75 +16,79 @@ from dataclasses import dataclass
 from mesh.core.format.messages import ExpiredMachine
 from mesh.transport.port import StreamInfo, Transport
 
+_RECENT_MS = 15 * 60_000
 _BLOCK_BYTES = 8 * 1024 * 1024
-_FEW_BLOCKS = 32
-"""So many are loaded for any batch."""
+_FREE_BLOCKS = 32
+"""Loading so few is worth it for any batch."""
 _PURGES_PER_BLOCK = 8
 """Loading a block takes about as long as so many purges."""
 _MOST_BLOCKS = 1000
 """Searching more for each journal would take about as long as its purge."""
+_READS_AT_ONCE, _MOST_READS = 8, 4000
 _LATELY_MS = 60_000
 """The server keeps a block's index in memory for two minutes after its last use."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Use:
-    """A request to remove so many journals, and the sequence from which its batch searched."""
-
+class _Request:
     at_ms: int
     journals: int
     loaded_from: int | None
+    """The sequence from which on its batches searched, if it had any."""
 
 
 class Blocks:
-    """Those of one journal stream."""
+    """Chooses the journals for one stream's batches, and has the server load their blocks."""
 
-    def __init__(self, transport: Transport, stream: str) -> None:
-        self._transport, self._stream = transport, stream
-        self._uses: deque[_Use] = deque()
+    def __init__(self, transport: Transport, stream: str, fewest: int) -> None:
+        """`fewest` is the size of the smallest batch."""
+        self._transport, self._stream, self._fewest = transport, stream, fewest
+        self._lately: deque[_Request] = deque()
 
-    async def prepare(
-        self, machines: Sequence[ExpiredMachine], fewest: int
-    ) -> list[ExpiredMachine]:
-        """Gives those that are worth a batch, once the server has loaded their blocks."""
-        transport, uses = self._transport, self._uses
+    async def prepare(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
+        """Gives those that are near, oldest first, once their blocks are loaded."""
+        transport, lately = self._transport, self._lately
         info = await transport.stream_info(self._stream)
-        while uses and uses[0].at_ms < transport.now_ms() - _LATELY_MS:
-            uses.popleft()
-        lately = len(machines) + sum(each.journals for each in uses)
-        near = _worth_a_batch(machines, info, lately / len(machines))
-        if len(near) < fewest:
-            uses.append(_Use(transport.now_ms(), len(machines), None))
-            return []
-        start = max(near[0].first, 1)
-        loaded = (each.loaded_from for each in uses if each.loaded_from is not None)
-        await self._load(start, min(loaded, default=info.last_sequence), info)
-        uses.append(_Use(transport.now_ms(), len(machines), start))
-        return near
+        while lately and lately[0].at_ms < transport.now_ms() - _LATELY_MS:
+            lately.popleft()
+        journals = len(machines) + sum(each.journals for each in lately)
+        affordable = min(_FREE_BLOCKS + journals // _PURGES_PER_BLOCK, _MOST_BLOCKS)
+        is_whole = info.bytes <= affordable * _BLOCK_BYTES
+        near = sorted(machines, key=lambda each: each.first)
+        # A stream that is small now may still have many blocks, each with a few old journals.
+        if not is_whole or _blocks_from(near[0].first, info) > affordable:
+            near = await self._recent(near)
+        start = max(near[0].first, 1) if len(near) >= self._fewest else None
+        if start is not None:
+            blocks = max(_blocks_from(start, info), info.bytes // _BLOCK_BYTES if is_whole else 0)
+            await self._load(start, info.last_sequence, blocks)
+        lately.append(_Request(transport.now_ms(), len(machines), start))
+        return [] if start is None else near
 
-    async def _load(self, start: int, end: int, info: StreamInfo) -> None:
-        """One by one, between other writes. A batch would load all, and stall those for seconds."""
+    async def _recent(self, oldest_first: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        transport = self._transport
+        # A search by halves, which begins with the oldest since that is often enough.
+        low, middle, high = 0, 0, len(oldest_first)
+        while low < high:
+            stored = await transport.first(self._stream, ">", max(oldest_first[middle].first, 1))
+            if stored is not None and stored.time_ms < transport.now_ms() - _RECENT_MS:
+                low = middle + 1
+            else:
+                high = middle
+            middle = (low + high) // 2
+        return oldest_first[low:]
+
+    async def _load(self, start: int, end: int, blocks: int) -> None:
+        """A few at a time. A batch would load all at once, and stall other writes for seconds."""
         # Two reads to a block, since messages differ in size.
-        for sequence in range(start, end, max(_messages_per_block(info) // 2, 1)):
-            await self._transport.first(self._stream, ">", sequence)
+        step = max((end - start) // min(2 * blocks + 1, _MOST_READS), 1)
+        loaded = (each.loaded_from for each in self._lately if each.loaded_from is not None)
+        sequences = range(start, min(loaded, default=end), step)
+        for at in range(0, len(sequences), _READS_AT_ONCE):
+            some = sequences[at : at + _READS_AT_ONCE]
+            await asyncio.gather(*(self._transport.first(self._stream, ">", x) for x in some))
 
 
-def _worth_a_batch(
-    machines: Sequence[ExpiredMachine], info: StreamInfo, weight: float
-) -> list[ExpiredMachine]:
-    """Those from as far back as saves the most, oldest first.
-
-    Loaded blocks serve later batches too, so each machine stands for `weight` like it.
-    """
-    newest_first = sorted(machines, key=lambda each: -each.first)
-    per_block, best, most_saved = _messages_per_block(info), 0, 0.0
-    for count, machine in enumerate(newest_first, 1):
-        blocks = (info.last_sequence - machine.first) / per_block
-        saved = count * weight - _PURGES_PER_BLOCK * max(blocks - _FEW_BLOCKS, 0)
-        if saved > most_saved and blocks <= _MOST_BLOCKS:
-            best, most_saved = count, saved
-    return newest_first[:best][::-1]
-
-
-def _messages_per_block(info: StreamInfo) -> int:
-    return max(_BLOCK_BYTES * info.messages // max(info.bytes, 1), 1)
+def _blocks_from(sequence: int, info: StreamInfo) -> int:
+    """If all messages since, removed ones too, were of the stream's mean size."""
+    return (info.last_sequence - sequence) * info.bytes // (max(info.messages, 1) * _BLOCK_BYTES)

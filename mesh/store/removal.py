@@ -10,7 +10,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
+from functools import partial
+from itertools import chain, compress
 
 from mesh.core.format.base import Head
 from mesh.core.format.codec import FORMAT, encode
@@ -37,62 +38,77 @@ _FEWEST = 8
 """For fewer journals, purges are cheaper."""
 _ASK_AGAIN_MS = 600_000
 _PAUSE_SHARE, _MAX_PAUSE_SECONDS = 0.5, 1.0
-"""A batch holds up all other writes to its stream, so the next waits half as long as it took. Jobs
-go on meanwhile, but fewer than are removed."""
+"""A batch holds up all other writes to its stream, so the next waits half as long as it took."""
 
 
 class Removal:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._transport, self._layout = backend, backend.transport, backend.layout
-        self._no_batches_until, self._most = 0, MAX_BATCH // _WRITES_PER_MACHINE
-        self._blocks: dict[str, Blocks] = {}
+        self._backend = backend
+        self._streams: dict[str, _StreamRemoval] = {}
 
     async def remove(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
         """Gives those that are left, for the caller to purge. Safe to repeat."""
         by_stream: dict[str, dict[str, ExpiredMachine]] = defaultdict(dict)
         for each in machines:
             if each.record:
-                by_stream[self._layout.journal(each.key)[0]][each.key] = each
-        removed: set[ExpiredMachine] = set()
-        for stream, by_key in by_stream.items():
-            if len(by_key) < _FEWEST or self._transport.now_ms() < self._no_batches_until:
-                continue
-            blocks = self._blocks.setdefault(stream, Blocks(self._transport.inner, stream))
-            near = await blocks.prepare(list(by_key.values()), _FEWEST)
-            removed.update(await self._remove_from(stream, near))
+                by_stream[self._backend.layout.journal(each.key)[0]][each.key] = each
+        work = (self._remove_from(stream, list(x.values())) for stream, x in by_stream.items())
+        removed = set(chain.from_iterable(await asyncio.gather(*work)))
         return [each for each in machines if each not in removed]
 
-    async def _remove_from(self, stream: str, left: list[ExpiredMachine]) -> list[ExpiredMachine]:
-        loop, gone = asyncio.get_running_loop(), []
+    async def _remove_from(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        if stream not in self._streams:
+            self._streams[stream] = _StreamRemoval(self._backend, stream)
+        remove = partial(self._streams[stream].remove, some)
+        return await self._backend.retries.forever("purge a journal", remove)
+
+
+class _StreamRemoval:
+    """Removal from one stream. Its methods give the machines that they have removed."""
+
+    def __init__(self, backend: Backend, stream: str) -> None:
+        self._transport, self._layout, self._stream = backend.transport, backend.layout, stream
+        self._blocks = Blocks(backend.transport.inner, stream, _FEWEST)
+        self._no_batches_until, self._most = 0, MAX_BATCH // _WRITES_PER_MACHINE
+        self._paused_until = 0.0
+
+    async def remove(self, machines: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        if not self._is_for_batch(machines):
+            return []
+        left, gone = await self._blocks.prepare(machines), []
+        now = asyncio.get_running_loop().time
         while left:
-            some, left, began = left[: self._most], left[self._most :], loop.time()
-            gone += await self._remove_some(stream, some)
-            if left:
-                await asyncio.sleep(min((loop.time() - began) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS))
+            await asyncio.sleep(max(self._paused_until - now(), 0))
+            some, left, began = left[: self._most], left[self._most :], now()
+            gone += await self._remove_some(some)
+            self._paused_until = now() + min((now() - began) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS)
         if gone:
-            await self._transport.purge(stream, self._layout.removed(stream))
+            await self._transport.purge(self._stream, self._layout.removed(self._stream))
         return gone
 
-    async def _remove_some(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+    def _is_for_batch(self, machines: list[ExpiredMachine]) -> bool:
+        return len(machines) >= _FEWEST and self._transport.now_ms() >= self._no_batches_until
+
+    async def _remove_some(self, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
         try:
-            return await self._write(stream, some)
+            return await self._write(some)
         except Conflict:
-            found = await asyncio.gather(*(self._is_as_expected(stream, each) for each in some))
+            found = await asyncio.gather(*(self._is_as_expected(each) for each in some))
         with suppress(Conflict):
-            return await self._write(stream, list(compress(some, found)))
+            return await self._write(list(compress(some, found)))
         return []
 
-    async def _is_as_expected(self, stream: str, machine: ExpiredMachine) -> bool:
+    async def _is_as_expected(self, machine: ExpiredMachine) -> bool:
         transport, prefix = self._transport, self._layout.journal(machine.key)[1]
         for tail, expected in (("log.record", machine.record), ("value", 0), ("log.part", 0)):
-            last = await transport.inner.last(stream, f"{prefix}.{tail}")
+            last = await transport.inner.last(self._stream, f"{prefix}.{tail}")
             if (last.sequence if last else 0) != expected:
                 return False
         return True
 
-    async def _write(self, stream: str, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
-        transport, removed = self._transport, self._layout.removed(stream)
-        if len(some) < _FEWEST or transport.now_ms() < self._no_batches_until:
+    async def _write(self, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
+        transport, removed = self._transport, self._layout.removed(self._stream)
+        if not self._is_for_batch(some):
             return []
         try:
             await transport.append_all([x for each in some for x in self._writes(each, removed)])

@@ -8,8 +8,9 @@ from itertools import pairwise
 import pytest
 
 import mesh
+from mesh.core.format.codec import encode_message
 from mesh.core.format.job import JobHead
-from mesh.core.format.messages import ExpiredMachine, Purge
+from mesh.core.format.messages import ExpiredMachine, Purge, StrayParts
 from mesh.router.expiry import Expiry
 from mesh.router.watermark import Watermark
 from mesh.store.journals import last_record, record_subject
@@ -107,13 +108,7 @@ async def test_routers_remove_many_jobs_and_mailboxes_with_few_purges(stage, mon
         await jobs[0].state()
 
 
-@pytest.fixture
-def small_blocks(monkeypatch):
-    """Two messages fill a block."""
-    monkeypatch.setattr("mesh.store.blocks._messages_per_block", lambda info: 2)
-
-
-async def journals(stage, count, blocks_after=0):
+async def journals(stage, count):
     """So many expired jobs of two records each, in one stream, as their router would plan them."""
     backend, machines = stage.app.backend, []
     stream, router = backend.layout.journal_stream(0), stage.serve("both")
@@ -125,59 +120,29 @@ async def journals(stage, count, blocks_after=0):
     await stage.quiet()
     router.crash()
     await asyncio.sleep(1)
-    for _ in range(2 * blocks_after):
-        await backend.transport.append(f"{backend.layout.root}.journal.0.filler", b"")
     return machines
 
 
-def count_reads(stage, monkeypatch):
-    transport, reads = stage.app.backend.transport.inner, []
-    first = transport.first
-    monkeypatch.setattr(transport, "first", lambda *args: reads.append(args) or first(*args))
-    return reads
-
-
-@pytest.mark.parametrize("old", [0, 1, 10])
+@pytest.mark.parametrize("old", [0, 1, 30, 60])
 @staged
-async def test_a_few_journals_far_back_in_a_stream_are_left(stage, small_blocks, old):
-    far, near = await journals(stage, old, blocks_after=100), await journals(stage, 20)
-    assert await Removal(stage.app.backend).remove(near + far) == far
+async def test_in_a_large_stream_journals_that_began_long_ago_are_left(stage, monkeypatch, old):
+    monkeypatch.setattr("mesh.store.blocks._MOST_BLOCKS", 0)
+    monkeypatch.setattr("mesh.store.removal._FEWEST", 1)
+    stage.serve("both")
+    long = [await stage.start("nap", seconds=1200, expire=1) for _ in range(old)]
+    await stage.quiet()
+    await stage.skip(1200)
+    short = [await stage.start("nap", seconds=0, expire=1) for _ in range(60 - old)]
+    await asyncio.gather(*(job.result(60) for job in long + short))
+    machines = [await planned(stage.app, job.id) for job in short + long]
+    assert await Removal(stage.app.backend).remove(machines) == machines[len(short) :]
 
 
 @staged
-async def test_journals_near_the_end_go_in_a_batch_however_old_they_are(stage, small_blocks):
+async def test_in_a_small_stream_journals_go_in_a_batch_however_old_they_are(stage):
     machines = await journals(stage, 20)
     await stage.skip(86_400)
     assert await Removal(stage.app.backend).remove(machines) == []
-
-
-@pytest.mark.parametrize(
-    ("pause", "most_blocks", "left"), [(1, 200, 0), (61, 200, 20), (1, 39, 20)]
-)
-@staged
-async def test_batches_reach_further_back_while_many_journals_are_removed(
-    stage, monkeypatch, small_blocks, pause, most_blocks, left
-):
-    monkeypatch.setattr("mesh.store.blocks._MOST_BLOCKS", most_blocks)
-    removal, machines = Removal(stage.app.backend), await journals(stage, 20, blocks_after=40)
-    assert await removal.remove(machines) == machines
-    for _ in range(15):
-        await asyncio.sleep(pause)
-        machines = await removal.remove(machines)
-    assert len(stage.stored(".log.record")) == left
-
-
-@staged
-async def test_batches_that_come_out_of_order_load_no_block_twice(stage, monkeypatch, small_blocks):
-    monkeypatch.setattr("mesh.store.blocks._FEW_BLOCKS", 1000)
-    removal, reads = Removal(stage.app.backend), count_reads(stage, monkeypatch)
-    batches = [await journals(stage, 10) for _ in range(5)]
-    for number in (1, 3, 0, 4):
-        assert await removal.remove(batches[number]) == []
-    assert sorted(sequence for *_, sequence in reads) == list(range(1, 100))
-    await asyncio.sleep(61)
-    assert await removal.remove(batches[2]) == []
-    assert reads[99][-1] == batches[2][0].first
 
 
 @staged
@@ -197,8 +162,9 @@ async def test_other_writes_get_time_between_the_batches_of_a_backlog(stage, mon
 
 
 def expiry_of(stage):
-    backend = stage.app.backend
-    return Expiry(backend, Watermark(backend), asyncio.create_task)
+    watermark = Watermark(stage.app.backend)
+    watermark.sequence = 10**6
+    return Expiry(stage.app.backend, watermark, asyncio.create_task)
 
 
 @staged
@@ -208,6 +174,38 @@ async def test_purges_that_wait_share_a_batch(stage):
     await asyncio.gather(*map(expiry.purge, purges))
     assert stage.stored() == []
     assert len(stage.logged(r"\.removed$")) == 2 * len(machines)
+
+
+@staged
+async def test_purges_that_have_ended_no_longer_count_as_waiting(stage, monkeypatch):
+    monkeypatch.setattr("mesh.router.expiry._MAX_WAITING", 1)
+    expiry = expiry_of(stage)
+    for each in await journals(stage, 3):
+        await expiry.purge(Purge([each]))
+    assert stage.stored() == []
+
+
+@staged
+async def test_a_timer_that_cannot_be_stored_holds_up_only_its_own_purge(stage, monkeypatch):
+    backend, machines, has_room = stage.app.backend, await journals(stage, 24), asyncio.Event()
+    expiry, set_timer, timers = expiry_of(stage), backend.set_timer, []
+
+    async def when_there_is_room(timer, at_ms, raw):
+        await has_room.wait()
+        timers.append(raw)
+        return await set_timer(timer, at_ms, raw)
+
+    monkeypatch.setattr(backend, "set_timer", when_there_is_room)
+    early = Purge([ExpiredMachine("early", 0, 10**9)], [StrayParts("stray", 1, 10**9)])
+    mixed = Purge(machines[8:16] + early.machines, early.strays)
+    purges = [Purge(machines[:8]), mixed, Purge(machines[16:])]
+    tasks = [asyncio.create_task(expiry.purge(each)) for each in purges]
+    await asyncio.sleep(10)
+    assert stage.stored() == []
+    assert [each.done() for each in tasks] == [True, False, True]
+    has_room.set()
+    await tasks[1]
+    assert timers == [encode_message(early)]
 
 
 @staged
