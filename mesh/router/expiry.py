@@ -25,6 +25,8 @@ from mesh.store.journals import last_record, record_subject
 from mesh.store.removal import Removal
 
 _MAX_BATCH = 1000
+_MAX_TOGETHER = 1000
+"""Waiting purges are offered for removal together until they have so many machines."""
 _AT_ONCE = 32
 _MAX_WAITING = 10_000
 """Machines that wait for their purge. Their messages take a small part of the steps' bytes."""
@@ -60,6 +62,7 @@ class Expiry:
         self._untried: dict[object, Purge] = {}
         """The waiting purges that have not been offered for a batch yet, oldest first."""
         self._postponed_until = 0.0
+        """When the last postponed purge is due, in the event loop's time."""
 
     def plan(self, machine: ExpiredMachine) -> asyncio.Future[None]:
         """Have a machine purged. One timer serves all that end now and are kept about as long.
@@ -98,13 +101,16 @@ class Expiry:
     async def purge(self, purge: Purge) -> None:
         """What is not ready gets a new timer, since a message in flight holds the watermark back.
 
-        So does a batch that comes while many wait, which would crowd out the jobs' own messages.
+        So does a purge that comes while many wait, which would crowd out the jobs' own messages.
         """
         soon = self._backend.transport.now_ms() + QUIET_MS
         await asyncio.gather(*(self.plan(each) for each in purge.machines if each.expires > soon))
-        purge = replace(purge, machines=[each for each in purge.machines if each.expires <= soon])
+        expired = [each for each in purge.machines if each.expires <= soon]
+        passed = self._watermark.sequence
+        purge = replace(purge, machines=[each for each in expired if each.last_sequence <= passed])
         if self._waiting < _MAX_WAITING:
-            purge = await self._purge_in_turn(purge)
+            purge = await self._purge_ready(purge)
+        purge.machines.extend(each for each in expired if each.last_sequence > passed)
         if purge.machines or purge.strays:
             await self._postpone(purge)
 
@@ -115,42 +121,37 @@ class Expiry:
         delay_ms = round((self._postponed_until - now) * 1000)
         await self._set_timer(self._backend.transport.now_ms() + delay_ms, purge)
 
-    async def _purge_in_turn(self, purge: Purge) -> Purge:
+    async def _purge_ready(self, purge: Purge) -> Purge:
         """Gives what is left for later."""
-        self._untried[turn := object()] = purge
+        self._untried[ticket := object()] = purge
         self._waiting += (weight := _weight(purge))
         try:
             async with self._one_at_a_time:
-                if turn in self._untried:
+                if ticket in self._untried:
                     await self._remove_in_batches()
                 return await self._purge_singly(purge)
         finally:
-            self._untried.pop(turn, None)
+            self._untried.pop(ticket, None)
             self._waiting -= weight
 
     async def _remove_in_batches(self) -> None:
         """For several waiting purges at once, which is how removal catches up.
 
-        What is removed is taken out of them. Each does the rest in its own turn.
+        What is removed is taken out of them. Each purges the rest by itself.
         """
         purges: list[Purge] = []
-        ready: list[ExpiredMachine] = []
-        while self._untried and len(ready) < _MAX_BATCH:
+        machines: list[ExpiredMachine] = []
+        while self._untried and len(machines) < _MAX_TOGETHER:
             purges.append(purge := self._untried.pop(next(iter(self._untried))))
-            ready += filter(self._is_ready, purge.machines)
-        removed = set(ready).difference(await self._removal.remove(ready))
+            machines += purge.machines
+        removed = set(machines).difference(await self._removal.remove(machines))
         for purge in purges:
             purge.machines[:] = [each for each in purge.machines if each not in removed]
-
-    def _is_ready(self, machine: ExpiredMachine) -> bool:
-        return machine.last_sequence <= self._watermark.sequence
 
     async def _purge_singly(self, purge: Purge) -> Purge:
         """Gives what is left for later."""
         retry = partial(self._backend.retries.forever, "purge a journal")
-        later = Purge([each for each in purge.machines if not self._is_ready(each)], [])
-        machines = iter([each for each in purge.machines if self._is_ready(each)])
-        strays, count = iter(purge.strays), len(purge.machines) + len(purge.strays)
+        machines, strays, later = iter(purge.machines), iter(purge.strays), Purge([], [])
 
         async def work() -> None:
             for machine in machines:
@@ -166,7 +167,8 @@ class Expiry:
                 else:
                     await retry(partial(self._purge_strays, stray))
 
-        await asyncio.gather(*(work() for _ in range(min(_AT_ONCE, count))))
+        if purge.machines or purge.strays:
+            await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
         return later
 
     async def _purge_machine(self, machine: ExpiredMachine, later: Purge) -> None:

@@ -1,11 +1,11 @@
-"""Which expired journals lie near enough to their stream's end to be removed in a batch.
+"""Which expired journals are worth removing in a batch.
 
 A server keeps a stream in files, its *blocks*. For each journal in a batch, it searches every block
 from the journal's first record on, and first loads those that it has not used lately. A purge reads
 only the journal's own blocks, but costs a sync.
 
-So a journal is near if it began recently, or if so many are being removed that loading the whole
-stream pays. The server does not say how many blocks lie between two messages.
+So a journal is worth a batch if it began recently, or if so many are being removed that loading the
+whole stream pays. The server does not say how many blocks lie between two messages.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from mesh.transport.port import StreamInfo, Transport
 _RECENT_MS = 15 * 60_000
 _BLOCK_BYTES = 8 * 1024 * 1024
 _FREE_BLOCKS = 32
-"""Loading so few is worth it for any batch."""
+"""Any batch may load so few, by itself."""
 _PURGES_PER_BLOCK = 8
 """Loading a block takes about as long as so many purges."""
 _MOST_BLOCKS = 1000
@@ -30,7 +30,9 @@ _LATELY_MS = 60_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Request:
+class _Call:
+    """One call of `Blocks.prepare`."""
+
     at_ms: int
     journals: int
     loaded_from: int | None
@@ -43,27 +45,30 @@ class Blocks:
     def __init__(self, transport: Transport, stream: str, fewest: int) -> None:
         """`fewest` is the size of the smallest batch."""
         self._transport, self._stream, self._fewest = transport, stream, fewest
-        self._lately: deque[_Request] = deque()
+        self._lately: deque[_Call] = deque()
 
     async def prepare(self, machines: Sequence[ExpiredMachine]) -> list[ExpiredMachine]:
-        """Gives those that are near, oldest first, once their blocks are loaded."""
+        """Gives those that are worth a batch, oldest first, once their blocks are loaded."""
         transport, lately = self._transport, self._lately
         info = await transport.stream_info(self._stream)
         while lately and lately[0].at_ms < transport.now_ms() - _LATELY_MS:
             lately.popleft()
         journals = len(machines) + sum(each.journals for each in lately)
         affordable = min(_FREE_BLOCKS + journals // _PURGES_PER_BLOCK, _MOST_BLOCKS)
-        is_whole = info.bytes <= affordable * _BLOCK_BYTES
-        near = sorted(machines, key=lambda each: each.first)
-        # A stream that is small now may still have many blocks, each with a few old journals.
-        if not is_whole or _blocks_from(near[0].first, info) > affordable:
-            near = await self._recent(near)
-        start = max(near[0].first, 1) if len(near) >= self._fewest else None
-        if start is not None:
-            blocks = max(_blocks_from(start, info), info.bytes // _BLOCK_BYTES if is_whole else 0)
-            await self._load(start, info.last_sequence, blocks)
-        lately.append(_Request(transport.now_ms(), len(machines), start))
-        return [] if start is None else near
+        can_load_all = info.bytes <= affordable * _BLOCK_BYTES
+        doubtful: list[ExpiredMachine] = []
+        chosen: list[ExpiredMachine] = []
+        for each in sorted(machines, key=lambda each: each.first):
+            # A stream that is small now may still have many blocks, each with a few old journals.
+            is_cheap = can_load_all and _blocks_from(each.first, info) <= affordable
+            (chosen if is_cheap else doubtful).append(each)
+        chosen = await self._recent(doubtful) + chosen
+        start = max(chosen[0].first, 1) if len(chosen) >= self._fewest else None
+        if start is not None and info.bytes > _FREE_BLOCKS * _BLOCK_BYTES:
+            at_least = info.bytes // _BLOCK_BYTES if can_load_all else 0
+            await self._load(start, info.last_sequence, max(_blocks_from(start, info), at_least))
+        lately.append(_Call(transport.now_ms(), len(machines), start))
+        return [] if start is None else chosen
 
     async def _recent(self, oldest_first: list[ExpiredMachine]) -> list[ExpiredMachine]:
         transport = self._transport

@@ -90,11 +90,10 @@ class _StreamRemoval:
         return len(machines) >= _FEWEST and self._transport.now_ms() >= self._no_batches_until
 
     async def _remove_some(self, some: list[ExpiredMachine]) -> list[ExpiredMachine]:
-        try:
-            return await self._write(some)
-        except Conflict:
-            found = await asyncio.gather(*(self._is_as_expected(each) for each in some))
         with suppress(Conflict):
+            return await self._write(some)
+        with suppress(Conflict, ServerError):
+            found = await asyncio.gather(*map(self._is_as_expected, some))
             return await self._write(list(compress(some, found)))
         return []
 

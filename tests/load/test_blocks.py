@@ -1,4 +1,4 @@
-"""Which journals are near enough to a stream's end for a batch, and what is read beforehand."""
+"""Which journals are worth a batch, and what is read beforehand."""
 
 import pytest
 
@@ -47,8 +47,13 @@ async def test_old_journals_go_in_batches_once_they_are_many_for_the_streams_siz
 
 
 async def test_old_journals_are_left_where_much_has_been_written_and_removed_since():
-    stream = Stream(10, kept=10_000, written=10_000_000)
-    assert await Blocks(stream, "journal", 8).prepare(journals(1)) == []
+    stream, near = Stream(10, kept=10_000, written=10_000_000), journals(9_999_000)
+    assert await Blocks(stream, "journal", 8).prepare(journals(1) + near) == near
+
+
+async def test_nothing_is_read_for_a_small_stream():
+    stream = Stream(32)
+    assert await Blocks(stream, "journal", 8).prepare(journals(1, 8)) and not stream.reads
 
 
 async def test_all_blocks_are_loaded_though_the_last_few_messages_fill_them():

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 import mesh
+from mesh.core.format.base import replace
 from mesh.core.format.codec import encode_message
 from mesh.core.format.job import JobHead
 from mesh.core.format.messages import ExpiredMachine, Purge, StrayParts
@@ -15,7 +16,7 @@ from mesh.router.expiry import Expiry
 from mesh.router.watermark import Watermark
 from mesh.store.journals import last_record, record_subject
 from mesh.store.removal import Removal
-from mesh.transport.port import SCHEDULE, BatchTooLarge
+from mesh.transport.port import SCHEDULE, BatchTooLarge, NoBatches
 from tests.protocol.stage import staged
 from tests.support.flows import chain, flow
 
@@ -71,6 +72,31 @@ async def test_a_batch_that_fails_leaves_its_journals_to_be_purged(app, ended, m
     assert await Removal(app.backend).remove(ended) == ended
 
 
+async def test_a_server_that_takes_no_batches_is_not_asked_each_time(app, ended, monkeypatch):
+    removal, asked = Removal(app.backend), []
+
+    def refuse(batch):
+        asked.append(batch)
+        raise NoBatches
+
+    monkeypatch.setattr(app.backend.transport, "append_all", refuse)
+    assert await removal.remove(await removal.remove(ended)) == ended
+    assert len(asked) == 1
+
+
+async def test_a_read_that_fails_after_a_conflict_leaves_only_that_batch(app, ended, monkeypatch):
+    async def fail(*arguments):
+        raise mesh.Unavailable("no answer")
+
+    monkeypatch.setattr("mesh.store.removal._FEWEST", 2)
+    monkeypatch.setattr("mesh.store.removal.MAX_BATCH", 30)
+    monkeypatch.setattr(app.backend.transport.inner, "last", fail)
+    ended[-1] = replace(ended[-1], record=1)
+    assert await Removal(app.backend).remove(ended) == ended[10:]
+    left = {record_subject(app.backend, each.key)[1]: 2 for each in ended[10:]}
+    assert await subjects(app) == left
+
+
 @pytest.mark.parametrize(("limit", "fewest", "removed"), [(20, 2, 12), (24, 8, 8)])
 async def test_batches_shrink_to_the_servers_limit(app, ended, monkeypatch, limit, fewest, removed):
     append_all, removal = app.backend.transport.append_all, Removal(app.backend)
@@ -108,10 +134,10 @@ async def test_routers_remove_many_jobs_and_mailboxes_with_few_purges(stage, mon
         await jobs[0].state()
 
 
-async def journals(stage, count):
+async def journals(stage, count, shard=0):
     """So many expired jobs of two records each, in one stream, as their router would plan them."""
     backend, machines = stage.app.backend, []
-    stream, router = backend.layout.journal_stream(0), stage.serve("both")
+    stream, router = backend.layout.journal_stream(shard), stage.serve("both")
     ids = (backend.transport.new_id() for _ in itertools.count())
     ids = (each for each in ids if backend.layout.journal(each)[0] == stream)
     for each in itertools.islice(ids, count):
@@ -161,6 +187,25 @@ async def test_other_writes_get_time_between_the_batches_of_a_backlog(stage, mon
     assert sent[1] - sent[0] == pytest.approx(0.3, abs=0.02)
 
 
+@staged
+async def test_shards_are_worked_side_by_side(stage, monkeypatch):
+    monkeypatch.setattr("mesh.store.removal._FEWEST", 1)
+    machines = await journals(stage, 1) + await journals(stage, 1, shard=1)
+    transport, both = stage.app.backend.transport, asyncio.Barrier(2)
+    append_all = transport.append_all
+
+    async def with_the_other(batch):
+        await asyncio.wait_for(both.wait(), 1)
+        return await append_all(batch)
+
+    monkeypatch.setattr(transport, "append_all", with_the_other)
+    assert await Removal(stage.app.backend).remove(machines) == []
+
+
+def due(timer):
+    return datetime.fromisoformat(timer.headers[SCHEDULE].removeprefix("@at "))
+
+
 def expiry_of(stage):
     watermark = Watermark(stage.app.backend)
     watermark.sequence = 10**6
@@ -174,6 +219,16 @@ async def test_purges_that_wait_share_a_batch(stage):
     await asyncio.gather(*map(expiry.purge, purges))
     assert stage.stored() == []
     assert len(stage.logged(r"\.removed$")) == 2 * len(machines)
+
+
+@staged
+async def test_journals_that_the_watermark_has_not_passed_stay_and_are_tried_again_later(stage):
+    machines = [replace(each, last_sequence=10**9) for each in await journals(stage, 10)]
+    await expiry_of(stage).purge(Purge(machines))
+    assert len(stage.stored()) == 10
+    timer = stage.logged(r"\._timer\.")[-1]
+    assert timer.data == encode_message(Purge(machines))
+    assert due(timer).timestamp() == pytest.approx(timer.time_ms / 1000 + 30, abs=0.1)
 
 
 @staged
@@ -231,8 +286,8 @@ async def test_a_backlog_of_purges_comes_back_in_order_and_spread_out(stage, mon
     monkeypatch.setattr("mesh.router.expiry._MAX_WAITING", 0)
     expiry, machines = expiry_of(stage), [ExpiredMachine("key", 0, 0)] * 990
     await asyncio.gather(*(expiry.purge(Purge(machines)) for _ in range(10)))
-    due = [each.headers[SCHEDULE].removeprefix("@at ") for each in stage.logged(r"\._timer\.")]
-    gaps = [later - earlier for earlier, later in pairwise(map(datetime.fromisoformat, due))]
+    timers = stage.logged(r"\._timer\.")
+    gaps = [due(later) - due(earlier) for earlier, later in pairwise(timers)]
     assert gaps == [timedelta(milliseconds=200)] * 9
 
 
