@@ -106,10 +106,10 @@ class Expiry:
         soon = self._backend.transport.now_ms() + QUIET_MS
         await asyncio.gather(*(self.plan(each) for each in purge.machines if each.expires > soon))
         expired = [each for each in purge.machines if each.expires <= soon]
-        passed = self._watermark.sequence
+        passed, weight = self._watermark.sequence, _weight(purge)
         purge = replace(purge, machines=[each for each in expired if each.last_sequence <= passed])
-        if self._waiting < _MAX_WAITING:
-            purge = await self._purge_ready(purge)
+        if (purge.machines or purge.strays) and self._waiting < _MAX_WAITING:
+            purge = await self._purge_ready(purge, weight)
         purge.machines.extend(each for each in expired if each.last_sequence > passed)
         if purge.machines or purge.strays:
             await self._postpone(purge)
@@ -121,10 +121,10 @@ class Expiry:
         delay_ms = round((self._postponed_until - now) * 1000)
         await self._set_timer(self._backend.transport.now_ms() + delay_ms, purge)
 
-    async def _purge_ready(self, purge: Purge) -> Purge:
-        """Gives what is left for later."""
+    async def _purge_ready(self, purge: Purge, weight: int) -> Purge:
+        """Gives what is left for later. `weight` is of the whole message, all of which waits."""
         self._untried[ticket := object()] = purge
-        self._waiting += (weight := _weight(purge))
+        self._waiting += weight
         try:
             async with self._one_at_a_time:
                 if ticket in self._untried:

@@ -240,6 +240,28 @@ async def test_purges_that_have_ended_no_longer_count_as_waiting(stage, monkeypa
     assert stage.stored() == []
 
 
+@pytest.mark.parametrize(("ready", "waiting"), [(0, 0), (1, 1)])
+@staged
+async def test_journals_that_are_not_ready_do_not_pile_up_behind_a_slow_purge(
+    stage, monkeypatch, ready, waiting
+):
+    monkeypatch.setattr("mesh.router.expiry._MAX_WAITING", 500)
+    expiry, may_end = expiry_of(stage), asyncio.Event()
+
+    async def slow(self, some):
+        await may_end.wait()
+        return []
+
+    monkeypatch.setattr(Removal, "remove", slow)
+    passed, early = ExpiredMachine("passed", 0, 0), ExpiredMachine("early", 0, 10**9)
+    purges = [Purge([passed]), *(Purge([passed] * ready + [early] * 500) for _ in range(10))]
+    tasks = [asyncio.create_task(expiry.purge(each)) for each in purges]
+    await asyncio.sleep(10)
+    assert sum(not each.done() for each in tasks[1:]) == waiting
+    may_end.set()
+    await asyncio.gather(*tasks)
+
+
 @staged
 async def test_a_timer_that_cannot_be_stored_holds_up_only_its_own_purge(stage, monkeypatch):
     backend, machines, has_room = stage.app.backend, await journals(stage, 24), asyncio.Event()
